@@ -1,0 +1,1 @@
+"""Bytes to events, and chunks to a response. No I/O."""

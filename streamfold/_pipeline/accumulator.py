@@ -1,0 +1,236 @@
+"""Chunks to a `Response`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Refusal, Text, ToolCall
+from .._vocabulary.chunks import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    Finish,
+    ReasoningDelta,
+    RefusalDelta,
+    ResponseStart,
+    Restart,
+    TextDelta,
+    ToolCallDelta,
+    UsageUpdate,
+    broken_finish,
+)
+from .._vocabulary.errors import GenerationError
+from .._vocabulary.response import Response, failure_of
+from .._vocabulary.schema import Schema
+from .pull import cut_short
+from .textbuffer import TextBuffer
+
+_BLOCK_TYPES: dict[type, str] = {
+    TextDelta: Text.type,
+    ReasoningDelta: Reasoning.type,
+    RefusalDelta: Refusal.type,
+}
+
+
+class _OpenBlock:
+    __slots__ = ("block_type", "buffer", "id", "name")
+
+    def __init__(self, block_type: str) -> None:
+        self.block_type = block_type
+        self.buffer = TextBuffer()
+        self.id = self.name = ""
+
+
+#: An open block at one moment: its type, buffer, length, and a call's id and name.
+_Mark = tuple[str, TextBuffer, int, str, str]
+
+
+class _LazyBlocks:
+    """The blocks at one moment, built when someone first looks."""
+
+    __slots__ = ("_built", "_closed", "_closed_count", "_marks")
+
+    def __init__(self, closed: list[tuple[int, Block]], marks: dict[int, _Mark]) -> None:
+        self._closed, self._closed_count, self._marks = closed, len(closed), marks
+        self._built: tuple[Block, ...] | None = None
+
+    def __iter__(self) -> Iterator[Block]:
+        if self._built is None:
+            blocks = dict(self._closed[: self._closed_count])
+            for index, (block_type, buffer, length, call_id, name) in self._marks.items():
+                if block_type in PROSE_BLOCKS:
+                    blocks[index] = PROSE_BLOCKS[block_type](buffer.read(length))
+                elif block_type == ToolCall.type:
+                    blocks[index] = ToolCall(call_id, name, buffer.read(length), complete=False)
+                else:
+                    blocks[index] = Opaque("unfinished")
+            self._built = tuple(blocks[index] for index in sorted(blocks))
+        return iter(self._built)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+
+class Accumulator:
+    """Folds chunks. One thread pushes, and any thread may take a snapshot."""
+
+    def __init__(self, *, schema: Schema | None = None) -> None:
+        self._schema = schema
+        # Re-entrant, because a signal handler may take a snapshot.
+        self._lock = threading.RLock()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything. Snapshots already taken stay as they are."""
+        with self._lock:
+            self._fields: dict[str, Any] = {"schema": self._schema}
+            self._drop_blocks()
+
+    def _drop_blocks(self) -> None:
+        self._open: dict[int, _OpenBlock] = {}
+        # Append-only, so that a snapshot needs only its length.
+        self._closed: list[tuple[int, Block]] = []
+        self._closed_by_index: dict[int, Block] = {}
+
+    def push(self, chunk: Chunk) -> None:
+        # A delta for an open block only grows a buffer, which needs no lock.
+        delta: Any = chunk
+        if type(chunk) in _BLOCK_TYPES:
+            block = self._open.get(delta.index) or self._start(delta.index, _BLOCK_TYPES[type(chunk)])
+            block.buffer.append(delta.text)
+        elif type(chunk) is ToolCallDelta:
+            block = self._open.get(chunk.index) or self._start(chunk.index, ToolCall.type)
+            block.id, block.name = chunk.id or block.id, chunk.name or block.name
+            block.buffer.append(chunk.arguments_delta)
+        elif type(chunk) is UsageUpdate:
+            self._fields["usage"] = chunk.usage
+        else:
+            with self._lock:
+                self._push_structure(chunk)
+
+    def _push_structure(self, chunk: Chunk) -> None:
+        match chunk:
+            case BlockStart(index, block_type) if index not in self._open:
+                self._start(index, block_type)
+            case BlockEnd(index, block):
+                self._close(index, block)
+            case ResponseStart():
+                self._begin(chunk)
+            case Restart(attempt):
+                self._drop_blocks()
+                self._fields.update(attempts=attempt, usage=None)
+            case Finish():
+                self._finish(chunk)
+
+    def _begin(self, start: ResponseStart) -> None:
+        if "finish_reason" in self._fields:  # the next turn of a tool loop
+            self.reset()
+        if "id" in self._fields:  # an earlier attempt's count is not this one's
+            self._fields["usage"] = None
+        self._fields.update(id=start.id, model=start.model, request_id=start.request_id, host=start.host)
+        if start.attempt:
+            self._fields["attempts"] = start.attempt
+
+    def _start(self, index: int, block_type: str) -> _OpenBlock:
+        block = _OpenBlock(block_type)
+        earlier = self._closed_by_index.get(index)
+        if isinstance(earlier, ToolCall):
+            block.id, block.name = earlier.id, earlier.name
+            block.buffer.append(earlier.arguments)
+        elif isinstance(earlier, Text | Reasoning | Refusal):
+            block.buffer.append(earlier.text)
+        with self._lock:
+            self._open[index] = block
+        return block
+
+    def _close(self, index: int, block: Block) -> None:
+        self._closed.append((index, block))
+        self._closed_by_index[index] = block
+        self._open.pop(index, None)
+
+    def _finish(self, finish: Finish) -> None:
+        reason, error = finish.reason, finish.error
+        if reason in ("stop", "tool_calls") and (broken := self._close_calls()):
+            reason, error = "error", malformed_call(broken.name, broken.arguments)
+        self._fields.update(
+            finish_reason=reason,
+            raw_finish_reason=finish.raw_reason,
+            error=error,
+            time_to_first_token=finish.time_to_first_token,
+            duration=finish.duration,
+        )
+        if finish.host:
+            self._fields["host"] = finish.host
+        if finish.attempts is not None:
+            self._fields["attempts"] = finish.attempts
+        if error and error.request_id:
+            self._fields["request_id"] = error.request_id
+
+    def _close_calls(self) -> ToolCall | None:
+        """In a format without close events a good finish closes the calls. Returns a broken one."""
+        broken = None
+        for index, block in list(self._open.items()):
+            if block.block_type == ToolCall.type:
+                call = ToolCall(block.id or f"call_{index}", block.name, block.buffer.read())
+                self._close(index, call)
+                broken = broken if call.complete else call
+        return broken
+
+    def snapshot(self) -> Response:
+        """The answer so far. Its cost does not grow with the text."""
+        with self._lock:
+            marks = {
+                index: (block.block_type, block.buffer, block.buffer.length, block.id, block.name)
+                for index, block in self._open.items()
+            }
+            return Response(_LazyBlocks(self._closed, marks), **self._fields)
+
+    @property
+    def text(self) -> str:
+        return self.snapshot().text
+
+    @property
+    def reasoning(self) -> str:
+        return self.snapshot().reasoning
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return self.snapshot().tool_calls
+
+
+def malformed_call(name: str, arguments: str) -> GenerationError:
+    problem = f"the call to {name!r} has arguments that are not JSON" if name else "a tool call has no name"
+    return GenerationError(problem, body=arguments)
+
+
+def final_response(accumulator: Accumulator) -> Response:
+    """The response once the chunks have run out: without a `Finish` it is a cut one."""
+    response = accumulator.snapshot()
+    if not response.done:
+        useful = bool(response.text.strip() or response.refusal or response.tool_calls)
+        accumulator.push(broken_finish(cut_short(), useful=useful))
+        response = accumulator.snapshot()
+    if response.error and response.error.response is None:
+        response.error.response = response
+    return response
+
+
+def whole_text(response: Response) -> str:
+    if error := failure_of(response):
+        raise error
+    return response.text
+
+
+def fold(chunks: Iterable[Chunk]) -> Response:
+    """The final `Response`. A failure is in its `error`, not raised."""
+    accumulator = Accumulator()
+    for chunk in chunks:
+        accumulator.push(chunk)
+    return final_response(accumulator)
+
+
+def collect_text(chunks: Iterable[Chunk]) -> str:
+    """The answer's text. Raises if the answer is partial."""
+    return whole_text(fold(chunks))

@@ -1,0 +1,127 @@
+"""The pieces of an answer."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import attrs
+
+from .errors import ParseError
+from .jsontext import Json, is_json, parse_json
+from .saved import damaged, optional, required
+
+
+@attrs.frozen
+class Replay:
+    """State that a provider wants back in the next turn, and that is valid nowhere else.
+
+    `origin` is `format/host/server`, cut short where the rest is unknown.
+    """
+
+    origin: str
+    data: Json = attrs.field(hash=False)
+
+    def is_valid_at(self, origin: str) -> bool:
+        return f"{origin}/".startswith(f"{self.origin}/")
+
+
+class _Block:
+    __slots__ = ()
+    type: ClassVar[str]
+
+    def to_dict(self) -> Json:
+        """The block as JSON values, replay state included."""
+        fields = attrs.asdict(self, recurse=False)  # type: ignore[arg-type]
+        if replay := fields.pop("replay"):
+            fields["replay"] = {"origin": replay.origin, "data": deepcopy(replay.data)}
+        return {"type": self.type, **fields}
+
+
+@attrs.frozen
+class Text(_Block):
+    """Answer text."""
+
+    type: ClassVar[str] = "text"
+    text: str
+    replay: Replay | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Reasoning(_Block):
+    """The model's thinking or a summary of it. It may be empty and still carry a signature."""
+
+    type: ClassVar[str] = "reasoning"
+    text: str
+    replay: Replay | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class Refusal(_Block):
+    """The model's reason for not answering."""
+
+    type: ClassVar[str] = "refusal"
+    text: str
+    replay: Replay | None = attrs.field(default=None, kw_only=True)
+
+
+@attrs.frozen
+class ToolCall(_Block):
+    """A request to run one of the caller's tools. `arguments` is raw JSON text, never repaired."""
+
+    type: ClassVar[str] = "tool_call"
+    id: str
+    name: str
+    arguments: str
+    complete: bool = attrs.field(kw_only=True)
+    replay: Replay | None = attrs.field(default=None, kw_only=True)
+
+    @complete.default
+    def _is_well_formed(self) -> bool:
+        return bool(self.name) and (not self.arguments.strip() or is_json(self.arguments))
+
+    def parse_arguments(self) -> Any:
+        """The arguments as a value; empty text means `{}`. Raises `ParseError` for half a call."""
+        if not self.complete:
+            raise ParseError(f"the call to {self.name!r} is cut or is not JSON", body=self.arguments)
+        try:
+            return parse_json(self.arguments.strip() or "{}")
+        except ValueError as error:
+            problem = f"the arguments for {self.name!r} are not JSON: {error}"
+            raise ParseError(problem, body=self.arguments) from None
+
+
+@attrs.frozen
+class Opaque(_Block):
+    """Anything else that a provider sends: a server-side tool, an image, redacted thinking."""
+
+    type: ClassVar[str] = "opaque"
+    kind: str
+    replay: Replay | None = attrs.field(default=None, kw_only=True)
+
+    @property
+    def data(self) -> Json:
+        """The provider's own object. It is empty if the block was cut."""
+        return self.replay.data if self.replay else {}
+
+
+Block = Text | Reasoning | Refusal | ToolCall | Opaque
+
+PROSE_BLOCKS: dict[str, type[Text | Reasoning | Refusal]] = {
+    block.type: block for block in (Text, Reasoning, Refusal)
+}
+
+
+def block_from_dict(data: Any) -> Block:
+    kind = required(data, "type", str)
+    replay = optional(data, "replay", dict)
+    if replay is not None:
+        replay = Replay(required(replay, "origin", str), deepcopy(required(replay, "data", dict)))
+    if kind in PROSE_BLOCKS:
+        return PROSE_BLOCKS[kind](required(data, "text", str), replay=replay)
+    if kind == ToolCall.type:
+        texts = (required(data, name, str) for name in ("id", "name", "arguments"))
+        return ToolCall(*texts, complete=required(data, "complete", bool), replay=replay)
+    if kind == Opaque.type:
+        return Opaque(required(data, "kind", str), replay=replay)
+    raise damaged(f"unknown block type {kind!r}")

@@ -1,0 +1,180 @@
+"""What a stream yields."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal
+
+import attrs
+
+from .blocks import Block, Opaque, Refusal, Text, ToolCall
+from .errors import StreamfoldError, error_identity
+from .usage import Usage
+
+FinishReason = Literal[
+    "stop",
+    "tool_calls",
+    "length",
+    "content_filter",
+    "refusal",
+    "pause",
+    "other",
+    "interrupted",
+    "error",
+    "repetition",
+    "cancelled",
+]
+PARTIAL_REASONS = frozenset({"interrupted", "error", "repetition", "cancelled"})
+
+
+class Event:
+    """A chunk or a status."""
+
+    __slots__ = ()
+    type: ClassVar[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The `type` and the fields, as JSON values. Keyword-only fields appear when they are set."""
+        result: dict[str, Any] = {"type": self.type}
+        for field in attrs.fields(type(self)):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if value is not None or not field.kw_only:
+                result[field.name] = value.to_dict() if hasattr(value, "to_dict") else value
+        return result
+
+
+def _report() -> Any:
+    """A field that only a client can fill in. It leaves chunks equal to those of `parse_stream`."""
+    return attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+
+@attrs.frozen
+class ResponseStart(Event):
+    """Opens an attempt."""
+
+    type: ClassVar[str] = "response_start"
+    id: str | None = None
+    model: str | None = None
+    request_id: str | None = None
+    host: str | None = _report()
+    attempt: int | None = _report()
+
+
+@attrs.frozen
+class BlockStart(Event):
+    """Opens a block. For an opaque block it means that the provider itself has begun to act."""
+
+    type: ClassVar[str] = "block_start"
+    index: int
+    block_type: str
+
+
+@attrs.frozen
+class TextDelta(Event):
+    """More answer text."""
+
+    type: ClassVar[str] = "text_delta"
+    index: int
+    text: str
+
+
+@attrs.frozen
+class ReasoningDelta(Event):
+    """More reasoning."""
+
+    type: ClassVar[str] = "reasoning_delta"
+    index: int
+    text: str
+
+
+@attrs.frozen
+class RefusalDelta(Event):
+    """More of a refusal."""
+
+    type: ClassVar[str] = "refusal_delta"
+    index: int
+    text: str
+
+
+@attrs.frozen
+class ToolCallDelta(Event):
+    """More of a tool call. An empty id or name never erases a known one."""
+
+    type: ClassVar[str] = "tool_call_delta"
+    index: int
+    id: str | None = ""
+    name: str | None = ""
+    arguments_delta: str = ""
+
+
+@attrs.frozen
+class BlockEnd(Event):
+    """The finished block, which wins over its deltas. A cut block gets none."""
+
+    type: ClassVar[str] = "block_end"
+    index: int
+    block: Block
+
+
+@attrs.frozen
+class UsageUpdate(Event):
+    """The totals so far. It replaces the last one."""
+
+    type: ClassVar[str] = "usage_update"
+    usage: Usage
+
+
+@attrs.frozen
+class Restart(Event):
+    """The blocks so far are void, and attempt number `attempt` starts again from index 0."""
+
+    type: ClassVar[str] = "restart"
+    attempt: int
+    cause: StreamfoldError
+
+
+@attrs.frozen
+class Finish(Event):
+    """The last chunk of a turn."""
+
+    type: ClassVar[str] = "finish"
+    reason: FinishReason
+    raw_reason: str | None = None
+    error: StreamfoldError | None = attrs.field(default=None, eq=error_identity)
+    host: str | None = _report()
+    attempts: int | None = _report()
+    time_to_first_token: float | None = _report()
+    duration: float | None = _report()
+
+
+Chunk = (
+    ResponseStart
+    | BlockStart
+    | TextDelta
+    | ReasoningDelta
+    | RefusalDelta
+    | ToolCallDelta
+    | BlockEnd
+    | UsageUpdate
+    | Restart
+    | Finish
+)
+
+
+def is_useful(chunk: Chunk) -> bool:
+    """Whether someone may have seen or acted on this chunk, so that asking again would do harm."""
+    if isinstance(chunk, TextDelta):
+        return bool(chunk.text.strip())
+    if isinstance(chunk, RefusalDelta):
+        return bool(chunk.text)
+    if isinstance(chunk, BlockStart):
+        return chunk.block_type == Opaque.type
+    if isinstance(chunk, BlockEnd):
+        block = chunk.block
+        if isinstance(block, ToolCall):
+            return block.complete
+        return isinstance(block, Text | Refusal) and bool(block.text.strip())
+    return False
+
+
+def broken_finish(error: StreamfoldError, *, useful: bool, raw_reason: str | None = None) -> Finish:
+    return Finish("interrupted" if useful else "error", raw_reason, error)

@@ -1,0 +1,153 @@
+"""A conversation as callers give it, and as they save it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .attachments import Document, Image
+from .blocks import Reasoning, Refusal, Replay, Text, ToolCall
+from .errors import ConfigError, SavedDataError
+from .jsontext import Json, compact_json, copy_json
+from .messages import Message, Part, ToolResult
+from .response import Response
+from .saved import check_header, damaged, header, required
+
+Entry = Message | Response | ToolResult
+Messages = str | Entry | Mapping[str, Any] | Iterable[str | Entry | Mapping[str, Any]]
+
+_SAVED_ENTRIES: dict[str, Callable[[Json], Entry]] = {
+    "message": Message.from_dict,
+    "response": Response.from_dict,
+    "tool_result": ToolResult.from_dict,
+}
+
+
+def _as_list(messages: Messages) -> list[Any]:
+    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
+        return [messages]
+    return list(messages)
+
+
+def read_messages(messages: Messages) -> tuple[Entry, ...]:
+    """Check a caller's messages and copy them into immutable entries."""
+    entries = []
+    for position, item in enumerate(_as_list(messages)):
+        try:
+            entries.append(_read_entry(item))
+        except ConfigError as error:
+            raise ConfigError(f"messages[{position}]: {error.message}") from None
+        except KeyError as error:
+            raise ConfigError(f"messages[{position}] lacks the key {error}") from None
+        except (AttributeError, TypeError):
+            raise ConfigError(f"messages[{position}] is not an OpenAI-style message: {item!r:.120}") from None
+    return tuple(entries)
+
+
+def _read_entry(item: Any) -> Entry:
+    if isinstance(item, Entry):
+        return item
+    if isinstance(item, str):
+        return Message("user", item)
+    if not isinstance(item, Mapping):
+        raise ConfigError(f"expected a dict, Message, Response or ToolResult, not {type(item).__name__}")
+    if "version" in item and item.get("type") in _SAVED_ENTRIES:
+        return _SAVED_ENTRIES[item["type"]](dict(item))
+    role = item["role"]
+    content = item.get("content") if role == "assistant" else item["content"]
+    if role == "tool":
+        has_parts = isinstance(content, list) and all(isinstance(p, Mapping) and "type" in p for p in content)
+        return ToolResult(item["tool_call_id"], _read_parts(content) if has_parts else content)
+    parts: list[Part] = [
+        Reasoning(item[field], replay=Replay("openai-chat", {"field": field}))
+        for field in ("reasoning_content", "reasoning")
+        if role == "assistant" and isinstance(item.get(field), str)
+    ][:1]
+    parts += _read_parts(content)
+    if item.get("refusal"):
+        parts.append(Refusal(item["refusal"]))
+    parts += map(_read_call, item.get("tool_calls") or ())
+    return Message(role, parts, name=item.get("name"))
+
+
+def _read_parts(content: Any) -> list[Part]:
+    if content is None:
+        return []
+    return [_read_part(part) for part in (content if isinstance(content, list | tuple) else [content])]
+
+
+def _read_part(part: Any) -> Part:
+    if isinstance(part, Part):
+        return part
+    if isinstance(part, str):
+        return Text(part)
+    kind = part["type"]
+    if kind in ("text", "input_text", "output_text"):
+        cache = copy_json(part.get("cache_control"), "cache_control")
+        return Text(part["text"], replay=Replay("anthropic", {"cache_control": cache}) if cache else None)
+    if kind == "refusal":
+        return Refusal(part["refusal"])
+    if kind in ("image_url", "input_image"):
+        image = part["image_url"]
+        if isinstance(image, str):
+            return Image(image, detail=part.get("detail"))
+        return Image(image["url"], detail=image.get("detail"))
+    if kind in ("file", "input_file"):
+        file = part.get("file", part)
+        return Document(file.get("file_url") or file["file_data"], filename=file.get("filename"))
+    raise ConfigError(f"content of the type {kind!r} is not supported: use text, image_url or file")
+
+
+def _read_call(call: Any) -> ToolCall:
+    function = call["function"]
+    arguments = function.get("arguments") or ""
+    if not isinstance(arguments, str):
+        arguments = compact_json(arguments)
+    return ToolCall(str(call["id"]), str(function["name"]), arguments)
+
+
+def dumps(messages: Messages, *, indent: int | None = None) -> str:
+    """A conversation as versioned JSON text, replay state included."""
+    items = _as_list(messages)
+    saved = [_save(item, entry) for item, entry in zip(items, read_messages(items), strict=True)]
+    return json.dumps({**header("conversation"), "messages": saved}, indent=indent)
+
+
+def _save(item: Any, entry: Entry) -> Json:
+    # A plain dict comes back as it went in, with any keys of the caller's own.
+    if isinstance(item, Mapping):
+        try:
+            return {"type": "dict", "value": copy_json(dict(item), "a message")}
+        except ConfigError:
+            pass  # it holds objects, such as an Image, which the entry knows how to save
+    return entry.to_dict()
+
+
+def loads(text: str | bytes) -> list[Any]:
+    """The conversation that `dumps` wrote. Raises `SavedDataError` if it is damaged or too new."""
+    try:
+        data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise damaged(f"it is not JSON ({error})") from None
+    check_header(data, "conversation")
+    messages = []
+    for position, item in enumerate(required(data, "messages", list)):
+        try:
+            messages.append(_load(item))
+        except SavedDataError as error:
+            raise SavedDataError(f"{error.message} (in message {position})") from None
+    try:
+        read_messages(messages)
+    except ConfigError as error:
+        raise damaged(error.message) from None
+    return messages
+
+
+def _load(item: Any) -> Any:
+    kind = required(item, "type", str)
+    if kind == "dict":
+        return required(item, "value", dict)
+    if kind not in _SAVED_ENTRIES:
+        raise damaged(f"unknown message type {kind!r}")
+    return _SAVED_ENTRIES[kind](item)

@@ -1,0 +1,225 @@
+"""The error tree."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from .response import Response
+
+_LONGEST_LINE = 600
+
+
+def one_line(text: str) -> str:
+    """Make a peer's words fit for a log or a terminal: one short line with no control characters."""
+    line = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[: 8 * _LONGEST_LINE]).strip()
+    line = line.encode("utf-8", "replace").decode()
+    return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..."
+
+
+class StreamfoldError(Exception):
+    """The root of every error. `message` is the cause alone, in the host's words if it gave any."""
+
+    #: Fit to show to a stranger: it never quotes the host.
+    summary: ClassVar[str] = "The request failed."
+    #: Whether the same request may succeed later.
+    transient: bool = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        host: str | None = None,
+        status_code: int | None = None,
+        request_id: str | None = None,
+        body: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.message = message
+        self.host = host
+        self.status_code = status_code
+        self.request_id = request_id
+        self.body = body
+        self.retry_after = retry_after
+        self.response: Response | None = None
+
+    @property
+    def args(self) -> tuple[str]:  # type: ignore[override]
+        # Derived, so that a key blanked out of `message` survives nowhere.
+        return (str(self),)
+
+    def __str__(self) -> str:
+        notes = []
+        if self.status_code:
+            notes.append(f"HTTP {self.status_code}")
+        if self.retry_after:
+            notes.append(f"retry after {self.retry_after:g} s")
+        prefix = f"{self.host}: " if self.host else ""
+        return prefix + one_line(self.message) + (f" ({', '.join(notes)})" if notes else "")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = dict(vars(self))
+        if isinstance(self.__cause__, StreamfoldError):
+            state["__cause__"] = self.__cause__
+        return type(self), (self.message,), state
+
+    def to_dict(self) -> dict[str, Any]:
+        """The error as JSON values, without its response."""
+        details = {name: getattr(self, name) for name in SAVED_DETAILS if hasattr(self, name)}
+        return {"type": type(self).__name__, "message": self.message, **details}
+
+
+SAVED_DETAILS: dict[str, type] = {
+    "host": str,
+    "status_code": int,
+    "request_id": str,
+    "body": str,
+    "retry_after": float,
+    "transient": bool,
+    "unreachable": bool,
+    "clock": str,
+    "input_tokens": int,
+    "requested_output_tokens": int,
+    "context_limit": int,
+}
+
+
+def error_identity(error: StreamfoldError | None) -> tuple[type, str] | None:
+    """What makes two errors equal inside a chunk or a response; exceptions compare by identity."""
+    return None if error is None else (type(error), str(error))
+
+
+class ConfigError(StreamfoldError, ValueError):
+    """An argument or a setting is wrong. Nothing was sent."""
+
+    summary = "The request is not set up correctly."
+
+
+class AuthenticationError(StreamfoldError):
+    """The key is missing, wrong or not allowed to do this."""
+
+    summary = "The model's provider did not accept the credentials."
+
+
+class RateLimitError(StreamfoldError):
+    """Too many requests or tokens for now."""
+
+    summary = "The model's provider is limiting requests."
+    transient = True
+
+
+class QuotaExceededError(StreamfoldError):
+    """The credit or the daily quota is spent, and a short wait will not cure it."""
+
+    summary = "The quota with the model's provider is used up."
+
+
+class BadRequestError(StreamfoldError):
+    """The host turned the request down, for example for an unknown model."""
+
+    summary = "The model's provider rejected the request."
+
+
+class ContextOverflowError(BadRequestError):
+    """The request does not fit the model's context. A number that the host did not give is `None`."""
+
+    summary = "The conversation is too long for the model."
+    input_tokens: int | None = None
+    requested_output_tokens: int | None = None
+    context_limit: int | None = None
+
+
+class ServerError(StreamfoldError):
+    """The host failed or is overloaded."""
+
+    summary = "The model's provider is overloaded or failing."
+    transient = True
+
+
+class ProviderConnectionError(StreamfoldError):
+    """The connection could not be made, or broke."""
+
+    summary = "The connection to the model's provider failed."
+    transient = True
+    #: The port refused the connection, or the name has no address.
+    unreachable: bool = False
+
+
+class StreamTimeoutError(StreamfoldError):
+    """A clock ran out. `clock` is the name of its field in `Timeouts`."""
+
+    summary = "The model took too long."
+    transient = True
+    clock: str | None = None
+
+
+class TruncatedStreamError(StreamfoldError):
+    """The body ended before the provider's terminal frame."""
+
+    summary = "The answer was cut off."
+    transient = True
+
+
+class ProtocolError(StreamfoldError):
+    """The peer sent something other than the wire format, such as a redirect or an HTML page."""
+
+    summary = "The model's provider sent something unreadable."
+
+
+class LimitExceededError(ProtocolError):
+    """An event or the whole body is larger than `Limits` allows."""
+
+    summary = "The answer was too large."
+
+
+class GenerationError(StreamfoldError):
+    """The provider declared the turn failed, or ended it with a tool call that is not JSON."""
+
+    summary = "The model failed to produce a valid answer."
+
+
+class RepetitionError(StreamfoldError):
+    """The model repeated itself for longer than `Limits.repetition_chars`."""
+
+    summary = "The model kept repeating itself and was stopped."
+
+
+class StreamCancelledError(StreamfoldError):
+    """The caller stopped the stream."""
+
+    summary = "The answer was stopped."
+
+
+class PartialResponseError(StreamfoldError):
+    """Only part of the answer arrived. `response` holds it and `__cause__` says why."""
+
+    summary = "The answer is incomplete."
+
+
+class ParseError(StreamfoldError, ValueError):
+    """An answer or a call's arguments are not the JSON that was asked for. `body` is the raw text."""
+
+    summary = "The model's answer did not have the expected form."
+
+
+class TurnLimitError(StreamfoldError):
+    """A tool loop reached `max_turns` before the model gave its answer."""
+
+    summary = "The model did not finish within the allowed number of turns."
+
+
+class StreamConsumedError(StreamfoldError, RuntimeError):
+    """A stream was read a second time."""
+
+
+class SavedDataError(StreamfoldError, ValueError):
+    """A saved conversation is damaged, or was written by a newer streamfold."""
+
+
+class PartialResponseWarning(UserWarning):
+    """A partial answer was returned because of `allow_partial=True`."""

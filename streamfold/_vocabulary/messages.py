@@ -1,0 +1,139 @@
+"""The turns that a caller writes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, ClassVar, Literal
+
+import attrs
+
+from .attachments import ATTACHMENTS, Attachment, Document, Image, attachment_from_dict
+from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
+from .errors import ConfigError
+from .jsontext import Json
+from .saved import check_header, damaged, header, optional, required
+
+Role = Literal["system", "developer", "user", "assistant"]
+Part = Block | Image | Document
+
+_PARTS_BY_ROLE: dict[str, Any] = {
+    "system": Text,
+    "developer": Text,
+    "user": Text | Attachment,
+    "assistant": Block,
+}
+
+
+def _parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
+    parts: Any = content if isinstance(content, Iterable) and not isinstance(content, str) else [content]
+    return tuple(Text(part) if isinstance(part, str) else part for part in parts)
+
+
+def _parts_from_list(data: list[Any]) -> list[Part]:
+    return [
+        attachment_from_dict(part) if required(part, "type", str) in ATTACHMENTS else block_from_dict(part)
+        for part in data
+    ]
+
+
+@attrs.frozen
+class Message:
+    """A turn. `content` is a string, or a list of strings, `Image`s and `Document`s."""
+
+    role: Role
+    content: tuple[Part, ...] = attrs.field(converter=_parts)
+    #: The speaker's name. Only OpenAI Chat has a place for it.
+    name: str | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.role, str) or self.role not in _PARTS_BY_ROLE:
+            raise ConfigError(f"unknown role {self.role!r}: use one of {', '.join(_PARTS_BY_ROLE)}")
+        for part in self.content:
+            prose = isinstance(part, Text | Reasoning | Refusal) and part.text
+            if not isinstance(part, _PARTS_BY_ROLE[self.role]) or not isinstance(prose or "", str):
+                raise ConfigError(f"a message with the role {self.role!r} cannot hold {part!r:.80}")
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content if isinstance(part, Text))
+
+    def to_dict(self) -> Json:
+        content = [part.to_dict() for part in self.content]
+        return {**header("message"), "role": self.role, "content": content, "name": self.name}
+
+    @classmethod
+    def from_dict(cls, data: Json) -> Message:
+        check_header(data, "message")
+        parts = _parts_from_list(required(data, "content", list))
+        try:
+            return cls(required(data, "role", str), parts, name=optional(data, "name", str))
+        except ConfigError as error:
+            raise damaged(error.message) from None
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    return list(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def _result_content(content: Any) -> str | tuple[Part, ...]:
+    if isinstance(content, str):
+        return content
+    parts = content if isinstance(content, list | tuple) else [content]
+    if any(isinstance(part, Text | Attachment) for part in parts):
+        return Message("user", parts).content
+    try:
+        return json.dumps(content, ensure_ascii=False, default=_plain_value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(f"the tool's result cannot be written as JSON: {error}") from None
+
+
+def _call(call: ToolCall | str) -> ToolCall:
+    if not isinstance(call, ToolCall | str):
+        raise ConfigError(f"a ToolResult needs the ToolCall that it answers, or its id, not {call!r:.80}")
+    # The replay state stays with the response that holds the call.
+    return ToolCall(call, "", "") if isinstance(call, str) else attrs.evolve(call, replay=None)
+
+
+@attrs.frozen
+class ToolResult:
+    """The answer to a call: text, a list with `Image`s or `Document`s, or any value, sent as JSON."""
+
+    type: ClassVar[str] = "tool_result"
+    call: ToolCall = attrs.field(converter=_call)
+    content: str | tuple[Part, ...] = attrs.field(converter=_result_content)
+    is_error: bool = attrs.field(default=False, converter=bool)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in _parts(self.content) if isinstance(part, Text))
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return tuple(part for part in _parts(self.content) if isinstance(part, Attachment))
+
+    def to_dict(self) -> Json:
+        content = self.content if isinstance(self.content, str) else [part.to_dict() for part in self.content]
+        call = self.call.to_dict()
+        return {**header(self.type), "call": call, "content": content, "is_error": self.is_error}
+
+    @classmethod
+    def from_dict(cls, data: Json) -> ToolResult:
+        check_header(data, cls.type)
+        call = block_from_dict(required(data, "call", dict))
+        content = data.get("content")
+        if not isinstance(content, str):
+            content = _parts_from_list(required(data, "content", list))
+        try:
+            return cls(call, content, required(data, "is_error", bool))  # type: ignore[arg-type]
+        except ConfigError as error:
+            raise damaged(error.message) from None

@@ -1,0 +1,15 @@
+"""The socket that the notebook surface plugs into, so that no lower layer has to import it."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class Presenter(Protocol):
+    def response_html(self, response: Any) -> str: ...
+
+    def display(self, stream: Any) -> None: ...
+
+
+#: Set when the package is imported.
+current: Presenter

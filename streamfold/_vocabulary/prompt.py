@@ -1,0 +1,48 @@
+"""What a call asks for, in no format's words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from .conversation import Entry
+from .jsontext import Json
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+TOOL_MODES = ("auto", "none", "required")
+
+
+@attrs.frozen
+class Tool:
+    """A tool by its JSON Schema. `run` calls `function` with the arguments as keywords."""
+
+    name: str
+    description: str = ""
+    parameters: Json = attrs.field(factory=lambda: {"type": "object", "properties": {}})
+    function: Callable[..., Any] | None = attrs.field(default=None, kw_only=True)
+    strict: bool | None = attrs.field(default=None, kw_only=True)
+    #: Further keys of the definition, sent as they are, such as Anthropic's `cache_control`.
+    extra: Json = attrs.field(factory=dict, kw_only=True)
+
+
+@attrs.frozen(kw_only=True)
+class Prompt:
+    """A call's checked arguments, as an adapter gets them."""
+
+    messages: tuple[Entry, ...] = ()
+    #: A plain dict is one of the provider's own tools and goes out as it is.
+    tools: tuple[Tool | Json, ...] = ()
+    #: One of `TOOL_MODES`, or the tool that must be called.
+    tool_choice: str | Tool | None = None
+    schema: Json | None = None
+    max_tokens: int | None = None
+    #: Overflow recovery chose `max_tokens`, so what hangs on the cap must give way to it.
+    cap_was_lowered: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: tuple[str, ...] = ()
+    reasoning: str | int | None = None
+    extra_body: Json = attrs.field(factory=dict)
+    extra_headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)

@@ -1,0 +1,179 @@
+"""An answer, finished or not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, TypeVar, get_args, overload
+
+import attrs
+
+from . import presenter
+from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
+from .chunks import PARTIAL_REASONS, FinishReason
+from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
+from .jsontext import Json, compact_json, parse_json
+from .saved import check_header, damaged, error_from_dict, header, optional, required
+from .schema import Mismatch, Schema, conform, json_schema_of
+from .usage import Usage
+
+Model = TypeVar("Model")
+
+_PLAIN_FIELDS: dict[str, type] = {
+    "finish_reason": str,
+    "raw_finish_reason": str,
+    "host": str,
+    "model": str,
+    "id": str,
+    "request_id": str,
+    "time_to_first_token": float,
+    "duration": float,
+}
+
+
+@attrs.frozen(repr=False)
+class Response:
+    """An immutable view of an answer. Append it to `messages` to go on with the conversation."""
+
+    # A snapshot passes a lazy iterable, so that taking one copies no text.
+    _blocks: Iterable[Block] = attrs.field(default=(), eq=tuple)
+    usage: Usage | None = attrs.field(default=None, kw_only=True)
+    finish_reason: FinishReason | None = attrs.field(default=None, kw_only=True)
+    raw_finish_reason: str | None = attrs.field(default=None, kw_only=True)
+    error: StreamfoldError | None = attrs.field(default=None, kw_only=True, eq=error_identity)
+    host: str | None = attrs.field(default=None, kw_only=True)
+    model: str | None = attrs.field(default=None, kw_only=True)
+    id: str | None = attrs.field(default=None, kw_only=True)
+    request_id: str | None = attrs.field(default=None, kw_only=True)
+    attempts: int = attrs.field(default=1, kw_only=True)
+    time_to_first_token: float | None = attrs.field(default=None, kw_only=True, eq=False)
+    duration: float | None = attrs.field(default=None, kw_only=True, eq=False)
+    _schema: Schema | None = attrs.field(default=None, kw_only=True, eq=False)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(self._blocks)
+
+    @property
+    def text(self) -> str:
+        return "".join([block.text for block in self._blocks if isinstance(block, Text)])
+
+    @property
+    def reasoning(self) -> str:
+        return "".join([block.text for block in self._blocks if isinstance(block, Reasoning)])
+
+    @property
+    def refusal(self) -> str:
+        return "".join([block.text for block in self._blocks if isinstance(block, Refusal)])
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The complete calls only. Half calls stay in `blocks`."""
+        return tuple(block for block in self._blocks if isinstance(block, ToolCall) and block.complete)
+
+    @property
+    def done(self) -> bool:
+        return self.finish_reason is not None
+
+    @property
+    def partial(self) -> bool:
+        """Whether the answer ended before the provider finished it in good order."""
+        return self.finish_reason in PARTIAL_REASONS
+
+    @overload
+    def parse(self, schema: type[Model]) -> Model: ...
+
+    @overload
+    def parse(self, schema: Json | None = None) -> Any: ...
+
+    def parse(self, schema: Any = None) -> Any:
+        """The answer as a value of `schema`, by default the one that it was asked with."""
+        schema = self._schema if schema is None else schema
+        if self.finish_reason not in ("stop", "tool_calls", "other"):
+            ending = f"finished with {self.finish_reason!r}" if self.done else "is still arriving"
+            raise self._parse_error(f"the answer {ending}, so it is not a whole value") from self.error
+        try:
+            value = parse_json(self.text)
+        except ValueError as error:
+            raise self._parse_error(f"the answer is not JSON ({error})") from None
+        if schema is None:
+            return value
+        json_schema = json_schema_of(schema)
+        try:
+            if isinstance(schema, dict):
+                return conform(value, json_schema, json_schema)
+            with suppress(Mismatch):  # the model class has the last word on its own fields
+                value = conform(value, json_schema, json_schema)
+            return schema.model_validate_json(compact_json(value))
+        except (ValueError, RecursionError) as error:
+            raise self._parse_error(f"the answer does not fit the schema ({error})") from error
+
+    def _parse_error(self, problem: str) -> ParseError:
+        raw = self.text or self.refusal
+        error = ParseError(f"{problem}: {raw[:200]!r}", host=self.host, request_id=self.request_id, body=raw)
+        error.response = self
+        return error
+
+    def to_dict(self) -> Json:
+        """The saved form: versioned JSON values, replay state included."""
+        return {
+            **header("response"),
+            "blocks": [block.to_dict() for block in self._blocks],
+            "usage": self.usage.to_dict() if self.usage else None,
+            "error": self.error.to_dict() if self.error else None,
+            "attempts": self.attempts,
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+        }
+
+    @classmethod
+    def from_dict(cls, data: Json) -> Response:
+        check_header(data, "response")
+        if "finish_reason" not in data or data["finish_reason"] not in (None, *get_args(FinishReason)):
+            raise damaged(f"'finish_reason' is missing or unknown: {data.get('finish_reason')!r}")
+        usage, error = optional(data, "usage", dict), optional(data, "error", dict)
+        if usage is not None:
+            usage = Usage(*(required(usage, field.name, int) for field in attrs.fields(Usage)))
+        response = cls(
+            tuple(map(block_from_dict, required(data, "blocks", list))),
+            usage=usage,
+            error=None if error is None else error_from_dict(error),
+            attempts=required(data, "attempts", int),
+            **{name: optional(data, name, kind) for name, kind in _PLAIN_FIELDS.items()},
+        )
+        if response.error:
+            response.error.response = response
+        return response
+
+    def __repr__(self) -> str:
+        shown = {
+            "text": self.text,
+            "refusal": self.refusal,
+            "tool_calls": [f"{call.name}({call.arguments})" for call in self.tool_calls],
+            "finish_reason": self.finish_reason,
+            "error": self.error,
+            "model": self.model,
+        }
+        members = (f"{name}={value!r}" for name, value in shown.items() if value or name == "text")
+        return f"Response({', '.join(members)})"
+
+    def _repr_html_(self) -> str:
+        return presenter.current.response_html(self)
+
+
+def failure_of(response: Response) -> StreamfoldError | None:
+    """What to raise for a finished response, or `None` if it is whole."""
+    if not response.partial and response.error is None:
+        return None
+    cause = response.error or StreamfoldError(f"the answer finished with {response.finish_reason!r}")
+    cause.response = cause.response or response
+    if response.finish_reason not in ("interrupted", "repetition"):
+        return cause
+    error = PartialResponseError(
+        f"the answer is incomplete: {cause.message}",
+        host=cause.host,
+        status_code=cause.status_code,
+        request_id=cause.request_id,
+        body=cause.body,
+    )
+    error.response, error.__cause__ = response, cause
+    return error

@@ -1,0 +1,98 @@
+"""Retry, clock and size settings. NaN, infinite or negative numbers mean "not set", never zero."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import attrs
+
+from .errors import ConfigError
+
+_UNSET: Any = math.nan
+
+
+def is_set(name: str, value: object) -> bool:
+    if value is None:
+        return False
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ConfigError(f"{name} must be a number, not {value!r}")
+    return 0 <= value < math.inf
+
+
+def _setting(name: str, default: Any, kind: type, *, kw_only: bool = True) -> Any:
+    def convert(value: Any) -> Any:
+        return kind(value) if is_set(name, value) else default
+
+    return attrs.field(default=default, converter=convert, kw_only=kw_only)
+
+
+@attrs.frozen
+class Retry:
+    """How often and how soon a request is sent again. Times are in seconds.
+
+    `max_retries` is the one budget for all lanes and restarts. If it is not set,
+    `STREAMFOLD_MAX_RETRIES` applies, else 10.
+    """
+
+    max_retries: int | None = _setting("max_retries", None, int, kw_only=False)
+    delay: float = _setting("delay", 0.5, float)
+    max_delay: float = _setting("max_delay", 30.0, float)
+    connect_retries: int = _setting("connect_retries", 2, int)
+    timeout_retries: int = _setting("timeout_retries", 2, int)
+    max_retry_after: float = _setting("max_retry_after", 120.0, float)
+
+
+@attrs.frozen
+class Limits:
+    """What a response may not exceed. 0 turns a limit off."""
+
+    event_bytes: int = _setting("event_bytes", 64 * 2**20, int)
+    response_bytes: int = _setting("response_bytes", 256 * 2**20, int)
+    repetition_chars: int = _setting("repetition_chars", 8192, int)
+
+
+# Long, because healthy models think for many minutes behind pings.
+_DEFAULT_CLOCKS = {
+    "connect": 10.0,
+    "first_byte": 600.0,
+    "read": 600.0,
+    "first_token": 1800.0,
+    "idle": 1800.0,
+    "total": None,
+}
+
+
+@attrs.frozen(init=False)
+class Timeouts:
+    """The clocks, in seconds. 0 or `None` turns one off; `given` names those that were passed."""
+
+    connect: float | None
+    first_byte: float | None
+    read: float | None
+    first_token: float | None
+    idle: float | None
+    total: float | None
+    given: frozenset[str] = attrs.field(init=False, repr=False)
+
+    def __init__(
+        self,
+        *,
+        connect: float | None = _UNSET,
+        first_byte: float | None = _UNSET,
+        read: float | None = _UNSET,
+        first_token: float | None = _UNSET,
+        idle: float | None = _UNSET,
+        total: float | None = _UNSET,
+    ) -> None:
+        passed = zip(_DEFAULT_CLOCKS, (connect, first_byte, read, first_token, idle, total), strict=True)
+        given = {name: value or None for name, value in passed if value is None or is_set(name, value)}
+        for name, value in {**_DEFAULT_CLOCKS, **given, "given": frozenset(given)}.items():
+            object.__setattr__(self, name, value)
+
+
+def with_hints(timeouts: Timeouts, hints: Timeouts | None) -> Timeouts:
+    """A value given to the client wins, off included; else the call's hint; else the default."""
+    if hints is None:
+        return timeouts
+    return Timeouts(**{name: getattr(source, name) for source in (hints, timeouts) for name in source.given})

@@ -1,0 +1,68 @@
+"""What the engine reports beside the answer."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Literal
+
+import attrs
+
+from .chunks import Event
+from .errors import StreamfoldError
+
+LaneName = Literal["verdict", "connect", "transient"]
+
+
+@attrs.frozen
+class Retrying(Event):
+    """Retry number `attempt` of `budget` goes out in `wait` seconds."""
+
+    type: ClassVar[str] = "retrying"
+    attempt: int
+    budget: int
+    lane: LaneName
+    wait: float
+    cause: StreamfoldError
+
+    def __str__(self) -> str:
+        return f"retry {self.attempt} of {self.budget} in {self.wait:.1f} s: {self.cause}"
+
+
+@attrs.frozen
+class WaitingFirstToken(Event):
+    """The headers came `waited` seconds ago and no content since. The clock cuts at `limit`."""
+
+    type: ClassVar[str] = "waiting_first_token"
+    waited: float
+    limit: float
+
+    def __str__(self) -> str:
+        return f"waiting for the first token ({self.waited:g} s of {self.limit:g} s)"
+
+
+@attrs.frozen
+class CapLowered(Event):
+    """The request overflowed the context and goes out again with a lower output cap."""
+
+    type: ClassVar[str] = "cap_lowered"
+    previous: int
+    max_tokens: int
+    cause: StreamfoldError
+
+    def __str__(self) -> str:
+        return f"lowering the output cap from {self.previous} to {self.max_tokens} tokens to fit the context"
+
+
+@attrs.frozen
+class FallingBack(Event):
+    """The request moves on to `model` at `host`."""
+
+    type: ClassVar[str] = "falling_back"
+    host: str
+    model: str
+    cause: StreamfoldError
+
+    def __str__(self) -> str:
+        return f"falling back to {self.host}:{self.model}: {self.cause}"
+
+
+Status = Retrying | WaitingFirstToken | CapLowered | FallingBack

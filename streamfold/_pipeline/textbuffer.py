@@ -12,9 +12,9 @@ class TextBuffer:
 
     __slots__ = ("_pack_at", "_pieces", "length")
 
-    def __init__(self) -> None:
-        self.length = 0
-        self._pieces: list[str] = []
+    def __init__(self, text: str = "") -> None:
+        self.length = len(text)
+        self._pieces = [text] if text else []
         self._pack_at = _PIECES_PER_PACK
 
     def append(self, text: str) -> None:
@@ -29,6 +29,20 @@ class TextBuffer:
 
     def read(self, length: int | None = None) -> str:
         return "".join(self._pieces)[:length]
+
+    def tail(self, length: int) -> str:
+        """The last `length` characters, at a cost that does not grow with what comes before."""
+        pieces = []
+        for piece in reversed(self._pieces):
+            if length <= 0:
+                break
+            pieces.append(piece[-length:])
+            length -= len(piece)
+        return "".join(reversed(pieces))
+
+    def last_visible(self) -> str:
+        """The last character that is not a blank, if any."""
+        return next(filter(None, map(str.rstrip, reversed(self._pieces))), "")[-1:]
 
     def is_prefix_of(self, text: str) -> bool:
         position = 0

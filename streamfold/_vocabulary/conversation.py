@@ -63,7 +63,8 @@ def _read_entry(item: Any) -> Entry:
         Reasoning(item[field], replay=Replay("openai-chat", {"field": field}))
         for field in ("reasoning_content", "reasoning")
         if role == "assistant" and isinstance(item.get(field), str)
-    ][:1]
+    ]
+    del parts[1:]  # the two fields mirror each other
     parts += _read_parts(content)
     if item.get("refusal"):
         parts.append(Refusal(item["refusal"]))

@@ -43,6 +43,16 @@ class Prompt:
     temperature: float | None = None
     top_p: float | None = None
     stop: tuple[str, ...] = ()
+    #: One of `EFFORTS`, or a positive number of tokens.
     reasoning: str | int | None = None
     extra_body: Json = attrs.field(factory=dict)
     extra_headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+
+    @property
+    def reasoning_budget(self) -> int | None:
+        """`reasoning` if it is a number. Under a lowered cap it gives way, so that an answer still fits."""
+        if not isinstance(self.reasoning, int):
+            return None
+        if self.cap_was_lowered and self.max_tokens and self.reasoning >= self.max_tokens:
+            return self.max_tokens // 2
+        return self.reasoning

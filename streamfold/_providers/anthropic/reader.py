@@ -1,0 +1,170 @@
+"""Messages events to a draft."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from ..._vocabulary.errors import ProtocolError
+from ..._vocabulary.jsontext import Json, compact_json, parse_json
+from ..._vocabulary.usage import Usage
+from ..draft import Draft, OpenBlock, string
+from ..reader import EventReader, reasons
+
+#: Opaque blocks in which the provider does nothing that must not happen twice.
+_PASSIVE = ("redacted_thinking", "compaction")
+_TOOL_USE_FIELDS = ("type", "id", "name", "input")
+
+
+class AnthropicReader(EventReader):
+    finish_reasons = reasons(
+        stop="end_turn stop_sequence",
+        tool_calls="tool_use",
+        length="max_tokens model_context_window_exceeded",
+        refusal="refusal",
+        pause="pause_turn compaction server_timeout",
+        error="schema_enforcement_failed",
+    )
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        #: By the wire's index: each unfinished block's start, and its block once it has one.
+        self._starts: dict[Any, Json] = {}
+        self._blocks: dict[Any, OpenBlock] = {}
+        self._container: Json | None = None
+
+    def read(self, event: str, payload: Json) -> None:
+        kind = payload.get("type") or event
+        if kind == "content_block_delta":
+            delta, block = payload["delta"], self._blocks.get(payload["index"])
+            if block and delta["type"] == "text_delta" and block.type == "text":
+                self.draft.write(block, delta["text"])
+            else:
+                self._read_delta(payload["index"], delta)
+        elif kind == "content_block_start":
+            self._start_block(payload["index"], payload["content_block"])
+        elif kind == "content_block_stop":
+            self._stop_block(payload["index"])
+        elif kind == "message_start":
+            self._read_message(payload["message"])
+        elif kind == "message_delta":
+            self._read_ending(payload.get("delta") or {}, payload.get("usage"))
+        elif kind == "message_stop":
+            self.over = True
+            if not self._starts:
+                self.mark_terminal()
+        elif kind == "error" or payload.get("error"):
+            self.fail(payload)
+        elif kind == "message" and "content" in payload:  # one document instead of a stream
+            self._read_message(payload)
+        else:
+            return
+        self.recognised = True
+
+    def _read_message(self, message: Json) -> None:
+        if self.draft.blocks:
+            raise ProtocolError("a second message began inside the stream")
+        self.draft.identify(message.get("id"), message.get("model"))
+        # A call made from the provider's code sandbox arrives whole, inside the start.
+        for position, block in enumerate(message.get("content") or ()):
+            self._start_block(("whole", position), block)
+            self._stop_block(("whole", position))
+        self._read_ending(message, message.get("usage"))
+
+    def _start_block(self, index: Any, start: Json) -> None:
+        self._stop_block(index)
+        self._starts[index], kind = start, start["type"]
+        if kind == "text":
+            if start.get("text"):
+                self.draft.write(self._prose(index, "text"), start["text"])
+        elif kind == "thinking":
+            self.draft.write(self._prose(index, "reasoning"), start.get("thinking") or "")
+        elif kind == "tool_use":
+            self._blocks[index] = self.draft.open_call(start.get("id"), start.get("name"))
+        else:
+            self._blocks[index] = self.draft.open_opaque(kind, start, acts=kind not in _PASSIVE)
+
+    def _prose(self, index: Any, block_type: str) -> OpenBlock:
+        if index not in self._blocks or self._blocks[index].type != block_type:
+            if index in self._blocks:  # a gateway that sends everything under one index
+                self._stop_block(index)
+            self._starts.setdefault(index, {})
+            self._blocks[index] = self.draft.open(block_type)
+        return self._blocks[index]
+
+    def _read_delta(self, index: Any, delta: Json) -> None:
+        kind = delta["type"]
+        if kind == "input_json_delta" and self._blocks[index].type == "tool_call":
+            self.draft.write(self._blocks[index], delta["partial_json"])
+        elif kind == "thinking_delta":
+            self.draft.write(self._prose(index, "reasoning"), delta["thinking"])
+        elif kind == "text_delta":
+            if delta["text"] != "":
+                self.draft.write(self._prose(index, "text"), delta["text"])
+        elif kind == "signature_delta":
+            self._prose(index, "reasoning")
+            self._starts[index]["signature"] = string(delta["signature"])
+            self.draft.progress += 1
+        elif kind == "citations_delta":
+            start = self._starts[index]
+            start["citations"] = start.get("citations") or []
+            start["citations"].append(delta["citation"])
+        elif (block := self._blocks.get(index)) and block.type == "opaque":
+            self._extend_opaque(block, delta)
+
+    def _extend_opaque(self, block: OpenBlock, delta: Json) -> None:
+        self.draft.progress += 1
+        if delta["type"] == "input_json_delta":
+            block.buffer.append(string(delta["partial_json"]))
+        elif delta["type"] == "compaction_delta":
+            block.buffer.append(string(delta.get("content")))
+            block.state.update({name: delta[name] for name in delta.keys() - {"type", "content"}})
+
+    def _stop_block(self, index: Any) -> None:
+        start, block = self._starts.pop(index, {}), self._blocks.pop(index, None)
+        if block is None:
+            return
+        if block.type == "tool_call":
+            if start.get("input") and not block.buffer.length:
+                self.draft.write(block, compact_json(start["input"]))
+            block.state = {
+                name: start[name] for name in start if start[name] and name not in _TOOL_USE_FIELDS
+            }
+        elif block.type != "opaque":
+            block.state = {name: start[name] for name in ("signature", "citations") if start.get(name)}
+        elif block.buffer.length and block.name == "compaction":
+            block.state["content"] = block.buffer.read()
+        elif block.buffer.length:
+            block.cut = True
+            with suppress(ValueError):
+                block.state["input"], block.cut = parse_json(block.buffer.read()), False
+        self.draft.close(block, empty_arguments="{}")
+
+    def _read_ending(self, ending: Json, usage: Json | None) -> None:
+        self._container = ending.get("container") or self._container
+        if usage:
+            self._read_usage(usage)
+        if not ending.get("stop_reason"):
+            return
+        if self.finish_reasons.get(ending["stop_reason"]) in ("stop", "tool_calls", "pause"):
+            for index in list(self._starts):
+                self._stop_block(index)
+            if self._container:
+                self.draft.close(self.draft.open_opaque("container", dict(self._container), acts=False))
+                self._container = None
+        for block in self._blocks.values():
+            block.cut = block.type == "tool_call"
+        self.finish(ending["stop_reason"], (ending.get("stop_details") or {}).get("explanation"))
+
+    def _read_usage(self, usage: Json) -> None:
+        counts = self.count(
+            uncached=usage.get("input_tokens"),
+            output=usage.get("output_tokens"),
+            read=usage.get("cache_read_input_tokens"),
+            write=usage.get("cache_creation_input_tokens"),
+            thinking=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        )
+        read, write = counts["read"], counts["write"]
+        self.draft.report(
+            Usage(counts["uncached"] + read + write, counts["output"], read, write, counts["thinking"])
+        )

@@ -1,0 +1,23 @@
+"""Gemini's streamGenerateContent."""
+
+from __future__ import annotations
+
+from ..._vocabulary.prompt import Prompt
+from ..adapter import Adapter, Endpoint, HttpRequest
+from ..draft import Draft
+from ..hosts import Host
+from .reader import GeminiReader
+from .request import build_request
+
+
+class GeminiAdapter(Adapter):
+    format = "gemini"
+
+    def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
+        return build_request(endpoint, prompt)
+
+    def make_reader(self, draft: Draft, host: Host) -> GeminiReader:
+        return GeminiReader(draft, cumulative_text=host.cumulative_text)
+
+
+ADAPTER = GeminiAdapter()

@@ -1,0 +1,178 @@
+"""Bytes to chunks, for any format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, Framer, split_piece
+from .._pipeline.pull import cut_short, pull
+from .._vocabulary.chunks import Chunk, Finish
+from .._vocabulary.errors import ProtocolError, StreamfoldError
+from .._vocabulary.settings import Limits
+from .draft import Draft
+from .hosts import FORMATS, Host
+from .strays import Strays
+
+_decode = json.JSONDecoder(strict=False).raw_decode
+_KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
+
+
+class BodyParser:
+    """One response body. `feed` never returns a `Finish`, since only the caller knows why a body ends."""
+
+    def __init__(self, host: Host, draft: Draft, limits: Limits) -> None:
+        self.draft = draft
+        self.reader = host.adapter.make_reader(draft, host)
+        self._format = host.adapter.format
+        self._framer = Framer(limits)
+        self._strays = Strays(limits.event_bytes)
+        self._first_event = ""
+        self._ending = False
+        self._half_event = False
+
+    def feed(self, piece: bytes) -> list[Chunk]:
+        self._read(self._framer.feed(piece))
+        if self._framer.error:
+            self._abort(self._framer.error)
+        chunks, self.draft.chunks = self.draft.chunks, []
+        return chunks
+
+    def end(self, cause: StreamfoldError) -> tuple[list[Chunk], Finish]:
+        """The last chunks. `cause` is to blame if the terminal frame never came."""
+        reader = self.reader
+        self._ending = True
+        self._read(self._framer.close())
+        self._read([("message", self._strays.take_rest(), None, None)])
+        if self._half_event and reader.wrote_past_finish:
+            reader.error = reader.error or cause
+        if not (reader.recognised or reader.error):
+            reader.error = self._wrong_format() or self._strays.not_a_stream()
+        finish = reader.conclude(cause)
+        if finish.error:
+            finish.error.host = finish.error.host or self.draft.host
+            finish.error.request_id = finish.error.request_id or self.draft.request_id
+        return self.draft.chunks, finish
+
+    def _read(self, frames: list[Frame]) -> None:
+        reader, data = self.reader, ""
+        try:
+            for event, data, _, _ in frames:
+                if reader.over:
+                    return
+                if event is None:
+                    self._read_stray(data)
+                    continue
+                try:
+                    payload, end = _decode(data)
+                except ValueError:
+                    end = -1
+                if end == len(data) and type(payload) is dict and reader.recognised and event != "error":
+                    reader.read(event, payload)
+                else:
+                    self._read_unusual(event, data)
+        except StreamfoldError as error:
+            self._abort(error)
+        except Exception as cause:
+            problem = f"an event does not fit the {self._format} format ({cause}): {data[:200]!r}"
+            unreadable = ProtocolError(problem, body=data[:65536])
+            unreadable.__cause__ = cause
+            self._abort(unreadable)
+
+    def _read_stray(self, line: str) -> None:
+        name, _, value = line.lstrip().partition(":")
+        if name in ("error", "data") and value.strip():  # older llama.cpp has the first
+            self._read_unusual("error" if name == "error" else "message", value)
+        elif document := self._strays.add(line):
+            self._read_unusual("message", document)
+        elif self._strays.page_is_full and not self.reader.recognised:
+            self.reader.over = True
+
+    def _read_unusual(self, event: str, data: str) -> None:
+        reader, data = self.reader, data.strip()
+        if event == "error" and not data.startswith(("{", "[")):
+            reader.fail(data or "the host sent an error with no message")
+        elif data == "[DONE]":
+            reader.over = True
+            if reader.done_is_terminal:
+                reader.mark_terminal()
+        elif event not in _KEEP_ALIVES and data.lower() not in _KEEP_ALIVES:
+            for payload in self._documents(data):
+                if not isinstance(payload, dict):
+                    raise TypeError("it is not a JSON object")
+                self._first_event = self._first_event or data[:200]
+                if event == "error":
+                    reader.fail(payload)
+                reader.read(event, payload)
+
+    def _documents(self, data: str) -> Iterator[Any]:
+        """The values in `data`: a host that forgets the blank line joins several events."""
+        position = 0
+        while position < len(data) and not self.reader.over:
+            if data.startswith("[DONE]", position):
+                self._read_unusual("message", "[DONE]")
+                return
+            try:
+                value, position = _decode(data, position)
+            except ValueError:
+                if not self._ending:
+                    raise
+                self._half_event = True
+                return
+            # Without `alt=sse`, Gemini sends its events as one list.
+            yield from value if isinstance(value, list) and value else [value]
+            while position < len(data) and data[position].isspace():
+                position += 1
+
+    def _wrong_format(self) -> ProtocolError | None:
+        # Pings alone, and then a cut, are no sign of another format.
+        if not self._first_event or any(f'"{word}"' in self._first_event for word in _KEEP_ALIVES):
+            return None
+        problem = f"the events are not in the {self._format} format; the first is {self._first_event!r}"
+        return ProtocolError(problem, body=self._first_event)
+
+    def _abort(self, error: StreamfoldError) -> None:
+        if not self.reader.over:
+            self.reader.over = True
+            self.reader.error = self.reader.error or error
+
+
+class StreamParser:
+    """The push form of `parse_stream`. `finished` turns true once the `Finish` has been returned."""
+
+    def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
+        host = format if isinstance(format, Host) else Host.named(format)
+        # A format's name does not say which host issued the stream.
+        draft = Draft(str(format)) if format in FORMATS else Draft(host.origin, host=host.name)
+        self._body = BodyParser(host, draft, limits)
+        self.finished = False
+
+    def feed(self, data: bytes, /) -> list[Chunk]:
+        """The chunks that these bytes complete."""
+        chunks: list[Chunk] = []
+        for piece in split_piece(data):
+            if self.finished:
+                break
+            chunks += self._body.feed(piece)
+            if self._body.reader.over:
+                chunks += self.close()
+        return chunks
+
+    def close(self, cause: OSError | None = None, /) -> list[Chunk]:
+        """The body has ended, or broke with `cause`. Returns the last chunks."""
+        if self.finished:
+            return []
+        self.finished = True
+        chunks, finish = self._body.end(cut_short(cause))
+        return [*chunks, finish]
+
+
+def parse_stream(
+    format: str | Host, source: ByteSource, *, limits: Limits = DEFAULT_LIMITS
+) -> Iterator[Chunk]:
+    """The chunks in a response body. Bad bytes never raise: the last chunk is always the one `Finish`.
+
+    `format` is a wire format. A host or its name works too, and ties the replay state to that host.
+    """
+    return pull(StreamParser(format, limits=limits), source)

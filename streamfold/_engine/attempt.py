@@ -1,0 +1,130 @@
+"""One request, from the first byte out to the last chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from secrets import token_hex
+from time import monotonic
+
+from .._pipeline.pull import cut_short
+from .._providers.adapter import HttpRequest
+from .._providers.draft import Draft
+from .._providers.parser import BodyParser
+from .._vocabulary.chunks import Chunk, Finish
+from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
+from . import headers
+from .clocks import Clocks
+from .exchange import Exchange
+from .repetition import RepetitionGuard
+from .reporter import Reporter
+from .route import Route, blank_secrets
+
+_LONGEST_ERROR_BODY = 2**20
+
+
+class Attempt:
+    def __init__(
+        self, route: Route, request: HttpRequest, number: int, deadline: float, reporter: Reporter
+    ) -> None:
+        endpoint = route.endpoint
+        self.draft = Draft(endpoint.origin, host=endpoint.host.name, attempt=number, salt=token_hex(8))
+        #: What `x-should-retry` said of a failure.
+        self.verdict: bool | None = None
+        #: Whether another request could show or run nothing twice.
+        self.harmless_to_resend = True
+        self.first_content_at: float | None = None
+        self._route = route
+        self._request = request
+        self._deadline = deadline
+        self._exchange = Exchange(route.pool, request, route.timeouts)
+        self._clocks = Clocks(route.timeouts, deadline, self._exchange.line.hang_up, reporter)
+
+    def cancel(self) -> None:
+        """From any thread."""
+        self._exchange.line.hang_up(StreamCancelledError("the stream was cancelled"))
+        self._clocks.stop()
+        # A reader that resumes sees the hang-up first, so nobody is in the response now or will be.
+        if self._clocks.paused:
+            self._exchange.close()
+
+    def run(self) -> Generator[Chunk, None, Finish]:
+        exchange = self._exchange
+        try:
+            self._clocks.enter("first_byte")
+            exchange.send(self._request.headers, self._deadline - monotonic())
+            self.draft.request_id = headers.request_id(exchange.headers)
+            last_chunks: list[Chunk] = []
+            if exchange.fault:
+                finish = Finish("error", None, exchange.fault)
+            elif 200 <= exchange.status_code < 300:
+                last_chunks, finish = yield from self._stream_body()
+            else:
+                finish = Finish("error", None, self._read_error())
+        finally:
+            self._clocks.stop()
+            exchange.close()
+        if error := finish.error:
+            error.host, error.request_id = self.draft.host, self.draft.request_id or error.request_id
+            blank_secrets(error, self._route, self._request)
+        yield from last_chunks
+        return finish
+
+    def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
+        draft, clocks, read = self.draft, self._clocks, self._exchange.read
+        parser = BodyParser(self._route.endpoint.host, draft, self._route.limits)
+        reader, guard = parser.reader, RepetitionGuard(self._route.limits.repetition_chars)
+        progress = 0
+        clocks.enter("first_token")
+        while not reader.over and (piece := read()):
+            chunks = parser.feed(piece)
+            moved, progress = draft.progress != progress, draft.progress
+            clocks.heard(content=moved and not reader.error)
+            if progress >= guard.next_check and (stuck := guard.check(draft)):
+                self.harmless_to_resend = False
+                return chunks, Finish("repetition", reader.raw_reason, stuck)
+            if reader.terminal or reader.error or clocks.phase != "idle":
+                self._advance_phase(parser)
+            if chunks:
+                clocks.paused = True
+                yield from chunks
+                clocks.resume()
+        if reader.over and not isinstance(reader.error, ProtocolError):
+            clocks.enter("drain")
+            while read():
+                pass
+        ending = parser.end(self._exchange.fault or cut_short())
+        self._note_first_content()
+        self.harmless_to_resend = not (draft.useful or reader.terminal)
+        return ending
+
+    def _advance_phase(self, parser: BodyParser) -> None:
+        self._note_first_content()
+        if parser.reader.error:
+            phase = "drain"  # only usage and the usual ending can follow
+        elif parser.reader.terminal:
+            phase = "after_finish"
+        else:
+            phase = "idle" if self.draft.progress else "first_token"
+        if phase != self._clocks.phase:
+            self._clocks.enter(phase)
+
+    def _note_first_content(self) -> None:
+        if self.draft.progress and self.first_content_at is None:
+            self.first_content_at = monotonic()
+
+    def _read_error(self) -> StreamfoldError:
+        exchange, body = self._exchange, bytearray()
+        self.verdict = headers.verdict(exchange.headers)
+        if exchange.status_code < 400:
+            target = exchange.headers.get("location") or "nowhere"
+            problem = f"the host redirects to {target}, and keys are never sent on: correct base_url"
+            return ProtocolError(problem, status_code=exchange.status_code)
+        self._clocks.enter("error_body")
+        while len(body) < _LONGEST_ERROR_BODY and (piece := exchange.read()):
+            body += piece
+            self._clocks.heard(content=False)
+        adapter = self._route.endpoint.host.adapter
+        error = adapter.read_error(exchange.status_code, body.decode("utf-8-sig", "replace"))
+        if (wait := headers.server_wait(exchange.headers)) is not None:
+            error.retry_after = wait
+        return error

@@ -1,0 +1,110 @@
+"""One attempt's clocks. All of the timer logic is here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from time import monotonic
+
+from .._vocabulary.errors import StreamfoldError, StreamTimeoutError
+from .._vocabulary.settings import Timeouts
+from .._vocabulary.status import WaitingFirstToken
+from .reporter import STATUS_INTERVAL, Reporter
+from .watchdog import WATCHDOG
+
+#: Waits after which the outcome is already known, in seconds. They bound only what may trail it.
+_TRAILING = {"error_body": 5.0, "after_finish": 5.0, "drain": 0.25}
+_PAUSED_RECHECK = 0.02
+
+_COMPLAINTS = {
+    "connect": "no connection within {:g} s",
+    "first_byte": "no response headers within {:g} s",
+    "read": "no bytes for {:g} s",
+    "first_token": "no content within {:g} s of the headers",
+    "idle": "no further content for {:g} s",
+    "total": "not finished within {:g} s",
+}
+
+
+def timeout_error(clock: str, timeouts: Timeouts) -> StreamTimeoutError:
+    complaint = _COMPLAINTS[clock].format(getattr(timeouts, clock) or 0)
+    error = StreamTimeoutError(f"{complaint} (the {clock} timeout)")
+    error.clock, error.transient = clock, clock != "total"
+    return error
+
+
+class Clocks:
+    """The phase names the clock that runs until the next content: a field of `Timeouts`, or a trailing wait.
+
+    The reading thread only writes timestamps here; the watchdog does the sums.
+    """
+
+    def __init__(
+        self, timeouts: Timeouts, deadline: float, cut: Callable[[StreamfoldError], None], reporter: Reporter
+    ) -> None:
+        self.phase = "first_byte"
+        #: The caller holds a chunk, so only `total` runs.
+        self.paused = False
+        self._timeouts = timeouts
+        self._deadline = deadline
+        self._cut = cut
+        self._reporter = reporter
+        self._last_byte = self._last_content = monotonic()
+        self._reminders = 0
+        self._stopped = False
+
+    def enter(self, phase: str) -> None:
+        self._last_byte = self._last_content = now = monotonic()
+        self.phase = phase
+        WATCHDOG.watch(self, min(self._next_cut(now, now)[0], self._next_reminder(now)))
+        if self._stopped:
+            WATCHDOG.forget(self)
+
+    def heard(self, *, content: bool) -> None:
+        self._last_byte = now = monotonic()
+        if content:
+            self._last_content = now
+
+    def resume(self) -> None:
+        """End a pause that began when bytes were last heard."""
+        now = monotonic()
+        self._last_content += now - self._last_byte
+        self._last_byte = now
+        self.paused = False
+
+    def stop(self) -> None:
+        self._stopped = True
+        WATCHDOG.forget(self)
+
+    def check(self, now: float) -> float:
+        paused, last_byte, last_content = self.paused, self._last_byte, self._last_content
+        if paused:
+            last_byte, last_content = now, last_content + now - last_byte
+        due, clock = self._next_cut(last_byte, last_content)
+        if paused and now < self._deadline:
+            return max(min(due, self._next_reminder(last_content)), now + _PAUSED_RECHECK)
+        if self._next_reminder(last_content) <= min(now, due):
+            self._reminders += 1
+            waited = self._reminders * STATUS_INTERVAL
+            self._reporter.post(WaitingFirstToken(waited, self._timeouts.first_token or 0))
+        if due > now:
+            return min(due, self._next_reminder(last_content))
+        self._cut(timeout_error("idle" if clock in _TRAILING else clock, self._timeouts))
+        return math.inf
+
+    def _next_cut(self, last_byte: float, last_content: float) -> tuple[float, str]:
+        """When the first clock runs out, and which. In a tie the one listed first is named."""
+        timeouts, phase = self._timeouts, self.phase
+        limit = _TRAILING.get(phase) or getattr(timeouts, phase)
+        gap = None if phase == "first_byte" else timeouts.read
+        clocks = (
+            (self._deadline, "total"),
+            (last_content + (limit or math.inf), phase),
+            (last_byte + (gap or math.inf), "read"),
+        )
+        return min(clocks, key=lambda clock: clock[0])
+
+    def _next_reminder(self, last_content: float) -> float:
+        if self.phase != "first_token" or not self._timeouts.first_token:
+            return math.inf
+        return last_content + (self._reminders + 1) * STATUS_INTERVAL

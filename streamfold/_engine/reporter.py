@@ -1,0 +1,53 @@
+"""The status channel."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._vocabulary.status import Status, WaitingFirstToken
+
+Listener = Callable[[Status], object]
+
+#: Seconds between the reminders of a long wait.
+STATUS_INTERVAL = 30.0
+_LONGEST_SETTLE = 1.0
+
+logger = logging.getLogger("streamfold")
+logger.addHandler(logging.NullHandler())
+
+
+class Reporter:
+    def __init__(self, on_status: Listener | None) -> None:
+        self.listeners = [on_status] if on_status else []
+        self._context = contextvars.copy_context()
+        self._courier: threading.Thread | None = None
+
+    def report(self, status: Status) -> None:
+        """Deliver on this thread."""
+        level = logging.INFO if isinstance(status, WaitingFirstToken) else logging.WARNING
+        logger.log(level, "%s", status)
+        for listener in self.listeners:
+            try:
+                listener(status)
+            except Exception:
+                logger.exception("the on_status callback raised")
+
+    def post(self, status: Status) -> None:
+        """Deliver on a thread of its own, so that a slow listener cannot hold up the watchdog."""
+        run = self._context.copy().run
+        courier = threading.Thread(
+            target=run, args=(self.report, status), name="streamfold-status", daemon=True
+        )
+        with suppress(RuntimeError):  # out of threads: the clocks matter more than a reminder
+            courier.start()
+            self._courier = courier
+
+    def settle(self) -> None:
+        """Let a posted status arrive ahead of what comes next."""
+        if self._courier:
+            self._courier.join(_LONGEST_SETTLE)
+            self._courier = None

@@ -1,0 +1,67 @@
+"""Where and how one client sends, and the secrets that this involves."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+from .._providers.adapter import Endpoint, HttpRequest
+from .._vocabulary.errors import StreamfoldError
+from .._vocabulary.settings import Limits, Retry, Timeouts
+from .headers import read_amount
+from .pool import Pool
+
+_DEFAULT_BUDGET = 10
+_BUDGET_AHEAD_OF_A_FALLBACK = 2
+_LARGEST_BUDGET_FROM_THE_ENVIRONMENT = 100
+# Shorter keys are placeholders such as "x" or "EMPTY", and blanking those would garble every message.
+_SHORTEST_SECRET = 6
+
+
+def is_credential(name: str) -> bool:
+    return bool(re.search("auth|key|token|secret|cookie|password|sig", name, re.IGNORECASE))
+
+
+class Route(NamedTuple):
+    endpoint: Endpoint
+    pool: Pool
+    headers: Mapping[str, str]
+    retry: Retry
+    timeouts: Timeouts
+    limits: Limits
+
+    def __repr__(self) -> str:
+        return f"Route({self.endpoint!r})"
+
+    def budget(self, call_cap: int | None, *, has_fallback: bool) -> int:
+        budget = self.retry.max_retries
+        if budget is None:
+            amount = read_amount(os.environ.get("STREAMFOLD_MAX_RETRIES", ""))
+            default = _BUDGET_AHEAD_OF_A_FALLBACK if has_fallback else _DEFAULT_BUDGET
+            budget = default if amount is None else int(min(amount, _LARGEST_BUDGET_FROM_THE_ENVIRONMENT))
+        return budget if call_cap is None else min(budget, call_cap)
+
+
+def blank_secrets(error: StreamfoldError, route: Route, request: HttpRequest) -> None:
+    """Hosts quote the key that they reject, and proxies echo whole requests."""
+    url = urlsplit(request.url)
+    session_headers = route.pool.borrowed.headers if route.pool.borrowed else {}
+    named = [*request.headers.items(), *session_headers.items(), *parse_qsl(url.query)]
+    secrets = [str(value).rpartition(" ")[2] for name, value in named if is_credential(name)]
+    for secret in sorted(
+        filter(None, [route.endpoint.api_key, url.password, *secrets]), key=len, reverse=True
+    ):
+        if len(secret) < _SHORTEST_SECRET:
+            continue
+        for field in ("message", "body", "request_id"):
+            if text := getattr(error, field):
+                setattr(
+                    error,
+                    field,
+                    text.replace(secret, "[redacted]").replace(secret.replace("/", "\\/"), "[redacted]"),
+                )
+        if secret in repr(error.__cause__):
+            error.__cause__ = None

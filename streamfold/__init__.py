@@ -1,0 +1,156 @@
+"""Stream a language model's answer into Python: no hang, no silent cut, nothing run twice."""
+
+from ._client.batch import BatchInterrupted
+from ._client.client import Client, complete, stream
+from ._client.stream import Run, Stream
+from ._client.tools import make_tool
+from ._pipeline.accumulator import Accumulator, collect_text, fold
+from ._pipeline.framer import ServerSentEvent
+from ._pipeline.mapping import map_event_stream
+from ._pipeline.pull import parse_event_stream
+from ._providers.adapter import Adapter, Endpoint, HttpRequest
+from ._providers.draft import Draft
+from ._providers.hosts import Host
+from ._providers.parser import StreamParser, parse_stream
+from ._providers.reader import EventReader
+from ._surfaces import notebook as _notebook
+from ._vocabulary import presenter as _presenter
+from ._vocabulary.attachments import Document, Image
+from ._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Replay, Text, ToolCall
+from ._vocabulary.chunks import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    Finish,
+    FinishReason,
+    ReasoningDelta,
+    RefusalDelta,
+    ResponseStart,
+    Restart,
+    TextDelta,
+    ToolCallDelta,
+    UsageUpdate,
+)
+from ._vocabulary.conversation import dumps, loads
+from ._vocabulary.errors import (
+    AuthenticationError,
+    BadRequestError,
+    ConfigError,
+    ContextOverflowError,
+    GenerationError,
+    LimitExceededError,
+    ParseError,
+    PartialResponseError,
+    PartialResponseWarning,
+    ProtocolError,
+    ProviderConnectionError,
+    QuotaExceededError,
+    RateLimitError,
+    RepetitionError,
+    SavedDataError,
+    ServerError,
+    StreamCancelledError,
+    StreamConsumedError,
+    StreamfoldError,
+    StreamTimeoutError,
+    TruncatedStreamError,
+    TurnLimitError,
+)
+from ._vocabulary.messages import Message, ToolResult
+from ._vocabulary.prompt import Prompt, Tool
+from ._vocabulary.response import Response
+from ._vocabulary.settings import Limits, Retry, Timeouts
+from ._vocabulary.status import CapLowered, FallingBack, Retrying, Status, WaitingFirstToken
+from ._vocabulary.usage import Usage
+from ._vocabulary.version import VERSION as _VERSION
+
+__version__ = _VERSION
+_presenter.current = _notebook
+
+__all__ = [
+    "Accumulator",
+    "Adapter",
+    "AuthenticationError",
+    "BadRequestError",
+    "BatchInterrupted",
+    "Block",
+    "BlockEnd",
+    "BlockStart",
+    "CapLowered",
+    "Chunk",
+    "Client",
+    "ConfigError",
+    "ContextOverflowError",
+    "Document",
+    "Draft",
+    "Endpoint",
+    "EventReader",
+    "FallingBack",
+    "Finish",
+    "FinishReason",
+    "GenerationError",
+    "Host",
+    "HttpRequest",
+    "Image",
+    "LimitExceededError",
+    "Limits",
+    "Message",
+    "Opaque",
+    "ParseError",
+    "PartialResponseError",
+    "PartialResponseWarning",
+    "Prompt",
+    "ProtocolError",
+    "ProviderConnectionError",
+    "QuotaExceededError",
+    "RateLimitError",
+    "Reasoning",
+    "ReasoningDelta",
+    "Refusal",
+    "RefusalDelta",
+    "RepetitionError",
+    "Replay",
+    "Response",
+    "ResponseStart",
+    "Restart",
+    "Retry",
+    "Retrying",
+    "Run",
+    "SavedDataError",
+    "ServerError",
+    "ServerSentEvent",
+    "Status",
+    "Stream",
+    "StreamCancelledError",
+    "StreamConsumedError",
+    "StreamParser",
+    "StreamTimeoutError",
+    "StreamfoldError",
+    "Text",
+    "TextDelta",
+    "Timeouts",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "ToolResult",
+    "TruncatedStreamError",
+    "TurnLimitError",
+    "Usage",
+    "UsageUpdate",
+    "WaitingFirstToken",
+    "collect_text",
+    "complete",
+    "dumps",
+    "fold",
+    "loads",
+    "make_tool",
+    "map_event_stream",
+    "parse_event_stream",
+    "parse_stream",
+    "stream",
+]
+
+for _name in __all__:
+    # Tracebacks then name the class that the user can catch.
+    if isinstance(_member := globals()[_name], type) and issubclass(_member, BaseException):
+        _member.__module__ = __name__

@@ -1,0 +1,1 @@
+"""`Client`, `Stream`, tools and batches."""

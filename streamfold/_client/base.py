@@ -1,0 +1,203 @@
+"""What `Client` and `AsyncClient` share: everything but the waiting."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import requests
+
+from .._engine.call import Call
+from .._engine.pool import Pool
+from .._engine.reporter import Listener, Reporter
+from .._engine.route import Route, is_credential
+from .._providers.hosts import Host
+from .._vocabulary.conversation import Messages, read_messages
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.messages import Message
+from .._vocabulary.prompt import Prompt
+from .._vocabulary.schema import Schema, json_schema_of
+from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
+from . import options as check
+from .endpoint import read_headers, resolve_endpoint, split_model
+from .loop import Loop
+from .options import CallOptions, ToolLike
+from .reading import BaseStream, Reading
+from .toolbox import Awaiter, Toolbox
+from .tools import read_tools
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+StreamType = TypeVar("StreamType", bound=BaseStream)
+RunType = TypeVar("RunType", bound=BaseStream)
+
+_DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
+
+
+class BaseClient(Generic[StreamType, RunType]):
+    _stream_class: type[StreamType]
+    _run_class: type[RunType]
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        host: Host | None = None,
+        headers: Mapping[str, str] | None = None,
+        retry: Retry = _DEFAULT_RETRY,
+        timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+        limits: Limits = _DEFAULT_LIMITS,
+        on_status: Listener | None = None,
+        allow_partial: bool = False,
+        session: requests.Session | None = None,
+        fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
+    ) -> None:
+        headers = read_headers("headers", headers)
+        check.of_type("session", session, requests.Session)
+        if on_status is not None and (not callable(on_status) or inspect.iscoroutinefunction(on_status)):
+            raise ConfigError("on_status must be a plain function: it is called on the thread that reads")
+        signed_in = session is not None and bool(session.auth or any(map(is_credential, session.headers)))
+        has_other_credentials = signed_in or any(map(is_credential, headers))
+        self._route = Route(
+            resolve_endpoint(model, host, api_key, base_url, has_other_credentials=has_other_credentials),
+            Pool(session),
+            headers,
+            check.of_type("retry", retry, Retry) or _DEFAULT_RETRY,
+            check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
+            check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
+        )
+        self._fallbacks = self._read_fallbacks(fallbacks)
+        #: As given, so that a copy or a pickle reads the environment for itself.
+        self._arguments: dict[str, Any] = {
+            "model": model,
+            "api_key": api_key,
+            "base_url": base_url,
+            "host": host,
+            "headers": headers,
+            "retry": retry,
+            "timeouts": timeouts,
+            "limits": limits,
+            "on_status": on_status,
+            "allow_partial": allow_partial,
+            "session": session,
+            "fallbacks": self._fallbacks,
+        }
+
+    def _read_fallbacks(self, fallbacks: Any) -> tuple[BaseClient[Any, Any], ...]:
+        if isinstance(fallbacks, Iterable) and not isinstance(fallbacks, str):
+            clients: tuple[Any, ...] = tuple(
+                BaseClient(item) if isinstance(item, str) else item for item in fallbacks
+            )
+            if all(isinstance(client, BaseClient) for client in clients):
+                return clients
+        raise ConfigError("fallbacks must be a list of clients or 'host:name' strings")
+
+    @property
+    def host(self) -> Host:
+        return self._route.endpoint.host
+
+    @property
+    def model(self) -> str:
+        """The model's name at its host."""
+        return self._route.endpoint.model
+
+    def with_options(self, **changes: Any) -> Self:
+        """A client with some of the constructor's arguments replaced. It shares this one's connections."""
+        arguments = {**self._arguments, **changes}
+        if split_model(arguments["model"], arguments["host"])[0].name != self.host.name:
+            # One host's address and credentials must not follow the client to another.
+            arguments = {**arguments, "api_key": None, "base_url": None, "headers": None, **changes}
+        derived = type(self)(**arguments)
+        if "session" not in changes:
+            derived._route = derived._route._replace(pool=self._route.pool)
+        return derived
+
+    def stream(
+        self,
+        messages: Messages,
+        *,
+        system: str | None = None,
+        tools: Iterable[ToolLike] | None = None,
+        tool_choice: str | ToolLike | None = None,
+        schema: Schema | None = None,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        stop: str | Iterable[str] | None = None,
+        reasoning: str | int | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        max_retries: int | None = None,
+        stall_hints: Timeouts | None = None,
+    ) -> StreamType:
+        """Check and copy the arguments, and return a stream. Nothing is sent until that is read."""
+        leading = (Message("system", system),) if check.of_type("system", system, str) and system else ()
+        checked_tools = read_tools(tools)
+        prompt = Prompt(
+            messages=leading + read_messages(messages),
+            tools=checked_tools,
+            tool_choice=check.read_tool_choice(tool_choice, checked_tools),
+            schema=None if schema is None else json_schema_of(schema),
+            max_tokens=None if max_tokens is None else check.positive("max_tokens", max_tokens),
+            temperature=check.read_sampling("temperature", temperature),
+            top_p=check.read_sampling("top_p", top_p),
+            stop=check.read_stop(stop),
+            reasoning=check.read_reasoning(reasoning),
+            extra_body=check.read_extra_body(extra_body),
+            extra_headers=read_headers("extra_headers", extra_headers),
+        )
+        check.of_type("stall_hints", stall_hints, Timeouts)
+        routes = [
+            route._replace(timeouts=with_hints(route.timeouts, stall_hints)) for route in self._routes()
+        ]
+        retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
+        call = Call(routes, prompt, retries, Reporter(self._arguments["on_status"]))
+        kept_schema = json_schema_of(schema) if isinstance(schema, dict) else schema
+        return self._stream_class(Reading(call, kept_schema, self._arguments["allow_partial"]))
+
+    def run(self, messages: Messages, *, max_turns: int = 10, **options: Unpack[CallOptions]) -> RunType:
+        """A loop that calls `tools` for the model until it answers. Nothing is sent until that is read."""
+        first = self.stream(messages, **options)._reading
+        assert isinstance(first.producer, Call)
+        toolbox = Toolbox(first.producer.prompt.tools, self._make_awaiter())
+        loop = Loop(first.producer, toolbox, check.positive("max_turns", max_turns), first.schema)
+        return self._run_class(Reading(loop, first.schema, first.allow_partial))
+
+    def _make_awaiter(self) -> Awaiter | None:
+        return None
+
+    def _batch_readings(self, prompts: Iterable[Messages], options: CallOptions) -> Iterable[Reading]:
+        if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+            raise ConfigError(f"prompts must be a list of prompts, not {type(prompts).__name__}")
+        # Once for all prompts, and because either may be an iterator.
+        options = {
+            **options,
+            "tools": read_tools(options.get("tools")),
+            "stop": check.read_stop(options.get("stop")),
+        }
+        for position, messages in enumerate(prompts):
+            try:
+                yield self.stream(messages, **options)._reading
+            except ConfigError as error:
+                raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
+
+    def _routes(self) -> list[Route]:
+        return [self._route, *(route for client in self._fallbacks for route in client._routes())]
+
+    def close(self) -> None:
+        """Close the idle connections, the fallbacks' too. A caller's own session stays open."""
+        for route in self._routes():
+            route.pool.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        BaseClient.__init__(self, **arguments)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}('{self.host.name}:{self.model}')"

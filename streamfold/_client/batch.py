@@ -1,0 +1,149 @@
+"""Many prompts on a few threads."""
+
+from __future__ import annotations
+
+import contextvars
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .._engine.call import Call
+from .._engine.gate import Gate
+from .._vocabulary import presenter
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.response import Response
+from .reading import Reading
+from .stream import Stream
+
+Progress = bool | Callable[[int, int], object] | None
+OnResult = Callable[[int, Response], object]
+
+# Windows delivers Ctrl-C only between waits.
+_WAKE_INTERVAL = 0.1
+
+
+class BatchInterrupted(KeyboardInterrupt):
+    """Ctrl-C during `map`. `responses` has one for each prompt, and the unfinished ones are `cancelled`."""
+
+    def __init__(self, responses: list[Response]) -> None:
+        super().__init__(responses)
+        self.responses = responses
+
+    def __str__(self) -> str:
+        finished = sum(response.finish_reason != "cancelled" for response in self.responses)
+        return (
+            f"{finished} of {len(self.responses)} prompts had finished. They are in this exception's "
+            "`responses`; in a notebook that is sys.last_value.responses"
+        )
+
+    def __repr__(self) -> str:
+        return f"BatchInterrupted({str(self)!r})"
+
+
+class Batch:
+    """Produces the position of each prompt as it finishes."""
+
+    def __init__(self, readings: Sequence[Reading], concurrency: int) -> None:
+        self._readings = readings
+        self._concurrency = concurrency
+        self._waiting = deque(enumerate(readings))
+        self._finished: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
+        self._cancelled = False
+        gate = Gate()
+        for reading in readings:
+            assert isinstance(reading.producer, Call)
+            reading.producer.gate = gate
+
+    def produce(self) -> Iterator[int]:
+        for _ in range(min(self._concurrency, len(self._readings))):
+            run = contextvars.copy_context().run
+            threading.Thread(target=run, args=(self._work,), name="streamfold-batch", daemon=True).start()
+        left = len(self._readings)
+        while left and not self._cancelled:
+            try:
+                outcome = self._finished.get(timeout=_WAKE_INTERVAL)
+            except queue.Empty:
+                continue
+            if isinstance(outcome, BaseException):
+                raise outcome
+            left -= 1
+            yield outcome
+
+    def _work(self) -> None:
+        while not self._cancelled:
+            try:
+                position, reading = self._waiting.popleft()
+            except IndexError:
+                return
+            try:
+                deque(Stream(reading).events(), maxlen=0)
+                self._finished.put(position)
+            except BaseException as crash:
+                self._finished.put(crash)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for reading in self._readings:
+            reading.cancel()
+
+    def response(self, position: int) -> Response:
+        return self._readings[position].snapshot()
+
+    def responses(self) -> list[Response]:
+        return [reading.snapshot() for reading in self._readings]
+
+
+class Tally:
+    """Tells the caller how a batch is getting on. As a context manager it stops the batch on the way out."""
+
+    def __init__(self, batch: Batch, total: int, progress: Progress, on_result: OnResult | None) -> None:
+        if not (
+            progress is None
+            or isinstance(progress, bool)
+            or callable(progress)
+            or hasattr(progress, "update")
+        ):
+            raise ConfigError(f"progress must be True, False, a tqdm bar or a function, not {progress!r}")
+        self._batch, self._total, self._on_result = batch, total, on_result
+        self._done = self._failed = 0
+        self._own_bar = (
+            _make_bar(total, insist=bool(progress)) if progress is None or progress is True else None
+        )
+        self._bar: Any = progress if hasattr(progress, "update") else self._own_bar
+        self._callback = progress if callable(progress) else None
+
+    def note(self, position: int) -> None:
+        response = self._batch.response(position)
+        self._done += 1
+        self._failed += response.partial
+        if self._on_result:
+            self._on_result(position, response)
+        if self._own_bar is not None and self._failed:
+            self._own_bar.set_postfix(failed=self._failed, refresh=False)
+        if self._bar is not None:
+            self._bar.update(1)
+        elif self._callback:
+            self._callback(self._done, self._total)
+
+    def __enter__(self) -> Tally:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._batch.cancel()
+        if self._own_bar is not None:
+            self._own_bar.close()
+
+
+def _make_bar(total: int, *, insist: bool) -> Any:
+    """Unasked, a bar shows only where someone is watching: in a terminal or a notebook."""
+    try:
+        from tqdm import tqdm
+    except ImportError:
+        if insist:
+            raise ConfigError("a progress bar needs tqdm: install streamfold[progress]") from None
+        return None
+    # The text bar, because the widget one needs ipywidgets and leaves nothing in a saved notebook.
+    watched = insist or presenter.current.in_notebook()
+    return tqdm(total=total, unit="prompt", disable=False if watched else None)

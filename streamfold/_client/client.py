@@ -1,0 +1,73 @@
+"""The blocking client, and the two functions that need none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .._engine.pool import Pool
+from .._vocabulary.conversation import Messages
+from .._vocabulary.response import Response
+from .base import BaseClient
+from .batch import Batch, BatchInterrupted, OnResult, Progress, Tally
+from .options import CallOptions, positive
+from .stream import Run, Stream
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_SHARED_POOL = Pool()
+
+
+class Client(BaseClient[Stream, Run]):
+    """One model at one host, named as `"host:name"`. Thread-safe, fork-safe and picklable."""
+
+    _stream_class = Stream
+    _run_class = Run
+
+    def complete(self, messages: Messages, **options: Unpack[CallOptions]) -> Response:
+        """The whole answer: `stream(...).result()`."""
+        return self.stream(messages, **options).result()
+
+    def map(
+        self,
+        prompts: Iterable[Messages],
+        *,
+        concurrency: int = 8,
+        progress: Progress | Any = None,
+        on_result: OnResult | None = None,
+        **options: Unpack[CallOptions],
+    ) -> list[Response]:
+        """One response a prompt, in order. A failure is in its response's `error`, not raised.
+
+        Ctrl-C raises `BatchInterrupted`, which holds what had finished.
+        """
+        readings = list(self._batch_readings(prompts, options))
+        batch = Batch(readings, positive("concurrency", concurrency))
+        try:
+            with Tally(batch, len(readings), progress, on_result) as tally:
+                for position in batch.produce():
+                    tally.note(position)
+        except KeyboardInterrupt:
+            raise BatchInterrupted(batch.responses()) from None
+        return batch.responses()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def stream(model: str, messages: Messages, **options: Any) -> Stream:
+    """A stream with no client of your own. It takes the keywords of `Client` and of `Client.stream`."""
+    call_options = {name: options.pop(name) for name in options.keys() & CallOptions.__annotations__}
+    client = Client(model, **options)
+    if options.get("session") is None:
+        client._route = client._route._replace(pool=_SHARED_POOL)
+    return client.stream(messages, **call_options)
+
+
+def complete(model: str, messages: Messages, **options: Any) -> Response:
+    """The whole answer: `stream(model, ...).result()`."""
+    return stream(model, messages, **options).result()

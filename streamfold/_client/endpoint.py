@@ -1,0 +1,96 @@
+"""From a model string, a key and a base URL as people type them to an `Endpoint`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from .._providers.adapter import Endpoint
+from .._providers.hosts import Host
+from .._vocabulary.errors import ConfigError
+
+
+def _tidy(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise ConfigError(f"{name} must be a string, not {type(value).__name__}")
+    return value.strip().removeprefix("\ufeff").strip()
+
+
+def _from_environment(name: str) -> str:
+    return _tidy(name, os.environ.get(name, ""))
+
+
+def split_model(model: str, host: Host | None) -> tuple[Host, str]:
+    model = _tidy("model", model)
+    if host is None:
+        host_name, colon, name = model.partition(":")
+        if not colon:
+            raise ConfigError(
+                f"model must be 'host:name', such as 'anthropic:claude-opus-5-6', not {model!r}"
+            )
+        host = Host.named(host_name)
+    elif isinstance(host, Host):
+        name = model.removeprefix(f"{host.name}:")
+    else:
+        raise ConfigError(f"host must be a Host, not {host!r}; a built-in one goes in model, as 'host:name'")
+    if not name.strip():
+        raise ConfigError(f"the model's name is missing: write '{host.name}:NAME'")
+    return host, name.strip()
+
+
+def resolve_endpoint(
+    model: str, host: Host | None, api_key: str | None, base_url: str | None, *, has_other_credentials: bool
+) -> Endpoint:
+    host, name = split_model(model, host)
+    url_from_environment = host.base_url_env and _from_environment(host.base_url_env)
+    url = _read_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
+    key, source = None if api_key is None else _tidy("api_key", api_key), None
+    if key is None and not (host.generic and base_url is not None):
+        source = next(filter(_from_environment, host.key_env), None)
+        key = _from_environment(source) if source else None
+    if key and not re.fullmatch(r"[ -~]+", key):
+        raise ConfigError(
+            f"{source or 'api_key'} holds a line break or a character that no key has: copy it again"
+        )
+    elsewhere = base_url is not None or (url_from_environment and host.base_url)
+    if not key and host.key_env and not (host.key_optional or elsewhere or has_other_credentials):
+        raise ConfigError(f"no API key: set {' or '.join(host.key_env)}, or pass api_key=", host=host.name)
+    return Endpoint(host, name, url, key or None, source)
+
+
+def _read_base_url(host: Host, given: str | None) -> str:
+    if given is None:
+        variable = f"set {host.base_url_env}, or " if host.base_url_env else ""
+        raise ConfigError(f"no base URL: {variable}pass base_url=", host=host.name)
+    text = _tidy("base_url", given)
+    try:
+        url = urlsplit(text)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc
+    except ValueError:
+        valid = False
+    if not valid:
+        shown = text.rpartition("@")[2].partition("?")[0]
+        raise ConfigError(
+            f"the base URL must be like 'https://host/v1' or 'http://localhost:8000/v1', not {shown!r}"
+        )
+    path = url.path.rstrip("/")
+    return url._replace(
+        path=host.base_path if host.base_path.startswith(path) else path, fragment=""
+    ).geturl()
+
+
+def read_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str]:
+    """Checked here, because requests would quote a bad value, and that is often a key."""
+    if not isinstance(headers or {}, Mapping):
+        raise ConfigError(f"{name} must be a dict, not {type(headers).__name__}")
+    checked = {}
+    for field, value in (headers or {}).items():
+        if not isinstance(field, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", field, re.ASCII):
+            raise ConfigError(f"{name} has a key that is not a header's name")
+        checked[field] = _tidy(f"{name}[{field!r}]", value)
+        if not re.fullmatch(r"[ -~\t\xa0-\xff]*", checked[field]):
+            raise ConfigError(f"{name}[{field!r}] holds a line break or a character that a header cannot")
+    return checked

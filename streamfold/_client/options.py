@@ -1,0 +1,98 @@
+"""A call's options, and their checks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, TypeVar
+
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.jsontext import Json, copy_json
+from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
+from .._vocabulary.schema import Schema
+from .._vocabulary.settings import Timeouts
+
+Value = TypeVar("Value")
+ToolLike = Tool | Mapping[str, Any] | Callable[..., Any]
+
+
+class CallOptions(TypedDict, total=False):
+    """The keywords of `Client.stream`, for the functions that pass them on."""
+
+    system: str | None
+    tools: Iterable[ToolLike] | None
+    tool_choice: str | ToolLike | None
+    schema: Schema | None
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    stop: str | Iterable[str] | None
+    reasoning: str | int | None
+    extra_body: Mapping[str, Any] | None
+    extra_headers: Mapping[str, str] | None
+    max_retries: int | None
+    stall_hints: Timeouts | None
+
+
+def of_type(name: str, value: Value, kind: type) -> Value:
+    if value is not None and not isinstance(value, kind):
+        raise ConfigError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def positive(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ConfigError(f"{name} must be a whole number above 0, not {value!r}")
+    return value
+
+
+def read_sampling(name: str, value: float | None) -> float | None:
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf
+    ):
+        raise ConfigError(f"{name} must be a number from 0 up, not {value!r}")
+    return value
+
+
+def read_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+    if stop is None:
+        return ()
+    sequences = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else (stop,)
+    if not all(sequence and isinstance(sequence, str) for sequence in sequences):
+        raise ConfigError(f"stop must be a string or a list of strings, none of them empty, not {stop!r}")
+    return sequences
+
+
+def read_reasoning(reasoning: str | int | None) -> str | int | None:
+    if type(reasoning) is int and reasoning >= 0:
+        return reasoning or "none"
+    word = reasoning.strip().lower() if isinstance(reasoning, str) else reasoning
+    if word is not None and word not in EFFORTS:
+        raise ConfigError(
+            f"reasoning must be a token budget or one of {', '.join(EFFORTS)}, not {reasoning!r}"
+        )
+    return word
+
+
+def read_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
+    of_type("extra_body", extra_body, Mapping)
+    copied: Json = copy_json(dict(extra_body or {}), "extra_body")
+    return copied
+
+
+def read_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
+    if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's words
+        choice = choice.get("function", choice).get("name") or choice.get("type") or repr(choice)
+    by_name = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
+    if choice == "any" and choice not in by_name:
+        choice = "required"
+    if choice is None or (not tools and choice in ("auto", "none")):
+        return None
+    if not tools:
+        raise ConfigError("tool_choice needs tools")
+    if choice in TOOL_MODES:
+        return str(choice)
+    name = choice.name if isinstance(choice, Tool) else getattr(choice, "__name__", choice)
+    if not isinstance(name, str) or name not in by_name:
+        raise ConfigError(f"tool_choice must be one of {', '.join([*TOOL_MODES, *by_name])}, not {name!r}")
+    return by_name[name]

@@ -1,0 +1,21 @@
+"""Rehearse without a key: a scripted provider on loopback that speaks all four formats."""
+
+from ._provider import ScriptedProvider
+from ._request import RecordedRequest
+from ._script import CallTool, Cut, End, Fail, HttpError, HttpReply, Pause, Refuse, Reply, Stall, Think
+
+__all__ = [
+    "CallTool",
+    "Cut",
+    "End",
+    "Fail",
+    "HttpError",
+    "HttpReply",
+    "Pause",
+    "RecordedRequest",
+    "Refuse",
+    "Reply",
+    "ScriptedProvider",
+    "Stall",
+    "Think",
+]

@@ -1,0 +1,293 @@
+"""The four formats from the server's side."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import attrs
+
+from .._vocabulary.jsontext import Json, is_json
+
+Events = Iterator[bytes]
+
+
+@attrs.define
+class Part:
+    """A block of the answer. `kind` is a block's type."""
+
+    kind: str
+    index: int
+    id: str
+    name: str = ""
+    pieces: list[str] = attrs.Factory(list)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+def _data(payload: Json) -> bytes:
+    return f"data: {json.dumps(payload, ensure_ascii=False, separators=(',', ':'))}\n\n".encode()
+
+
+def _typed(kind: str, **fields: Any) -> bytes:
+    return f"event: {kind}\n".encode() + _data({"type": kind, **fields})
+
+
+class Dialect(ABC):
+    ping: ClassVar[bytes] = b": keep-alive\n\n"
+    sentinel: ClassVar[bytes] = b""
+    #: From streamfold's finish reasons. Any other word is sent as it is.
+    reasons: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, response_id: str, model: str) -> None:
+        self.id, self.model = response_id, model
+
+    def start(self, input_tokens: int) -> Events:
+        yield from ()
+
+    def open(self, part: Part) -> Events:
+        yield from ()
+
+    @abstractmethod
+    def delta(self, part: Part, text: str) -> Events: ...
+
+    def close(self, part: Part) -> Events:
+        yield from ()
+
+    @abstractmethod
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events: ...
+
+    def error_body(self, status: int, message: str) -> Json:
+        kinds = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
+        code = kinds.get(status, "server_error" if status >= 500 else "invalid_request_error")
+        return {"error": {"message": message, "type": code, "param": None, "code": code}}
+
+    def error(self, status: int, message: str) -> bytes:
+        return _data(self.error_body(status, message))
+
+
+class Chat(Dialect):
+    sentinel = b"data: [DONE]\n\n"
+    reasons: ClassVar = {"refusal": "stop"}
+    _calls = -1
+
+    def _chunk(self, delta: Json | None, reason: str | None = None, **fields: Any) -> bytes:
+        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": reason}]
+        head = {"id": self.id, "object": "chat.completion.chunk", "created": 1700000000, "model": self.model}
+        return _data({**head, "choices": choices, **fields})
+
+    def start(self, input_tokens: int) -> Events:
+        yield self._chunk({"role": "assistant", "content": ""})
+
+    def open(self, part: Part) -> Events:
+        if part.kind == "tool_call":
+            self._calls += 1
+            function = {"name": part.name, "arguments": ""}
+            yield self._chunk(
+                {
+                    "tool_calls": [
+                        {"index": self._calls, "id": part.id, "type": "function", "function": function}
+                    ]
+                }
+            )
+
+    def delta(self, part: Part, text: str) -> Events:
+        if part.kind == "tool_call":
+            yield self._chunk({"tool_calls": [{"index": self._calls, "function": {"arguments": text}}]})
+        else:
+            yield self._chunk(
+                {{"text": "content", "reasoning": "reasoning_content"}.get(part.kind, part.kind): text}
+            )
+
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+        yield self._chunk({}, reason)
+        counts = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+        yield self._chunk(None, usage={**counts, "total_tokens": input_tokens + output_tokens})
+
+
+class Responses(Dialect):
+    ping = _typed("keepalive")
+    reasons: ClassVar = {
+        "length": "max_output_tokens",
+        **dict.fromkeys(("stop", "tool_calls", "refusal"), ""),
+    }
+    _DELTAS: ClassVar = {
+        "text": "output_text",
+        "refusal": "refusal",
+        "reasoning": "reasoning_summary_text",
+        "tool_call": "function_call_arguments",
+    }
+
+    def __init__(self, response_id: str, model: str) -> None:
+        super().__init__(response_id, model)
+        self._output: list[Json] = []
+
+    def _response(self, event: str, status: str, **fields: Any) -> bytes:
+        response = {"id": self.id, "object": "response", "model": self.model, "status": status}
+        return _typed(f"response.{event}", response={**response, "output": self._output, **fields})
+
+    def _item(self, part: Part, status: str) -> Json:
+        item, text = {"id": f"item_{part.id}", "status": status}, part.text
+        if part.kind == "tool_call":
+            return {**item, "type": "function_call", "call_id": part.id, "name": part.name, "arguments": text}
+        if part.kind == "reasoning":
+            summary = [{"type": "summary_text", "text": text}] if text else []
+            return {**item, "type": "reasoning", "summary": summary, "encrypted_content": f"signed-{part.id}"}
+        content = [self._content(part)] if text else []
+        return {**item, "type": "message", "role": "assistant", "content": content}
+
+    def _content(self, part: Part) -> Json:
+        if part.kind == "refusal":
+            return {"type": "refusal", "refusal": part.text}
+        return {"type": "output_text", "text": part.text, "annotations": []}
+
+    def _place(self, part: Part) -> Json:
+        inner = {"reasoning": {"summary_index": 0}, "tool_call": {}}.get(part.kind, {"content_index": 0})
+        return {"item_id": f"item_{part.id}", "output_index": part.index, **inner}
+
+    def start(self, input_tokens: int) -> Events:
+        yield self._response("created", "in_progress")
+
+    def open(self, part: Part) -> Events:
+        yield _typed(
+            "response.output_item.added", output_index=part.index, item=self._item(part, "in_progress")
+        )
+        if part.kind in ("text", "refusal"):
+            yield _typed("response.content_part.added", **self._place(part), part=self._content(part))
+
+    def delta(self, part: Part, text: str) -> Events:
+        yield _typed(f"response.{self._DELTAS[part.kind]}.delta", **self._place(part), delta=text)
+
+    def close(self, part: Part) -> Events:
+        self._output.append(self._item(part, "completed"))
+        yield _typed("response.output_item.done", output_index=part.index, item=self._output[-1])
+
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+        usage = {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
+        }
+        status = "failed" if reason == "error" else "incomplete" if reason else "completed"
+        details = {"reason": reason} if status == "incomplete" else None
+        yield self._response(status, status, usage=usage, incomplete_details=details)
+
+    def error(self, status: int, message: str) -> bytes:
+        return _typed("error", **self.error_body(status, message))
+
+
+class Anthropic(Dialect):
+    ping = _typed("ping")
+    sentinel = _typed("message_stop")
+    reasons: ClassVar = {
+        "stop": "end_turn",
+        "tool_calls": "tool_use",
+        "length": "max_tokens",
+        "pause": "pause_turn",
+        "content_filter": "refusal",
+        "error": "schema_enforcement_failed",
+    }
+
+    def start(self, input_tokens: int) -> Events:
+        message = {"id": self.id, "type": "message", "role": "assistant", "model": self.model, "content": []}
+        yield _typed(
+            "message_start", message={**message, "usage": {"input_tokens": input_tokens, "output_tokens": 0}}
+        )
+
+    def open(self, part: Part) -> Events:
+        blocks: dict[str, Json] = {
+            "reasoning": {"type": "thinking", "thinking": "", "signature": ""},
+            "tool_call": {"type": "tool_use", "id": part.id, "name": part.name, "input": {}},
+        }
+        yield _typed(
+            "content_block_start",
+            index=part.index,
+            content_block=blocks.get(part.kind, {"type": "text", "text": ""}),
+        )
+
+    def delta(self, part: Part, text: str) -> Events:
+        names = {
+            "reasoning": ("thinking_delta", "thinking"),
+            "tool_call": ("input_json_delta", "partial_json"),
+        }
+        kind, field = names.get(part.kind, ("text_delta", "text"))
+        yield _typed("content_block_delta", index=part.index, delta={"type": kind, field: text})
+
+    def close(self, part: Part) -> Events:
+        if part.kind == "reasoning":
+            signature = {"type": "signature_delta", "signature": f"signed-{part.id}"}
+            yield _typed("content_block_delta", index=part.index, delta=signature)
+        yield _typed("content_block_stop", index=part.index)
+
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+        yield _typed("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": output_tokens})
+
+    def error_body(self, status: int, message: str) -> Json:
+        kinds = {401: "authentication", 402: "billing", 429: "rate_limit", 500: "api"}
+        kind = kinds.get(status, "overloaded" if status > 500 else "invalid_request")
+        return {"type": "error", "error": {"type": f"{kind}_error", "message": message}}
+
+    def error(self, status: int, message: str) -> bytes:
+        return b"event: error\n" + super().error(status, message)
+
+
+class Gemini(Dialect):
+    reasons: ClassVar = {
+        **dict.fromkeys(("stop", "tool_calls"), "STOP"),
+        **dict.fromkeys(("content_filter", "refusal"), "SAFETY"),
+        "length": "MAX_TOKENS",
+        "pause": "CONTINUATION",
+        "error": "MALFORMED_FUNCTION_CALL",
+    }
+    _signed_a_call = False
+
+    def _chunk(self, part: Json, usage: Json | None = None, **candidate: Any) -> bytes:
+        candidates = [{"content": {"parts": [part], "role": "model"}, "index": 0, **candidate}]
+        counted = {"usageMetadata": usage} if usage else {}
+        event = _data(
+            {"candidates": candidates, **counted, "modelVersion": self.model, "responseId": self.id}
+        )
+        return event[:-2] + b"\r\n\r\n"
+
+    def delta(self, part: Part, text: str) -> Events:
+        if part.kind != "tool_call":
+            yield self._chunk({"text": text, "thought": True} if part.kind == "reasoning" else {"text": text})
+
+    def half_call(self, part: Part) -> Events:
+        """Calls arrive whole, so only Vertex's streamed form can be left open."""
+        yield self._chunk({"functionCall": {"id": part.id, "name": part.name, "willContinue": True}})
+
+    def close(self, part: Part) -> Events:
+        if part.kind == "tool_call" and not is_json(part.text or "{}"):
+            yield from self.half_call(part)
+        elif part.kind == "tool_call":
+            signature = {} if self._signed_a_call else {"thoughtSignature": f"signed-{part.id}"}
+            self._signed_a_call = True
+            call = {"id": part.id, "name": part.name, "args": json.loads(part.text or "{}")}
+            yield self._chunk({"functionCall": call, **signature})
+
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+        token = {"continuationToken": f"continue-{self.id}"} if reason == "CONTINUATION" else {}
+        usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": output_tokens}
+        yield self._chunk({"text": ""}, usage, finishReason=reason, **token)
+
+    def error_body(self, status: int, message: str) -> Json:
+        names = {
+            400: "INVALID_ARGUMENT",
+            401: "UNAUTHENTICATED",
+            429: "RESOURCE_EXHAUSTED",
+            503: "UNAVAILABLE",
+        }
+        return {"error": {"code": status, "message": message, "status": names.get(status, "UNKNOWN")}}
+
+
+DIALECTS: dict[str, type[Chat | Responses | Anthropic | Gemini]] = {
+    "openai-chat": Chat,
+    "openai-responses": Responses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+}

@@ -1,0 +1,141 @@
+"""One connection to the scripted provider."""
+
+from __future__ import annotations
+
+import json
+import math
+import socket
+import ssl
+import struct
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from time import monotonic, sleep
+from typing import Any
+
+from ._dialects import DIALECTS
+from ._request import RecordedRequest
+from ._script import Cut, Framing, HttpError, HttpReply, Pause, Reply, Stall, WireStep
+from ._wire import render
+
+_FORMATS_BY_PATH = {"/responses": "openai-responses", "/messages": "anthropic", "enerateContent": "gemini"}
+# A reset discards what the peer has not been handed yet, on some systems.
+_BEFORE_A_RESET = 0.02
+
+
+class _Over(Exception):
+    """The script closes the connection."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Any
+
+    def log_message(self, *args: Any, **options: Any) -> None:
+        pass
+
+    def handle(self) -> None:
+        with suppress(OSError, _Over):
+            super().handle()
+
+    def do_POST(self) -> None:
+        path = self.path.partition("?")[0]
+        wire_format = next(
+            (name for end, name in _FORMATS_BY_PATH.items() if path.endswith(end)), "openai-chat"
+        )
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        request = RecordedRequest(
+            wire_format, self.path, headers, body, self.server.connections[self.connection]
+        )
+        number, reply = self.server.answer(request)
+        self._dialect = DIALECTS[wire_format](f"r{number}", "scripted")
+        self._framing: Framing | None = None
+        self._request_id = f"req_{number}"
+        try:
+            self._perform(reply, input_tokens=len(body) // 4)
+        except OSError:
+            request.hung_up.set()
+            raise
+
+    def _perform(self, reply: Any, input_tokens: int) -> None:
+        if isinstance(reply, str):
+            reply = Reply(reply)
+        if isinstance(reply, Reply):
+            self._respond(200, reply.headers, reply.framing, render(self._dialect, reply, input_tokens))
+        elif isinstance(reply, HttpError):
+            body = json.dumps(self._dialect.error_body(reply.status, reply.message)).encode()
+            self._respond(
+                reply.status, {"content-type": "application/json", **reply.headers}, "chunked", [body]
+            )
+        elif isinstance(reply, HttpReply):
+            content = reply.body.encode() if isinstance(reply.body, str) else reply.body
+            self._respond(
+                reply.status,
+                reply.headers,
+                reply.framing,
+                [content] if isinstance(content, bytes) else content,
+            )
+        else:  # steps with no HTTP around them
+            self._play(reply if isinstance(reply, list) else [reply])
+            raise _Over
+
+    def _respond(
+        self, status: int, headers: Mapping[str, str], framing: Framing, steps: Iterable[WireStep]
+    ) -> None:
+        fields = {"content-type": "text/event-stream", "x-request-id": self._request_id}
+        fields |= {"connection": "close"} if framing == "close" else {"transfer-encoding": "chunked"}
+        if framing == "gzip":
+            fields["content-encoding"] = "gzip"
+            self._gzip = zlib.compressobj(wbits=31)
+        self.send_response_only(status)
+        for name, value in (fields | {name.lower(): value for name, value in headers.items()}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self._framing = framing
+        self._play(steps)
+        if framing == "gzip":
+            self._send_chunk(self._gzip.flush())
+        if framing != "close":
+            self.connection.sendall(b"0\r\n\r\n")
+
+    def _play(self, steps: Iterable[WireStep]) -> None:
+        for step in steps:
+            if isinstance(step, bytes):
+                self._send(step)
+            elif isinstance(step, Pause | Stall):
+                self._wait(step.seconds if isinstance(step, Pause) else math.inf, step.pings)
+            elif isinstance(step, Cut):
+                if step.clean:
+                    return
+                sleep(_BEFORE_A_RESET)
+                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                raise _Over
+            else:
+                step()
+
+    def _send(self, data: bytes) -> None:
+        if self._framing == "gzip":
+            self._send_chunk(self._gzip.compress(data) + self._gzip.flush(zlib.Z_SYNC_FLUSH))
+        elif self._framing == "chunked":
+            self._send_chunk(data)
+        else:
+            self.connection.sendall(data)
+
+    def _send_chunk(self, data: bytes) -> None:
+        if data:
+            self.connection.sendall(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def _wait(self, seconds: float, pings: float | None) -> None:
+        """Wait on the socket, so that a hang-up is noticed at once."""
+        until = monotonic() + seconds
+        while (left := until - monotonic()) > 0:
+            self.connection.settimeout(min(left, pings or 3600))
+            with suppress(TimeoutError, ssl.SSLWantReadError):
+                self.connection.recv(1)
+                raise ConnectionResetError("the client hung up")
+            self.connection.settimeout(None)
+            if pings and self._framing:
+                self._send(self._dialect.ping)

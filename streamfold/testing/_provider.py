@@ -1,0 +1,113 @@
+"""The scripted provider's server."""
+
+from __future__ import annotations
+
+import itertools
+import socket
+import socketserver
+import ssl
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .._client.client import Client
+from .._vocabulary.settings import Retry
+from ._handler import Handler
+from ._request import RecordedRequest
+from ._script import Cut, HttpError, HttpReply, Reply, Stall, WireStep
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from ..aio import AsyncClient
+
+#: A list of steps is played with no HTTP around it, for faults in the headers.
+Answer = str | Reply | HttpError | HttpReply | Stall | Cut | list[WireStep]
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = allow_reuse_address = True
+    request_queue_size = 1024
+
+    def __init__(
+        self, port: int, answer: Callable[[RecordedRequest], Any], tls: ssl.SSLContext | None
+    ) -> None:
+        self.answer = answer
+        #: The open ones, with their numbers.
+        self.connections: dict[socket.socket, int] = {}
+        self._numbers = itertools.count(1)
+        self._tls = tls
+        super().__init__(("127.0.0.1", port), Handler)
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self._tls:
+            connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self.connections[connection] = next(self._numbers)
+        return connection, address
+
+    def shutdown_request(self, request: Any) -> None:
+        # No orderly shutdown first, which would turn a scripted reset into a clean end.
+        self.connections.pop(request, None)
+        request.close()
+
+
+class ScriptedProvider:
+    """Gives its answers in order, one a request, and then repeats the last.
+
+    An answer may be a function that takes the `RecordedRequest` and returns one. The server runs from
+    construction until `close()` or the end of the `with` block.
+    """
+
+    def __init__(
+        self,
+        *answers: Answer | Callable[[RecordedRequest], Answer],
+        port: int = 0,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        self.requests: list[RecordedRequest] = []
+        self._answers = answers or ("This answer comes from the scripted provider.",)
+        self._lock = threading.Lock()
+        self._server = _Server(port, self._answer, tls)
+        #: The base URL, for any format.
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}"
+        serve = self._server.serve_forever
+        threading.Thread(target=serve, args=(0.02,), name="scripted-provider", daemon=True).start()
+
+    def _answer(self, request: RecordedRequest) -> tuple[int, Answer]:
+        with self._lock:
+            self.requests.append(request)
+            number = len(self.requests)
+        answer = self._answers[min(number, len(self._answers)) - 1]
+        return number, answer(request) if callable(answer) else answer
+
+    def client(self, host: str = "openai-chat", **options: Any) -> Client:
+        """A client for this provider that retries with no delay, unless `options` say otherwise."""
+        return Client(f"{host}:scripted", **self._options(options))
+
+    def async_client(self, host: str = "openai-chat", **options: Any) -> AsyncClient:
+        from ..aio import AsyncClient
+
+        return AsyncClient(f"{host}:scripted", **self._options(options))
+
+    def _options(self, options: dict[str, Any]) -> dict[str, Any]:
+        # An explicit key, so that a real one from the environment is never sent or recorded.
+        return {"base_url": self.url, "api_key": "scripted-key", "retry": Retry(delay=0), **options}
+
+    def drop_connections(self) -> None:
+        """Close every open connection, as a restart or an idle timeout does."""
+        for connection in self._server.connections.copy():
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        self.drop_connections()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()

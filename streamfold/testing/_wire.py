@@ -1,0 +1,96 @@
+"""A reply's steps as bytes and waits."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+
+from ._dialects import DIALECTS, Dialect, Events, Gemini, Part
+from ._script import CallTool, Cut, End, Fail, Pause, Refuse, Reply, Stall, Think, WireStep
+
+
+class _Performance:
+    def __init__(self, dialect: Dialect, input_tokens: int) -> None:
+        self._dialect = dialect
+        self._input_tokens = input_tokens
+        self._parts: list[Part] = []
+        #: Prose stays open until something else begins, so that a cut falls inside it.
+        self._open: Part | None = None
+
+    def steps(self, reply: Reply) -> Iterator[WireStep]:
+        dialect = self._dialect
+        yield from dialect.start(self._input_tokens)
+        has_end = any(isinstance(step, End) for step in reply.steps)
+        for step in reply.steps if has_end else (*reply.steps, End()):
+            if isinstance(step, str):
+                yield from self._say("text", step)
+            elif isinstance(step, Think | Refuse):
+                yield from self._say("reasoning" if isinstance(step, Think) else "refusal", step.text)
+            elif isinstance(step, CallTool):
+                yield from self._call(step)
+            elif isinstance(step, End):
+                yield from self._end(step.reason)
+            elif isinstance(step, Fail):
+                yield dialect.error(step.status, step.message)
+                return
+            else:
+                yield step
+        yield dialect.sentinel
+
+    def _begin(self, kind: str, call_id: str | None = None, name: str = "") -> Events:
+        yield from self._close()
+        index = len(self._parts)
+        self._parts.append(Part(kind, index, call_id or f"{kind}_{self._dialect.id}_{index}", name))
+        yield from self._dialect.open(self._parts[-1])
+
+    def _write(self, text: str) -> Events:
+        for word in re.findall(r"\s*\S+|\s+", text):
+            self._parts[-1].pieces.append(word)
+            yield from self._dialect.delta(self._parts[-1], word)
+
+    def _close(self) -> Events:
+        part, self._open = self._open, None
+        if part:
+            yield from self._dialect.close(part)
+
+    def _say(self, kind: str, text: str) -> Events:
+        if self._open is None or self._open.kind != kind:
+            yield from self._begin(kind)
+            self._open = self._parts[-1]
+        yield from self._write(text)
+
+    def _call(self, call: CallTool) -> Events:
+        yield from self._begin("tool_call", call.id, call.name)
+        yield from self._write(
+            call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+        )
+        if call.closed:
+            yield from self._dialect.close(self._parts[-1])
+        elif isinstance(self._dialect, Gemini):
+            yield from self._dialect.half_call(self._parts[-1])
+
+    def _end(self, reason: str | None) -> Events:
+        yield from self._close()
+        kinds = {part.kind for part in self._parts}
+        reason = reason or (
+            "tool_calls" if "tool_call" in kinds else "refusal" if "refusal" in kinds else "stop"
+        )
+        output_tokens = sum(len(part.pieces) for part in self._parts)
+        yield from self._dialect.finish(
+            self._dialect.reasons.get(reason, reason), self._input_tokens, output_tokens
+        )
+
+
+def render(dialect: Dialect, reply: Reply, input_tokens: int) -> Iterator[WireStep]:
+    for step in _Performance(dialect, input_tokens).steps(reply):
+        if reply.pace and step and isinstance(step, bytes):
+            yield Pause(reply.pace)
+        yield step
+
+
+def render_body(format: str, reply: Reply) -> bytes:
+    steps = render(DIALECTS[format]("r1", "scripted"), reply, 1)
+    sent = takewhile(lambda step: not isinstance(step, Cut | Stall), steps)
+    return b"".join(step for step in sent if isinstance(step, bytes))

@@ -51,8 +51,10 @@ class CallAssembler:
         """The call that a fragment continues. Some hosts omit the index, or always send 0."""
         call = self._latest if index is None else self._by_index.get(index)
         if call is None:
-            # Others count fragments rather than calls; a nameless one cannot be a new call.
-            return None if name else self._by_id.get(call_id) if call_id else None
+            if name or call_id:
+                return None if name else self._by_id.get(call_id)
+            # Others count fragments rather than calls.
+            return None if self._latest is None or _is_whole_object(self._latest) else self._latest
         if call_id and call.id and call_id != call.id:
             return self._by_id.get(call_id) or (None if name else call)
         if name and call.name and name != call.name and (not call_id or _is_whole_object(call)):

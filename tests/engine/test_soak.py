@@ -1,0 +1,90 @@
+"""Random faults at random bytes. `--soak` makes it 5,000 streams on 32 threads."""
+
+import gc
+import os
+import random
+import re
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import streamfold as sf
+from streamfold.testing import CallTool, Cut, HttpError, HttpReply, Reply, ScriptedProvider, Stall, Think
+from support import FORMATS, eventually, of_type
+
+OVERLOAD = b'\n\ndata: {"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}\n\n'
+
+
+def answer_for(number):
+    text = " ".join(f"wörd{number}.{n}" for n in range(number % 7 * 3))
+    calls = [CallTool("tool", {"n": [number, n]}, id=f"call_{n}") for n in range(number % 3)]
+    return text, calls
+
+
+def faulty_provider():
+    attempts = Counter()
+
+    def answer(request):
+        number = int(re.search(rb"prompt (\d+)", request.body)[1])
+        attempts[number] += 1
+        rng = random.Random(f"{number}:{attempts[number]}")
+        text, calls = answer_for(number)
+        body = Reply(Think("Let me think about this one"), *filter(None, [text]), *calls).body(request.format)
+        head = body[: rng.randrange(len(body) + 1)]
+        return rng.choice(
+            [
+                *[
+                    HttpReply([head, body[len(head) :]], framing=framing)
+                    for framing in ("chunked", "close", "gzip")
+                ],
+                *[HttpReply([head, fault]) for fault in (Cut(), Cut(clean=True), Stall(), OVERLOAD)],
+                HttpReply([head], framing="close"),
+                HttpError(rng.choice([429, 503])),
+                Cut(),
+            ]
+        )
+
+    return ScriptedProvider(answer), attempts
+
+
+def read_and_check(client, number, attempts):
+    stream, chunks = client.stream(f"prompt {number}"), []
+    cancel_at = random.Random(number).randrange(200)
+    for chunk in stream.events():
+        chunks.append(chunk)
+        if len(chunks) == cancel_at:
+            stream.cancel()
+    response, (text, calls) = stream.snapshot(), answer_for(number)
+    delivered_text = "".join(delta.text for delta in of_type(chunks, sf.TextDelta))
+    delivered_calls = [
+        end.block for end in of_type(chunks, sf.BlockEnd) if isinstance(end.block, sf.ToolCall)
+    ]
+    assert (delivered_text, tuple(delivered_calls)) == (response.text, response.tool_calls)
+    got, wanted = [call.parse_arguments() for call in response.tool_calls], [call.arguments for call in calls]
+    assert text.startswith(response.text) and got == wanted[: len(got)]
+    assert response.partial or (response.text, got) == (text, wanted)
+    assert of_type(chunks, sf.Finish) == chunks[-1:] and attempts[number] <= response.attempts
+    return response.finish_reason
+
+
+def resources():
+    return threading.active_count(), len(os.listdir("/dev/fd"))
+
+
+def test_each_result_is_whole_or_flagged_and_nothing_leaks(request):
+    streams, threads = (5000, 32) if request.config.getoption("--soak") else (400, 16)
+    gc.collect()
+    baseline = resources()
+    provider, attempts = faulty_provider()
+    gc.disable()  # a leak must not be left for the collector to find
+    try:
+        with provider, ThreadPoolExecutor(threads) as pool:
+            clients = [provider.client(wire, timeouts=sf.Timeouts(read=0.5)) for wire in FORMATS]
+            reasons = Counter(pool.map(lambda n: read_and_check(clients[n % 4], n, attempts), range(streams)))
+            for client in clients:
+                client.close()
+        eventually(lambda: all(now <= before for now, before in zip(resources(), baseline, strict=True)))
+    finally:
+        gc.enable()
+    print(dict(reasons))
+    assert reasons.keys() >= {"stop", "tool_calls", "interrupted", "cancelled"}

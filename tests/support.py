@@ -1,0 +1,118 @@
+"""Helpers that several test modules share."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT / "tests" / "data"
+SHARED = ROOT.parent / "shared"
+FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+#: Seconds after which something that should be prompt counts as hung. It measures no speed.
+PATIENCE = 20
+
+
+def missing(reason):
+    """Skip for want of something optional, which CI must have."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def recordings(pattern):
+    """Parameters for the files that match in ../shared/streams, or one that says why there are none."""
+    paths = sorted((SHARED / "streams").glob(pattern))
+    if paths or os.environ.get("CI"):
+        assert paths, f"CI needs the recordings in {SHARED}"
+        return [pytest.param(path, id=f"{path.parent.name}/{path.stem}") for path in paths]
+    return [
+        pytest.param(None, marks=pytest.mark.skip(reason="the recordings in ../shared/streams are absent"))
+    ]
+
+
+def read_json(path):
+    return json.loads(path.read_bytes())
+
+
+def pieces(data, size):
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def sse(*payloads):
+    texts = (payload if isinstance(payload, str) else json.dumps(payload) for payload in payloads)
+    return "".join(f"data: {text}\n\n" for text in texts).encode()
+
+
+def chat(delta=None, finish=None, **fields):
+    return {"id": "c1", "choices": [{"index": 0, "delta": delta or {}, "finish_reason": finish}], **fields}
+
+
+def of_type(items, kind):
+    return [item for item in items if isinstance(item, kind)]
+
+
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def in_thread(function, *arguments):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def our_threads():
+    return [thread.name for thread in threading.enumerate() if thread.name.startswith("streamfold")]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def start_python(code, *arguments):
+    command = [sys.executable, "-u", "-c", textwrap.dedent(code), *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def run_cli(*arguments, stdin=b"", **options):
+    command = [sys.executable, "-m", "streamfold", *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=60, **options)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def strings_under(value, names):
+    """Every non-empty string at one of these keys, however deep."""
+    if isinstance(value, dict):
+        for name, member in value.items():
+            if name in names and isinstance(member, str) and member:
+                yield member
+            else:
+                yield from strings_under(member, names)
+    elif isinstance(value, list):
+        for member in value:
+            yield from strings_under(member, names)

@@ -2,16 +2,22 @@
 
 import json
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import textwrap
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+
+import streamfold
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
@@ -116,3 +122,40 @@ def strings_under(value, names):
     elif isinstance(value, list):
         for member in value:
             yield from strings_under(member, names)
+
+
+@contextmanager
+def server_process(port, *command, **options):
+    """A Python program that listens on `port`, for the length of the block."""
+    with subprocess.Popen([sys.executable, *map(str, command)], start_new_session=True, **options) as process:
+        try:
+            eventually(lambda: is_listening(port) or process.poll() is not None, patience=90)
+            assert process.poll() is None, f"{command} did not start"
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def django_site(server, database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("create table answers (url, text, finish_reason)")
+    port = free_port()
+    # Django 4.2 does not listen for a disconnect by itself.
+    asgi = "wrapped_asgi" if server == "uvicorn-wrapped" or version("django") < "5" else "asgi"
+    command = (
+        ["gunicorn", "django_site:wsgi", "--threads", 4, "--bind", f"127.0.0.1:{port}"]
+        if server == "gunicorn"
+        else ["uvicorn", f"django_site:{asgi}", "--port", port]
+    )
+    environment = {**os.environ, "SITE_DATABASE": str(database)}
+    with server_process(port, "-m", *command, cwd=ROOT / "tests" / "surfaces", env=environment) as url:
+        yield url
+
+
+def browser_events(response):
+    for event in streamfold.parse_event_stream(response.raw):
+        fields = json.loads(event.data)
+        assert fields["type"] == event.event
+        yield fields

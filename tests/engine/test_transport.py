@@ -122,14 +122,20 @@ def test_a_callers_session_is_used_and_never_changed(serve):
     provider = serve(Reply("One", Pause(0.6), " two", headers={"set-cookie": "a=b"}))
     session, hooked = requests.Session(), []
     session.auth, session.headers["x-mine"] = ("user", "password"), "yes"
-    before = pickle.dumps(session)
+
+    def state():
+        return {**vars(session), "cookies": dict(session.cookies), "headers": dict(session.headers)}, {
+            **session.adapters
+        }
+
+    before = state()
     session.hooks["response"].append(lambda response, **_: hooked.append(response.status_code))
     with provider.client(session=session, timeouts=sf.Timeouts(first_byte=0.4)) as client:
         assert client.complete("Hi").text == "One two"
     session.hooks["response"].clear()
     headers = provider.requests[0].headers
     assert (hooked, headers["x-mine"], headers["authorization"][:6]) == ([200], "yes", "Basic ")
-    assert pickle.dumps(session) == before
+    assert state() == before
 
 
 def test_a_callers_session_is_bounded_before_the_headers(serve):

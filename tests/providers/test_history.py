@@ -96,6 +96,10 @@ def test_recorded_loops_go_on_as_the_provider_accepted(folder, serve):
         for item in ours + theirs:
             if "encrypted_content" in item:
                 item["encrypted_content"] = item["encrypted_content"] in recorded
+            if "call_id" in item:  # Bedrock reuses ids, so the recording's client put a prefix on them
+                item["call_id"] = item["call_id"].rpartition(":")[2]
+            for part in item.get("content", ()):  # the recorder straightened the requests' quotes
+                part["text"] = part["text"].translate(str.maketrans("“”’", '""\''))
     assert ours == theirs
 
 

@@ -1,0 +1,25 @@
+"""Start the chat site. It talks to the scripted provider unless a model is named."""
+
+import argparse
+import os
+from pathlib import Path
+
+import django
+from django.core.management import call_command
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model", nargs="?", default="", help="host:name, such as anthropic:claude-opus-5-6")
+parser.add_argument("--base-url", default="", help="another server than the host's own")
+parser.add_argument("--port", type=int, default=8000)
+parser.add_argument("--database", default=str(Path(__file__).with_name("chat.sqlite3")))
+arguments = parser.parse_args()
+
+os.environ.update(
+    DJANGO_SETTINGS_MODULE="chat.settings",
+    CHAT_MODEL=arguments.model,
+    CHAT_BASE_URL=arguments.base_url,
+    CHAT_DATABASE=arguments.database,
+)
+django.setup()
+call_command("migrate", run_syncdb=True, verbosity=0)
+call_command("runserver", f"127.0.0.1:{arguments.port}", use_reloader=False)

@@ -1,0 +1,151 @@
+"""Typed functions become schemas, and arguments come back as those types."""
+
+import dataclasses
+import datetime
+import enum
+import functools
+from collections.abc import Callable
+from typing import Annotated, Literal, Optional, TypedDict
+
+import attrs
+import jsonschema
+import pydantic
+import pytest
+
+import streamfold as sf
+from streamfold.testing import CallTool, Reply
+
+
+class Seat(enum.Enum):
+    WINDOW = "window"
+    AISLE = "aisle"
+
+
+@dataclasses.dataclass
+class Traveller:
+    name: str
+    seat: Seat = Seat.AISLE
+    bags: list[float] = dataclasses.field(default_factory=list)
+
+
+@attrs.frozen
+class Card:
+    _number: str
+    expires: datetime.date
+
+
+class Extras(TypedDict, total=False):
+    meal: str
+
+
+class Address(pydantic.BaseModel):
+    city: str
+    seat: Seat | None = None
+
+
+@dataclasses.dataclass
+class Node:
+    children: list["Node"]
+
+
+def weather(city: str, unit: Literal["C", "F"] = "C", days: Optional[int] = None) -> str:  # noqa: UP045
+    """Look up the forecast.
+
+    Args:
+        city: The city's name,
+            in English.
+        days (int): How far ahead.
+
+    Returns:
+        A sentence.
+    """
+
+
+def test_a_function_as_a_schema():
+    tool = sf.make_tool(weather)
+    assert (tool.name, tool.description) == ("weather", "Look up the forecast.")
+    assert tool.parameters == {
+        "type": "object",
+        "properties": {
+            "city": {"type": "string", "description": "The city's name, in English."},
+            "unit": {"type": "string", "enum": ["C", "F"], "default": "C"},
+            "days": {
+                "anyOf": [{"type": "integer"}, {"type": "null"}],
+                "description": "How far ahead.",
+                "default": None,
+            },
+        },
+        "required": ["city"],
+        "additionalProperties": False,
+    }
+
+
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "Find it.\n\n:param city: The place.\n:returns: Text.",
+        "Find it.\n\nParameters\n----------\ncity : str\n    The place.\n\nReturns\n-------\nstr",
+        "Find it.\n\nArgs:\n\tcity: The place.\n",
+    ],
+)
+def test_the_usual_docstring_styles(docstring):
+    def find(city: str): ...
+
+    find.__doc__ = docstring
+    tool = sf.make_tool(find)
+    assert (tool.description, tool.parameters["properties"]["city"]["description"]) == (
+        "Find it.",
+        "The place.",
+    )
+
+
+def test_arguments_arrive_as_their_types(serve, wire):
+    received = []
+
+    def book(
+        who: list[Traveller],
+        card: Card,
+        to: Address,
+        extras: Extras,
+        span: tuple[int, int],
+        tip: Annotated[float, "In euros"] = 0,
+        prices: dict[str, Seat] | None = None,
+    ):
+        received.append((who, card, to, extras, span, tip, prices))
+
+    arguments = {
+        "who": [{"name": "A", "seat": "window", "bags": [20]}, {"name": "B"}],
+        "card": {"number": "4242", "expires": "2030-01-31"},
+        "to": {"city": "Oslo", "seat": "aisle"},
+        "extras": {},
+        "span": [1, 2],
+        "prices": {"low": "aisle"},
+    }
+    jsonschema.validate(arguments, sf.make_tool(book).parameters)
+    serve(Reply(CallTool("book", arguments)), "Booked").client(wire).run("Book", tools=[book]).result()
+    who = [Traveller("A", Seat.WINDOW, [20.0]), Traveller("B")]
+    card, to = Card("4242", datetime.date(2030, 1, 31)), Address(city="Oslo", seat=Seat.AISLE)
+    assert received == [(who, card, to, {}, (1, 2), 0, {"low": Seat.AISLE})]
+
+
+def test_methods_and_partials():
+    class Shop:
+        def price(self, user: object, item: str): ...
+
+    tool = sf.make_tool(functools.partial(Shop().price, user=object()))
+    assert (tool.name, list(tool.parameters["properties"])) == ("price", ["item"])
+
+
+@pytest.mark.parametrize("hint", [bytes, object, Callable, Node, dict[int, str], list[complex], "Missing"])
+def test_a_type_that_cannot_be_described(hint):
+    def tool(value): ...
+
+    tool.__annotations__ = {"value": hint}
+    with pytest.raises(sf.ConfigError, match="cannot describe tool"):
+        sf.make_tool(tool)
+
+
+@pytest.mark.parametrize("function", [lambda value: 0, lambda *values: 0, lambda: 0])
+def test_a_function_that_cannot_be_described(serve, function):
+    with pytest.raises(sf.ConfigError):
+        serve().client().stream("Hi", tools=[function])

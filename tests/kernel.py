@@ -1,0 +1,42 @@
+"""A real ipykernel, driven the way that a front end does."""
+
+from contextlib import contextmanager
+
+import nbformat
+from jupyter_client.manager import start_new_kernel
+from nbclient import NotebookClient
+
+from support import PATIENCE
+
+
+@contextmanager
+def running_kernel():
+    manager, client = start_new_kernel(startup_timeout=90)
+
+    def run_cell(code, interrupt_at=None):
+        """The cell's output messages. It is interrupted once a display shows the text `interrupt_at`."""
+        outputs = []
+
+        def note(message):
+            nonlocal interrupt_at
+            if message["msg_type"] not in ("status", "execute_input"):
+                outputs.append({"kind": message["msg_type"], **message["content"]})
+            if interrupt_at and interrupt_at in message["content"].get("data", {}).get("text/plain", ""):
+                interrupt_at = None
+                manager.interrupt_kernel()
+
+        client.execute_interactive(code, output_hook=note, timeout=3 * PATIENCE, stop_on_error=False)
+        return outputs
+
+    try:
+        yield run_cell
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def executed(notebook):
+    """The notebook as it would be saved after a run. A list of cells' sources will do."""
+    if isinstance(notebook, list):
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, notebook)))
+    return NotebookClient(notebook, timeout=90, startup_timeout=90).execute()

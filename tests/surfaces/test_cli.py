@@ -1,0 +1,87 @@
+"""The command line, in real processes."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import streamfold as sf
+from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall
+from support import PATIENCE, run_cli
+
+
+def ask(provider, *arguments, **options):
+    return run_cli("ask", "anthropic:m", *arguments, "--base-url", provider.url, **options)
+
+
+@pytest.mark.parametrize(
+    ("answers", "status", "out", "err"),
+    [
+        (["Whole"], 0, "Whole\n", ""),
+        ([HttpError(529, "Busy"), "Whole"], 0, "Whole\n", "retry 1 of 10"),
+        ([Reply("Half", Cut())], 3, "Half\n", "The answer is incomplete."),
+        ([HttpError(401, "Bad key")], 1, "", "Failed. AuthenticationError: anthropic: Bad key (HTTP 401)"),
+        (["\x1b]52;c;eA==\x07Red\r"], 0, "\\x1b]52;c;eA==\\x07Red\n", ""),
+    ],
+)
+def test_ask(serve, answers, status, out, err):
+    result = ask(serve(*answers), "Hi")
+    assert result[:2] == (status, out) and result[2].startswith(err) and bool(result[2]) == bool(err)
+
+
+def test_the_prompt_from_stdin_and_chunks_as_json(serve):
+    provider = serve("Whole")
+    _, out, _ = ask(provider, "--json", "--system", "Be brief", stdin="\ufeffGrüße\r\nan dich\r\n".encode())
+    chunks = [json.loads(line) for line in out.splitlines()]
+    assert {"type": "text_delta", "index": 0, "text": "Whole"} in chunks and chunks[-1]["reason"] == "stop"
+    body = json.dumps(provider.requests[0].json, ensure_ascii=False)
+    assert '"Grüße\\nan dich"' in body and "Be brief" in body
+
+
+def test_ask_prints_live_and_ctrl_c_hangs_up(serve):
+    provider = serve(Reply("One", Stall()))
+    command = [sys.executable, "-m", "streamfold", "ask", "gemini:m", "Hi", "--base-url", provider.url]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.read(3) == b"One"
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(PATIENCE), process.stderr.read()) == (130, b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["ask", "anthropic:m", "Hi"], "set ANTHROPIC_API_KEY"),
+        (["ask", "gpt", "Hi"], "host:name"),
+        (["ask", "ollama:m"], "the prompt is empty"),
+        (["fold", "anthropic", "absent.sse"], "cannot read absent.sse"),
+        (["fold", "soap", "-"], "openai-chat"),
+        ([], "usage:"),
+    ],
+)
+def test_wrong_usage(arguments, advice):
+    status, out, err = run_cli(*arguments)
+    assert (status, out) == (2, "") and advice in err and "Traceback" not in err
+
+
+def test_fold(wire, tmp_path):
+    body, path = Reply("Wörds", CallTool("tool", {"a": 1})).body(wire), tmp_path / "capture.sse"
+    path.write_bytes(b"\xef\xbb\xbf" + body.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+    status, out, _ = run_cli("fold", wire, path)
+    assert (status, sf.Response.from_dict(json.loads(out))) == (0, sf.fold(sf.parse_stream(wire, body)))
+    status, out, err = run_cli("fold", wire, "-", "--text", stdin=Reply("Half", Cut()).body(wire))
+    assert (status, out) == (3, "Half\n") and "truncated" in err
+
+
+def test_the_demo():
+    status, out, err = run_cli("demo")
+    assert (status, err) == (0, "")
+    assert all(
+        part in out for part in ("scripted provider", "Overloaded", "restart:", "after 3 requests", "77")
+    )

@@ -1,0 +1,74 @@
+"""The layers' import directions, and the public names."""
+
+import ast
+import builtins
+import subprocess
+import sys
+
+import pytest
+
+import streamfold
+import streamfold.aio
+import streamfold.django
+import streamfold.testing
+from support import DATA, ROOT
+
+LAYERS = ["_vocabulary", "_pipeline", "_providers", "_engine", "_client", "_surfaces"]
+PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing]
+IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
+
+
+def imports_of(path):
+    """Each imported module's name as a list, made absolute."""
+    package = list(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            yield base + (node.module.split(".") if node.module else [node.names[0].name])
+
+
+def sources(layer):
+    return sorted((ROOT / "streamfold" / layer).rglob("*.py"))
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_a_layer_imports_only_from_those_above_it(layer):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    names = [(path.name, name) for path in sources(layer) for name in imports_of(path)]
+    assert names
+    assert [(file, name) for file, name in names if name[0] == "streamfold" and name[1] not in allowed] == []
+    if layer in LAYERS[:3]:
+        assert [(file, name) for file, name in names if name[0] in IO_MODULES] == []
+
+
+def test_the_engine_never_asks_which_provider_it_serves():
+    for path in sources("_engine"):
+        assert not any(word in path.read_text().lower() for word in ("openai", "anthropic", "gemini")), path
+
+
+def test_the_public_names():
+    """Names may be added to the file, and never taken from it."""
+    names = [f"{module.__name__}.{name}" for module in PUBLIC_MODULES for name in module.__all__]
+    assert names == (DATA / "public-names.txt").read_text().split()
+    for module in PUBLIC_MODULES:
+        for name in module.__all__:
+            assert hasattr(module, name) and not hasattr(builtins, name)
+    modules = {path.stem for path in (ROOT / "streamfold").iterdir() if not path.name.startswith("_")}
+    assert modules == {"aio", "django", "testing", "py"}
+
+
+def test_extras_are_imported_only_where_used():
+    code = "import sys, streamfold; streamfold.Client('ollama:m').stream('Hi'); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "requests" in loaded
+    assert not loaded & {
+        "django",
+        "IPython",
+        "tqdm",
+        "pydantic",
+        "markdown_it",
+        "asyncio",
+        "typing_extensions",
+    }

@@ -2,9 +2,9 @@ import os
 import sys
 
 import pytest
+from support import FORMATS
 
 from streamfold.testing import ScriptedProvider
-from support import FORMATS
 
 # No test may find a real key, a real base URL or a proxy that leads out of the machine.
 for name in list(os.environ):

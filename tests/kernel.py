@@ -5,7 +5,6 @@ from contextlib import contextmanager
 import nbformat
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
-
 from support import PATIENCE
 
 

@@ -12,7 +12,6 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -142,12 +141,10 @@ def django_site(server, database):
     with closing(sqlite3.connect(database)) as connection:
         connection.execute("create table answers (url, text, finish_reason)")
     port = free_port()
-    # Django 4.2 does not listen for a disconnect by itself.
-    asgi = "wrapped_asgi" if server == "uvicorn-wrapped" or version("django") < "5" else "asgi"
     command = (
         ["gunicorn", "django_site:wsgi", "--threads", 4, "--bind", f"127.0.0.1:{port}"]
         if server == "gunicorn"
-        else ["uvicorn", f"django_site:{asgi}", "--port", port]
+        else ["uvicorn", "django_site:asgi", "--port", port]
     )
     environment = {**os.environ, "SITE_DATABASE": str(database)}
     with server_process(port, "-m", *command, cwd=ROOT / "tests" / "surfaces", env=environment) as url:

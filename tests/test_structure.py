@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from support import DATA, ROOT
 
 import streamfold
 import streamfold.aio
 import streamfold.django
 import streamfold.testing
-from support import DATA, ROOT
 
 LAYERS = ["_vocabulary", "_pipeline", "_providers", "_engine", "_client", "_surfaces"]
 PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing]

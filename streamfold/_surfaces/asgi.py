@@ -6,11 +6,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import django
+
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 
 def cancel_on_disconnect(application: Application) -> Application:
     """Wrap an ASGI application so that a disconnect cancels a streaming response, as Django 5.0 does."""
+    if django.VERSION >= (5,):  # it listens for itself, and cancelling it from outside would orphan the view
+        return application
 
     async def wrapped(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "http":

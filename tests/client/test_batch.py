@@ -15,10 +15,10 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
+from support import PATIENCE, eventually, our_threads, start_python
 
 import streamfold as sf
 from streamfold.testing import Cut, HttpError, Pause, Reply, Stall, Think
-from support import PATIENCE, eventually, our_threads, start_python
 
 
 def number_of(request):

@@ -1,10 +1,10 @@
 """The next client takes over only while sending again is harmless."""
 
 import pytest
+from support import FORMATS, of_type
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
-from support import FORMATS, of_type
 
 
 @pytest.mark.parametrize("other", FORMATS)

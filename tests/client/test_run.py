@@ -1,10 +1,10 @@
 """The tool loop, with faults at every point."""
 
 import pytest
+from support import of_type, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, HttpError, HttpReply, Reply, Think
-from support import of_type, sse, strings_under
 
 TURNS = [
     Reply(Think("Two to pay"), *(CallTool("pay", {"bill": n}, id=f"call_{n}") for n in (1, 2))),

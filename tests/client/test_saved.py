@@ -4,9 +4,9 @@ import copy
 import json
 
 import pytest
+from support import DATA, read_json
 
 import streamfold as sf
-from support import DATA, read_json
 
 SAMPLE = DATA / "saved" / "version-1.json"
 

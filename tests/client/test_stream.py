@@ -4,10 +4,10 @@ import pickle
 import warnings
 
 import pytest
+from support import PATIENCE, eventually, in_thread, of_type
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, HttpError, Refuse, Reply, Stall, Think
-from support import PATIENCE, eventually, in_thread, of_type
 
 CUT = Reply("Half an", Cut())
 

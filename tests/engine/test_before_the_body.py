@@ -7,10 +7,10 @@ import time
 from email.utils import formatdate
 
 import pytest
+from support import PATIENCE, free_port, in_thread
 
 import streamfold as sf
 from streamfold.testing import Cut, HttpError, HttpReply, Pause, Reply, Stall
-from support import PATIENCE, free_port, in_thread
 
 
 def outcome(client, **options):

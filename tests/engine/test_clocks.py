@@ -6,10 +6,10 @@ import threading
 import time
 
 import pytest
+from support import PATIENCE, in_thread, of_type
 
 import streamfold as sf
 from streamfold.testing import HttpError, Pause, Reply, Stall, Think
-from support import PATIENCE, in_thread, of_type
 
 
 def clock_that_fires(serve, reply, hints=None, wire="openai-chat", **clocks):

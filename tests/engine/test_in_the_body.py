@@ -4,10 +4,10 @@ import gzip
 import itertools
 
 import pytest
+from support import PATIENCE, chat, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Fail, HttpReply, Refuse, Reply, Stall, Think
-from support import PATIENCE, chat, of_type, sse
 
 SHORT = sf.Timeouts(first_token=0.4, idle=0.4, read=0.4)
 FAULTS = {

@@ -5,10 +5,10 @@ import json
 
 import attrs
 import pytest
+from support import DATA, read_json
 
 import streamfold as sf
 from streamfold.testing import HttpError, HttpReply
-from support import DATA, read_json
 
 CAP_KEYS = ("max_tokens", "max_output_tokens", "maxOutputTokens")
 

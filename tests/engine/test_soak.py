@@ -8,9 +8,10 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from support import FORMATS, eventually, of_type
+
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, HttpError, HttpReply, Reply, ScriptedProvider, Stall, Think
-from support import FORMATS, eventually, of_type
 
 OVERLOAD = b'\n\ndata: {"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}\n\n'
 

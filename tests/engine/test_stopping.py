@@ -3,10 +3,10 @@
 import signal
 
 import pytest
+from support import PATIENCE, eventually, in_thread, our_threads, start_python
 
 import streamfold as sf
 from streamfold.testing import HttpError, Reply, Stall
-from support import PATIENCE, eventually, in_thread, our_threads, start_python
 
 MOMENTS = {
     "headers": Stall(),

@@ -15,10 +15,10 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 import trustme
+from support import PATIENCE, eventually, in_thread
 
 import streamfold as sf
 from streamfold.testing import Cut, Fail, HttpError, HttpReply, Pause, Reply, Stall
-from support import PATIENCE, eventually, in_thread
 
 KEY = "sk-very-secret-0123456789"
 

@@ -4,9 +4,9 @@ import tracemalloc
 
 import attrs
 import pytest
+from support import sse
 
 import streamfold as sf
-from support import sse
 
 
 def pushed(*chunks):

@@ -1,10 +1,10 @@
 import io
 
 import pytest
+from support import pieces
 
 import streamfold as sf
 from streamfold import ServerSentEvent as Event
-from support import pieces
 
 
 @pytest.mark.parametrize(

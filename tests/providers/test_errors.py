@@ -4,10 +4,10 @@ import json
 import pickle
 
 import pytest
+from support import DATA, read_json, recordings, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import HttpReply
-from support import DATA, read_json, recordings, sse, strings_under
 
 
 def failure(serve, wire, status, body, headers=None):

@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
+from support import FORMATS, read_json, recordings, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, HttpReply, Reply, Think
-from support import FORMATS, read_json, recordings, strings_under
 
 PLACEHOLDER = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 HISTORY = {

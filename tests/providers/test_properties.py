@@ -4,10 +4,10 @@ import json
 import random
 
 import pytest
+from support import DATA, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Reply, Think
-from support import DATA, of_type, sse
 
 REPLY = Reply(Think("Weigh é it"), "Héllo 🌍\u2028 wörld\n", CallTool("a", {"x": [1, "é"]}), CallTool("b"))
 TERMINAL_FRAMES = {

@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from support import FORMATS, chat, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Fail, Refuse, Reply
-from support import FORMATS, chat, of_type, sse
 
 
 def folded(wire, body):
@@ -91,7 +91,7 @@ def test_an_error_after_the_finish_reason_outranks_it(wire):
             [("old", {})],
         ),
     ],
-    ids="interleaved no-ids changing-id counting-index resent late-name empty legacy".split(),
+    ids=["interleaved", "no-ids", "changing-id", "counting-index", "resent", "late-name", "empty", "legacy"],
 )
 def test_chat_call_fragments(fragments, calls):
     response = folded("openai-chat", sse(*fragments, "[DONE]"))

@@ -1,10 +1,10 @@
 """Recorded and made-up streams fold to their expected results, however the bytes are split."""
 
 import pytest
+from support import DATA, of_type, pieces, read_json, recordings, strings_under
 
 import streamfold as sf
 from streamfold.testing import HttpReply
-from support import DATA, of_type, pieces, read_json, recordings, strings_under
 
 QUIRKS = [
     pytest.param(path, id=f"{path.parent.name}/{path.stem}") for path in sorted(DATA.glob("quirks/*/*.sse"))

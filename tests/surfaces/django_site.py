@@ -62,5 +62,4 @@ urlpatterns = [
     path("open", open_connections),
 ]
 wsgi = get_wsgi_application()
-asgi = get_asgi_application()
-wrapped_asgi = cancel_on_disconnect(asgi)
+asgi = cancel_on_disconnect(get_asgi_application())

@@ -6,11 +6,11 @@ import itertools
 import threading
 
 import pytest
+from support import PATIENCE, chat, eventually, our_threads, pieces, sse
 
 import streamfold as sf
 from streamfold import aio
 from streamfold.testing import CallTool, Cut, HttpError, HttpReply, Reply, Stall, Think
-from support import PATIENCE, chat, eventually, our_threads, pieces, sse
 
 
 async def listed(items):

@@ -6,9 +6,9 @@ import threading
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
+from support import PATIENCE, ROOT, eventually, free_port, missing, server_process
 
 from streamfold.testing import Cut, HttpError, Reply, Stall, Think
-from support import PATIENCE, ROOT, eventually, free_port, missing, server_process
 
 pytestmark = pytest.mark.xdist_group("chromium")
 

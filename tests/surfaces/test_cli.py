@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from support import PATIENCE, run_cli
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall
-from support import PATIENCE, run_cli
 
 
 def ask(provider, *arguments, **options):

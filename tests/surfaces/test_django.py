@@ -6,14 +6,14 @@ from contextlib import closing
 
 import pytest
 import requests
+from support import PATIENCE, browser_events, django_site, eventually
 
 from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
-from support import PATIENCE, browser_events, django_site, eventually
 
 pytestmark = pytest.mark.xdist_group("django")
 
 
-@pytest.fixture(scope="module", params=["gunicorn", "uvicorn", "uvicorn-wrapped"])
+@pytest.fixture(scope="module", params=["gunicorn", "uvicorn"])
 def server(request, tmp_path_factory):
     database = tmp_path_factory.mktemp("site") / "site.sqlite3"
     with django_site(request.param, database) as url:

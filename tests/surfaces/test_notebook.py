@@ -4,10 +4,10 @@ import time
 
 import nbformat
 import pytest
-
 from kernel import executed, running_kernel
-from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
 from support import PATIENCE, ROOT
+
+from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
 
 pytestmark = pytest.mark.xdist_group("kernel")
 
@@ -84,7 +84,7 @@ def test_what_a_saved_notebook_holds(serve):
         assert not any(markup in html for markup in ("<script", "<img", 'href="javascript'))
     assert all(part in live.data["text/html"] for part in ("<details", "Reasoning", "echo(", "echo returned"))
     assert response.data["text/plain"].startswith("Response(text='**Bold**")
-    assert "5/5" in cells[3].outputs[-1].text
+    assert "5/5" in "".join(output.text for output in cells[3].outputs)
 
 
 def test_the_example_notebook():

@@ -146,6 +146,6 @@ def test_django(url, tmp_path):
 
 
 def test_a_notebook(url):
-    cell = f"import streamfold; streamfold.stream('llama.cpp:{MODEL}', 'Say hello.', base_url='{url}', **{SHORT})"
+    cell = f"from streamfold import stream; stream('llama.cpp:{MODEL}', 'Hi', base_url='{url}', **{SHORT})"
     (output,) = executed([cell]).cells[0].outputs
     assert output.data["text/plain"].strip() and "tokens in" in output.data["text/html"]

@@ -77,7 +77,9 @@ def test_ctrl_c_in_a_real_process(serve, wire, moment):
     code = """
         import signal, sys, time, streamfold
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        stream = streamfold.stream(sys.argv[1] + ":m", "Hi", base_url=sys.argv[2], on_status=lambda _: print("ready"))
+        _, wire, url = sys.argv
+        client = streamfold.Client(f"{wire}:m", base_url=url, on_status=lambda _: print("ready"))
+        stream = client.stream("Hi")
         try:
             for text in stream.iter_text():
                 if text == " far":

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import pairwise
 
 import pytest
 from support import DATA, of_type, sse
@@ -38,9 +39,7 @@ def test_results_do_not_depend_on_splits_or_line_ends(wire, line_end):
     rng = random.Random(1)
     for _ in range(150):
         cuts = [0, *sorted(rng.choices(range(len(body)), k=rng.choice([1, 5, 400]))), len(body)]
-        assert (
-            list(sf.parse_stream(wire, [body[a:b] for a, b in zip(cuts, cuts[1:], strict=False)])) == expected
-        )
+        assert list(sf.parse_stream(wire, [body[a:b] for a, b in pairwise(cuts)])) == expected
 
 
 def test_a_cut_at_any_byte_is_never_whole_before_the_terminal_frame(wire):

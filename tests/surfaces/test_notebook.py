@@ -72,7 +72,8 @@ def test_what_a_saved_notebook_holds(serve):
     )
     cells = executed(
         [
-            f"{IMPORTS}; client = Client('anthropic:m', base_url='{provider.url}')\ndef echo(text: str): return text",
+            f"{IMPORTS}; client = Client('anthropic:m', base_url='{provider.url}')\n"
+            "def echo(text: str): return text",
             "run = client.run('Hi', tools=[echo]); run",
             "run.result()",
             "responses = client.map(['Hi'] * 5)",

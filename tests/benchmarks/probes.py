@@ -1,0 +1,87 @@
+"""Single measurements. Each contender's run in a process of its own, and each checks the answer that it got."""
+
+import asyncio
+import resource
+import statistics
+import sys
+import time
+import tracemalloc
+from functools import cache
+
+WARM_UP_DELTAS = 20
+
+
+def stay_on_loopback():
+    def refuse_other_hosts(event, arguments):
+        if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
+            raise OSError(f"a contender looked up {arguments[0]}")
+
+    sys.addaudithook(refuse_other_hosts)
+
+
+@cache
+def warmed_up(contender, load, port):
+    contender(load.wire, load._replace(size=WARM_UP_DELTAS).url(port))()
+    return contender(load.wire, load.url(port))
+
+
+def cpu_per_delta(contender, load, port):
+    """In microseconds, over all threads, with the request's own cost included."""
+    read = warmed_up(contender, load, port)
+    began = time.process_time()
+    text = read()
+    seconds = time.process_time() - began
+    assert text == load.answer(), f"{contender.__name__} got another answer"
+    return seconds / load.size * 1e6
+
+
+def read_with_snapshots(load, port):
+    import streamfold
+
+    stream = streamfold.stream(f"{load.wire}:m", "Hi", base_url=load.url(port), api_key="")
+    for _ in stream:
+        stream.snapshot()
+    response = stream.result()
+    return response.text or response.tool_calls[0].arguments
+
+
+def cpu_with_snapshots(load, port):
+    began = time.process_time()
+    answer = read_with_snapshots(load, port)
+    seconds = time.process_time() - began
+    assert answer == load.answer()
+    return seconds
+
+
+def peak_and_answer_bytes(load, port):
+    tracemalloc.start()
+    answer = read_with_snapshots(load, port)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak, len(answer)
+
+
+def many_streams(contender, load, port, streams):
+    """CPU per delta in microseconds, added peak memory in MB, and the median and 99th delay in ms."""
+    delays = []
+
+    def peak_megabytes():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    async def follow(open_stream, start_after):
+        await asyncio.sleep(start_after)
+        async for sent_at in open_stream():
+            delays.append(time.time() - float(sent_at))
+
+    async def main():
+        open_stream = contender(load.url(port))
+        await follow(open_stream, 0)
+        delays.clear()
+        memory, began = peak_megabytes(), time.process_time()
+        await asyncio.gather(*(follow(open_stream, number / streams) for number in range(streams)))
+        return time.process_time() - began, peak_megabytes() - memory
+
+    seconds, megabytes = asyncio.run(main())
+    assert len(delays) == streams * load.size
+    percentiles = statistics.quantiles(delays, n=100)
+    return seconds / len(delays) * 1e6, megabytes, percentiles[49] * 1000, percentiles[98] * 1000

@@ -1,0 +1,137 @@
+"""The benchmark's tables. A section returns its title and its rows, the first of which is the heading."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from statistics import median
+from typing import NamedTuple
+
+import contenders
+import probes
+from server import Load
+
+FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+CONTENDERS = {
+    "bare loop": contenders.bare_loop,
+    "streamfold": contenders.streamfold_client,
+    "official SDK, raw events": contenders.official_raw,
+    "official SDK, accumulating": contenders.official_accumulating,
+    "litellm": contenders.litellm_client,
+}
+START_UPS = {
+    "requests, tenacity and attrs": "import requests, tenacity, attrs",
+    "streamfold": "import streamfold; streamfold.Client('openai:m', api_key='k', base_url=URL)",
+    "openai": "import openai; openai.OpenAI(api_key='k', base_url=URL)",
+    "anthropic": "import anthropic; anthropic.Anthropic(api_key='k', base_url=URL)",
+    "google-genai": "from google import genai; genai.Client(api_key='k', http_options={'base_url': URL})",
+}
+
+
+class Bench(NamedTuple):
+    port: int
+    #: Rounds are interleaved, so that a busy moment of the machine hits every contender.
+    rounds: int
+    #: Every size is divided by this.
+    shrink: int
+
+
+def new_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), probes.stay_on_loopback)
+
+
+def cpu_table(bench, names, deltas, pace):
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(new_process()) for name in names}
+
+        def measure(name, wire):
+            # litellm needs seconds for what the others do in milliseconds.
+            load = Load(wire, "text", deltas // bench.shrink // (10 if name == "litellm" else 1), pace)
+            return processes[name].submit(probes.cpu_per_delta, CONTENDERS[name], load, bench.port).result()
+
+        yield ["Format", *names, "streamfold / bare loop", "official raw / streamfold"]
+        for wire in FORMATS:
+            rounds = [[measure(name, wire) for name in names] for _ in range(bench.rounds)]
+            bare, ours, official, *_ = costs = list(map(median, zip(*rounds, strict=True)))
+            yield [wire, *costs, f"{ours / bare:.2f}x", f"{official / ours:.1f}x"]
+
+
+def burst(bench):
+    rows = cpu_table(bench, list(CONTENDERS), 5000, pace=0)
+    return "Microseconds of client CPU a delta, sent in a burst", rows
+
+
+def paced(bench):
+    rows = cpu_table(bench, list(CONTENDERS)[:-1], 1000, pace=0.002)
+    return "Microseconds of client CPU a delta, sent 2 ms apart", rows
+
+
+def scaling(bench):
+    cases = {
+        "100,000 text deltas": ("text", 100_000),
+        "100,000 argument deltas": ("arguments", 100_000),
+        "one event of 40 MB": ("event", 40_000_000),
+    }
+
+    def growth(wire, kind, size):
+        if (wire, kind) == ("gemini", "arguments"):
+            return "sent whole"
+        loads = [Load(wire, kind, size // bench.shrink // divisor) for divisor in (10, 1)]
+        with new_process() as process:
+
+            def measure(probe):
+                return [process.submit(probe, load, bench.port).result() for load in loads]
+
+            measure(probes.cpu_with_snapshots)
+            times = [measure(probes.cpu_with_snapshots) for _ in range(bench.rounds)]
+            (base_peak, base_size), (peak, answer_size) = measure(probes.peak_and_answer_bytes)
+        small, large = map(median, zip(*times, strict=True))
+        return f"{large / small:.1f}x CPU, {(peak - base_peak) / (answer_size - base_size):.1f}x memory"
+
+    rows = ([wire, *(growth(wire, *case) for case in cases.values())] for wire in FORMATS)
+    return "CPU against a tenth of the size, and peak memory against the answer's size", [
+        ["Format", *cases],
+        *rows,
+    ]
+
+
+def start_up(bench):
+    def milliseconds(statement):
+        code = (
+            f"from time import perf_counter; URL = 'http://127.0.0.1:{bench.port}'; began = perf_counter()\n"
+            f"{statement}\nprint(perf_counter() - began)"
+        )
+        # An installed package has its bytecode, so the checkout must be allowed to keep its own.
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        return float(subprocess.check_output([sys.executable, "-c", code], env=environment)) * 1000
+
+    rounds = [list(map(milliseconds, START_UPS.values())) for _ in range(3 * bench.rounds)]
+    times = list(map(median, zip(*rounds, strict=True)))
+    rows = ([name, time, f"{time / times[0]:.2f}x"] for name, time in zip(START_UPS, times, strict=True))
+    return "Importing and making a client", [["Package", "ms", "Against the first row"], *rows]
+
+
+def concurrency(bench):
+    clients = {"streamfold.aio": contenders.streamfold_async, "AsyncOpenAI": contenders.official_async}
+    streams, deltas = 300 // bench.shrink, 100 // bench.shrink
+
+    def measure(contender, pace):
+        load = Load("openai-chat", "clock", deltas, pace)
+        with new_process() as process:
+            return process.submit(probes.many_streams, contender, load, bench.port, streams).result()
+
+    def rows():
+        yield ["Deltas a second", "Client", "CPU µs a delta", "Added MB", "Median delay ms", "99th delay ms"]
+        for pace in (0.1, 0.02):
+            rounds = [
+                [measure(contender, pace) for contender in clients.values()] for _ in range(bench.rounds)
+            ]
+            for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
+                yield [f"{1 / pace:g} a stream", name, *map(median, zip(*results, strict=True))]
+
+    return f"{streams} async streams at once", rows()
+
+
+SECTIONS = {section.__name__: section for section in (burst, paced, scaling, start_up, concurrency)}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
-from secrets import token_hex
 from time import monotonic
 
 from .._pipeline.pull import cut_short
@@ -27,7 +27,7 @@ class Attempt:
         self, route: Route, request: HttpRequest, number: int, deadline: float, reporter: Reporter
     ) -> None:
         endpoint = route.endpoint
-        self.draft = Draft(endpoint.origin, host=endpoint.host.name, attempt=number, salt=token_hex(8))
+        self.draft = Draft(endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex())
         #: What `x-should-retry` said of a failure.
         self.verdict: bool | None = None
         #: Whether another request could show or run nothing twice.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import http.client
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -105,10 +106,15 @@ class Exchange:
         # The caller's own auth or hooks may have sent again, or swapped the response.
         if self.status_code != response.status_code:
             self.status_code, self.headers = response.status_code, response.headers
-        if isinstance(response.raw, urllib3.HTTPResponse) and response._content is False:  # type: ignore[comparison-overlap]
-            # Unlike iter_content, read1 is live on a body that is not chunked.
-            return partial(response.raw.read1, PIECE_BYTES, decode_content=True)
-        return partial(next, split_piece(response.content or b""), b"")
+        raw = response.raw
+        if not isinstance(raw, urllib3.HTTPResponse) or response._content is not False:  # type: ignore[comparison-overlap]
+            return partial(next, split_piece(response.content or b""), b"")
+        body = raw._fp
+        if isinstance(body, http.client.HTTPResponse) and body.chunked and not raw.headers.get("content-encoding"):
+            # With nothing to decode and no length to check, urllib3's layer only costs a quarter of our CPU.
+            return partial(body.read1, PIECE_BYTES)
+        # Unlike iter_content, read1 is live on a body that is not chunked.
+        return partial(raw.read1, PIECE_BYTES, decode_content=True)
 
     def read(self) -> bytes:
         """The next bytes as soon as there are any, or none at the end."""

@@ -103,7 +103,8 @@ class Accumulator:
         elif type(chunk) is ToolCallDelta:
             block = self._open.get(chunk.index) or self._start(chunk.index, ToolCall.type)
             block.id, block.name = chunk.id or block.id, chunk.name or block.name
-            block.buffer.append(chunk.arguments_delta)
+            if chunk.arguments_delta:
+                block.buffer.append(chunk.arguments_delta)
         elif type(chunk) is UsageUpdate:
             self._fields["usage"] = chunk.usage
         else:

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 _PIECES_PER_PACK = 256
 # Above this, pieces are long enough to pay for their own object headers.
 _LARGEST_PACK = 16384
+
+
+@lru_cache(maxsize=16)
+def _shared(pack: str) -> str:
+    """A draft and the accumulator behind it pack the same pieces, and need only one copy between them."""
+    return pack
 
 
 class TextBuffer:
@@ -24,11 +32,16 @@ class TextBuffer:
         if len(pieces) >= self._pack_at:
             loose = pieces[-_PIECES_PER_PACK:]
             if sum(map(len, loose)) <= _LARGEST_PACK:
-                pieces[-_PIECES_PER_PACK:] = ["".join(loose)]
+                pieces[-_PIECES_PER_PACK:] = [_shared("".join(loose))]
             self._pack_at = len(pieces) + _PIECES_PER_PACK
 
     def read(self, length: int | None = None) -> str:
         return "".join(self._pieces)[:length]
+
+    def compact(self) -> str:
+        """The whole text, which then replaces the pieces. For the writing thread only."""
+        self._pieces, self._pack_at = [self.read()], _PIECES_PER_PACK + 1
+        return self._pieces[0]
 
     def tail(self, length: int) -> str:
         """The last `length` characters, at a cost that does not grow with what comes before."""

@@ -112,10 +112,11 @@ class Draft:
             )
 
     def report(self, usage: Usage) -> None:
-        if usage != self._usage:
-            self._usage = usage
-            self.start()
-            self.chunks.append(UsageUpdate(usage))
+        if usage == self._usage:
+            return
+        self._usage = usage
+        self.start()
+        self.chunks.append(UsageUpdate(usage))
 
     def open(self, block_type: str) -> OpenBlock:
         block = self._add(block_type)
@@ -221,8 +222,7 @@ class Draft:
         if block.held:
             block.held = ""
             self.write(block, "\ufffd")
-        text = block.buffer.read()
-        block.buffer = TextBuffer(text)
+        text = block.buffer.compact()
         replay = Replay(self._origin, dict(block.state)) if block.state else None
         finished: Block
         if block.type == Opaque.type:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import re
 from contextlib import suppress
 from typing import Any
@@ -76,8 +75,10 @@ def describe_page(text: str) -> str:
     text = text[:8192].strip()
     if not text.startswith("<"):
         return text
+    from html import unescape  # its table of entities is slow to import, and few programs need it
+
     title = re.search(r"(?i)<(?:title|h1)[^<>]*>([^<]+)", text)
-    return "an HTML page" + (f" titled {html.unescape(title[1]).strip()!r}" if title else "")
+    return "an HTML page" + (f" titled {unescape(title[1]).strip()!r}" if title else "")
 
 
 def _by_wording(message: str, detail: Json, status_code: int | None) -> StreamfoldError | None:

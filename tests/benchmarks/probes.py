@@ -74,8 +74,8 @@ def many_streams(contender, load, port, streams):
             delays.append(time.time() - float(sent_at))
 
     async def main():
+        await follow(contender(load._replace(pace=0).url(port)), 0)
         open_stream = contender(load.url(port))
-        await follow(open_stream, 0)
         delays.clear()
         memory, began = peak_megabytes(), time.process_time()
         await asyncio.gather(*(follow(open_stream, number / streams) for number in range(streams)))

@@ -9,7 +9,7 @@ from ..draft import Draft, OpenBlock, string
 
 
 def _is_whole_object(call: OpenBlock) -> bool:
-    return call.buffer.last_visible() == "}" and is_json(call.buffer.read())
+    return call.buffer.last_visible() == "}" and is_json(call.buffer.compact())
 
 
 class CallAssembler:

@@ -154,7 +154,7 @@ class TextFilter:
             if not item.text.isspace():
                 text, self._blanks = "".join(self._blanks), None
                 return text
-        elif isinstance(item, Restart | Finish):
+        elif type(item) is Restart or type(item) is Finish:
             text, self._blanks = "".join(self._blanks or ()), []
             return text if isinstance(item, Finish) else ""
         return ""

@@ -110,7 +110,11 @@ class Exchange:
         if not isinstance(raw, urllib3.HTTPResponse) or response._content is not False:  # type: ignore[comparison-overlap]
             return partial(next, split_piece(response.content or b""), b"")
         body = raw._fp
-        if isinstance(body, http.client.HTTPResponse) and body.chunked and not raw.headers.get("content-encoding"):
+        if (
+            isinstance(body, http.client.HTTPResponse)
+            and body.chunked
+            and not raw.headers.get("content-encoding")
+        ):
             # With nothing to decode and no length to check, urllib3's layer only costs a quarter of our CPU.
             return partial(body.read1, PIECE_BYTES)
         # Unlike iter_content, read1 is live on a body that is not chunked.

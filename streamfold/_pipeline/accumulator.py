@@ -97,8 +97,8 @@ class Accumulator:
     def push(self, chunk: Chunk) -> None:
         # A delta for an open block only grows a buffer, which needs no lock.
         delta: Any = chunk
-        if type(chunk) in _BLOCK_TYPES:
-            block = self._open.get(delta.index) or self._start(delta.index, _BLOCK_TYPES[type(chunk)])
+        if block_type := _BLOCK_TYPES.get(type(chunk)):
+            block = self._open.get(delta.index) or self._start(delta.index, block_type)
             block.buffer.append(delta.text)
         elif type(chunk) is ToolCallDelta:
             block = self._open.get(chunk.index) or self._start(chunk.index, ToolCall.type)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 
 MESSAGES = [{"role": "user", "content": "Why is the sky blue?"}]
 KEY = "benchmark-key"
@@ -114,6 +115,7 @@ def litellm_client(wire, url):
     import litellm
 
     litellm.suppress_debug_info = True
+    warnings.filterwarnings("ignore", "Pydantic serializer warnings")
     prefix = {"openai-chat": "openai", "openai-responses": "openai/responses"}.get(wire, wire)
     # For a model that it does not know, litellm fakes a Responses stream from a whole answer.
     name = "gpt-4o" if wire == "openai-responses" else "m"

@@ -1,4 +1,4 @@
-"""Single measurements. Each contender's run in a process of its own, and each checks the answer that it got."""
+"""Single measurements. They run in the contender's own process, and check the answer that it got."""
 
 import asyncio
 import resource

@@ -32,7 +32,7 @@ START_UPS = {
 
 class Bench(NamedTuple):
     port: int
-    #: Rounds are interleaved, so that a busy moment of the machine hits every contender.
+    #: Rounds are interleaved. A busy machine only ever adds time, so the best round counts.
     rounds: int
     #: Every size is divided by this.
     shrink: int
@@ -54,12 +54,12 @@ def cpu_table(bench, names, deltas, pace):
         yield ["Format", *names, "streamfold / bare loop", "official raw / streamfold"]
         for wire in FORMATS:
             rounds = [[measure(name, wire) for name in names] for _ in range(bench.rounds)]
-            bare, ours, official, *_ = costs = list(map(median, zip(*rounds, strict=True)))
+            bare, ours, official, *_ = costs = list(map(min, zip(*rounds, strict=True)))
             yield [wire, *costs, f"{ours / bare:.2f}x", f"{official / ours:.1f}x"]
 
 
 def burst(bench):
-    rows = cpu_table(bench, list(CONTENDERS), 5000, pace=0)
+    rows = cpu_table(bench._replace(rounds=3 * bench.rounds), list(CONTENDERS), 5000, pace=0)
     return "Microseconds of client CPU a delta, sent in a burst", rows
 
 
@@ -87,7 +87,7 @@ def scaling(bench):
             measure(probes.cpu_with_snapshots)
             times = [measure(probes.cpu_with_snapshots) for _ in range(bench.rounds)]
             (base_peak, base_size), (peak, answer_size) = measure(probes.peak_and_answer_bytes)
-        small, large = map(median, zip(*times, strict=True))
+        small, large = map(min, zip(*times, strict=True))
         return f"{large / small:.1f}x CPU, {(peak - base_peak) / (answer_size - base_size):.1f}x memory"
 
     rows = ([wire, *(growth(wire, *case) for case in cases.values())] for wire in FORMATS)
@@ -100,7 +100,9 @@ def scaling(bench):
 def start_up(bench):
     def milliseconds(statement):
         code = (
-            f"from time import perf_counter; URL = 'http://127.0.0.1:{bench.port}'; began = perf_counter()\n"
+            # Where tornado happens to be installed, tenacity imports it, which would flatter us.
+            f"import sys; sys.modules['tornado'] = None; URL = 'http://127.0.0.1:{bench.port}'\n"
+            "from time import perf_counter; began = perf_counter()\n"
             f"{statement}\nprint(perf_counter() - began)"
         )
         # An installed package has its bytecode, so the checkout must be allowed to keep its own.
@@ -108,7 +110,7 @@ def start_up(bench):
         return float(subprocess.check_output([sys.executable, "-c", code], env=environment)) * 1000
 
     rounds = [list(map(milliseconds, START_UPS.values())) for _ in range(3 * bench.rounds)]
-    times = list(map(median, zip(*rounds, strict=True)))
+    times = list(map(min, zip(*rounds, strict=True)))
     rows = ([name, time, f"{time / times[0]:.2f}x"] for name, time in zip(START_UPS, times, strict=True))
     return "Importing and making a client", [["Package", "ms", "Against the first row"], *rows]
 

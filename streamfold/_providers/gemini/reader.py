@@ -8,6 +8,13 @@ from ..draft import Draft, OpenBlock, string
 from ..reader import EventReader, reasons
 from .partial_args import PartialArguments
 
+_COUNTS = {
+    "promptTokenCount",
+    "toolUsePromptTokenCount",
+    "cachedContentTokenCount",
+    "candidatesTokenCount",
+    "thoughtsTokenCount",
+}
 _PART_LABELS = ("thought", "thoughtSignature", "partMetadata")
 
 
@@ -114,15 +121,13 @@ class GeminiReader(EventReader):
             self.draft.close(call)
 
     def _read_usage(self, usage: Json) -> None:
-        self._last_usage = usage
-        counts = self.count(
-            prompt=usage.get("promptTokenCount"),
-            tool_prompt=usage.get("toolUsePromptTokenCount"),
-            cached=usage.get("cachedContentTokenCount"),
-            answer=usage.get("candidatesTokenCount"),
-            thoughts=usage.get("thoughtsTokenCount"),
-        )
+        """It comes with every delta, so this is `count` without its cost."""
+        self._last_usage, counts = usage, self._counts
+        for name in usage:
+            if name in _COUNTS and usage[name] is not None:
+                counts[name] = int(usage[name])
         if counts:  # Vertex starts with metadata that counts nothing
-            thoughts = counts["thoughts"]
-            input_tokens = counts["prompt"] + counts["tool_prompt"]
-            self.draft.report(Usage(input_tokens, counts["answer"] + thoughts, counts["cached"], 0, thoughts))
+            thoughts, cached = counts["thoughtsTokenCount"], counts["cachedContentTokenCount"]
+            output_tokens = counts["candidatesTokenCount"] + thoughts
+            input_tokens = counts["promptTokenCount"] + counts["toolUsePromptTokenCount"]
+            self.draft.report(Usage(input_tokens, output_tokens, cached, 0, thoughts))

@@ -1,0 +1,97 @@
+"""The README, the docs and the examples, run against the scripted provider."""
+
+import os
+import re
+import subprocess
+import sys
+
+import attrs
+import pytest
+from support import DATA, ROOT
+
+import streamfold as sf
+from streamfold._providers.hosts import HOSTS
+from streamfold.testing import CallTool, Reply
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    "history": "gemini: Then try Pickle.",
+    "tools": "Snow in Oslo, -3 C]\nIt is snowing",
+    "schema": "Ingredient(name='salt', grams=None)])\nNo recipe",
+    "batch": "of 200 answers are whole",
+    "fallback": "openai answered",
+}
+
+
+def text_of(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
+
+
+def pages_with(pattern):
+    return [pytest.param(page, id=page.name) for page in PAGES if re.search(pattern, text_of(page))]
+
+
+def answer(request):
+    if b'"weather"' in request.body and b"Snow in" not in request.body:
+        return Reply(CallTool("weather", {"city": "Oslo"}))
+    return '{"city": "Oslo"}' if b'"population"' in request.body else "Air scatters blue light."
+
+
+@pytest.fixture
+def vendors(serve, tmp_path):
+    """The variables that point the vendors at the scripted provider. It also leaves the files of the docs."""
+    (tmp_path / "photo.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    (tmp_path / "report.pdf").write_bytes(b"%PDF-1.7")
+    (tmp_path / "captured.sse").write_bytes(Reply("Hello").body("anthropic"))
+    url = serve(answer).url
+    hosts = [host for host in HOSTS if host.base_url_env]
+    return {host.base_url_env: url for host in hosts} | {host.key_env[0]: "docs-key" for host in hosts}
+
+
+def run(*command, cwd, **variables):
+    environment = {**os.environ, **variables}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", pages_with("```python"))
+def test_the_python_snippets(page, vendors, tmp_path):
+    paths = os.pathsep.join([str(ROOT / "tests"), str(ROOT / "examples" / "chat_site")])
+    settings = (f"{name}={value}" for name, value in vendors.items())
+    run(sys.executable, ROOT / "tests/docs/run_page.py", page, *settings, cwd=tmp_path, PYTHONPATH=paths)
+
+
+@pytest.mark.parametrize("page", pages_with(r"(?m)^streamfold (ask|fold)"))
+def test_the_command_lines(page, vendors, tmp_path):
+    for line in re.findall(r"(?m)^(?:echo .*\| )?streamfold (?:ask|fold) .*", text_of(page)):
+        line = line.replace("streamfold ", f"'{sys.executable}' -m streamfold ", 1)
+        assert re.search("scatters|Hello", run("sh", "-c", line, cwd=tmp_path, **vendors))
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
+def test_an_example(name, tmp_path):
+    assert EXAMPLES[name] in run(sys.executable, ROOT / "examples" / f"{name}.py", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", pages_with(r"\]\("))
+def test_the_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", text_of(target).lower())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_has_every_public_name_and_host_field():
+    names = [name.rpartition(".")[2] for name in (DATA / "public-names.txt").read_text().split()]
+    words = set(re.findall(r"\w+", text_of("reference.md")))
+    assert {*names, *attrs.fields_dict(sf.Host)} - words == set()
+
+
+def test_the_table_of_hosts():
+    rows = dict(re.findall(r"(?m)^\| `([^`]+)` (.*)", text_of("hosts.md")))
+    assert rows.keys() == {host.name for host in HOSTS}
+    for host in HOSTS:
+        assert all(name in rows[host.name] for name in (*host.key_env, host.base_url_env or ""))

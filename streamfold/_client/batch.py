@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -144,6 +145,7 @@ def _make_bar(total: int, *, insist: bool) -> Any:
         if insist:
             raise ConfigError("a progress bar needs tqdm: install streamfold[progress]") from None
         return None
-    # The text bar, because the widget one needs ipywidgets and leaves nothing in a saved notebook.
-    watched = insist or presenter.current.in_notebook()
-    return tqdm(total=total, unit="prompt", disable=False if watched else None)
+    if presenter.current.in_notebook():
+        # The widget needs ipywidgets and leaves nothing in a saved notebook, and stderr is painted red.
+        return tqdm(total=total, unit="prompt", file=sys.stdout)
+    return tqdm(total=total, unit="prompt", disable=False if insist else None)

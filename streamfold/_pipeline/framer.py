@@ -49,6 +49,10 @@ class Framer:
         self._id: str | None = None
         self._retry: int | None = None
 
+    @property
+    def untouched(self) -> bool:
+        return self._at_start and not self._unfinished_line
+
     def feed(self, piece: bytes) -> list[Frame]:
         if len(piece) > self._room:
             return self._feed_last(piece)

@@ -9,7 +9,7 @@ from typing import Any
 from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, Framer, split_piece
 from .._pipeline.pull import cut_short, pull
 from .._vocabulary.chunks import Chunk, Finish
-from .._vocabulary.errors import ProtocolError, StreamfoldError
+from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
 from .._vocabulary.settings import Limits
 from .draft import Draft
 from .hosts import FORMATS, Host
@@ -43,6 +43,8 @@ class BodyParser:
         """The last chunks. `cause` is to blame if the terminal frame never came."""
         reader = self.reader
         self._ending = True
+        if self._framer.untouched and isinstance(cause, TruncatedStreamError):
+            cause.message += ": the body is empty"
         self._read(self._framer.close())
         self._read([("message", self._strays.take_rest(), None, None)])
         if self._half_event and reader.wrote_past_finish:

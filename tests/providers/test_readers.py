@@ -195,3 +195,8 @@ def test_a_source_that_breaks_keeps_what_arrived(wire):
 
     response = folded(wire, source())
     assert (response.text, type(response.error)) == ("So far", sf.ProviderConnectionError)
+
+
+def test_an_empty_body_is_named_as_such(wire):
+    assert "the body is empty" in str(sf.fold(sf.parse_stream(wire, b"")).error)
+    assert "empty" not in str(sf.fold(sf.parse_stream(wire, b"data: {")).error)

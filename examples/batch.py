@@ -3,12 +3,12 @@
 import random
 
 import streamfold
-from streamfold.testing import Cut, HttpError, Reply, ScriptedProvider
+from streamfold.testing import Cut, ErrorReply, Reply, ScriptedProvider
 
 
 def unreliable(request):
     prompt = request.json["messages"][-1]["content"]
-    outcomes = [Reply(f"Done: {prompt}", pace=0.01), HttpError(429), Reply("Half of", Cut())]
+    outcomes = [Reply(f"Done: {prompt}", pace=0.01), ErrorReply(429), Reply("Half of", Cut())]
     return random.choices(outcomes, weights=[90, 8, 2])[0]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -63,14 +64,22 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
             readings.append(reading)
             await asyncio.sleep(0)
         batch, relay = Batch(readings, positive("concurrency", concurrency)), Relay()
+        tally = Tally(batch, len(readings), progress, on_result)
+
+        async def note(positions: Iterable[int]) -> None:
+            for position in positions:
+                for returned in tally.note(position):
+                    if inspect.isawaitable(returned):
+                        await returned
+
         try:
-            with Tally(batch, len(readings), progress, on_result) as tally:
+            with tally:
                 relay.start(batch.produce())
                 while not relay.exhausted:
                     await relay.wait_async()
-                    for position in relay.take():
-                        tally.note(position)
+                    await note(relay.take())
         except asyncio.CancelledError as cancelled:
+            await note(tally.unnoted())
             vars(cancelled)["responses"] = batch.responses()
             raise
         finally:

@@ -36,10 +36,19 @@ RunType = TypeVar("RunType", bound=BaseStream)
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
 
 
+def _read_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
+    if isinstance(fallbacks, Iterable) and not isinstance(fallbacks, str):
+        items = tuple(fallbacks)
+        if all(isinstance(item, BaseClient | str) for item in items):
+            return items
+    raise ConfigError("fallbacks must be a list of clients or 'host:name' strings")
+
+
 class BaseClient(Generic[StreamType, RunType]):
     _stream_class: type[StreamType]
     _run_class: type[RunType]
 
+    @check.known_keywords
     def __init__(
         self,
         model: str,
@@ -70,7 +79,15 @@ class BaseClient(Generic[StreamType, RunType]):
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
         )
-        self._fallbacks = self._read_fallbacks(fallbacks)
+        fallbacks = _read_fallbacks(fallbacks)
+        if signed_in and any(isinstance(item, str) for item in fallbacks):
+            raise ConfigError("the session's credentials must not reach a fallback: give that as a Client")
+        self._fallbacks: list[BaseClient[Any, Any]] = [
+            BaseClient(item, retry=retry, timeouts=timeouts, limits=limits, session=session)
+            if isinstance(item, str)
+            else item
+            for item in fallbacks
+        ]
         #: As given, so that a copy or a pickle reads the environment for itself.
         self._arguments: dict[str, Any] = {
             "model": model,
@@ -84,17 +101,8 @@ class BaseClient(Generic[StreamType, RunType]):
             "on_status": on_status,
             "allow_partial": allow_partial,
             "session": session,
-            "fallbacks": self._fallbacks,
+            "fallbacks": fallbacks,
         }
-
-    def _read_fallbacks(self, fallbacks: Any) -> tuple[BaseClient[Any, Any], ...]:
-        if isinstance(fallbacks, Iterable) and not isinstance(fallbacks, str):
-            clients: tuple[Any, ...] = tuple(
-                BaseClient(item) if isinstance(item, str) else item for item in fallbacks
-            )
-            if all(isinstance(client, BaseClient) for client in clients):
-                return clients
-        raise ConfigError("fallbacks must be a list of clients or 'host:name' strings")
 
     @property
     def host(self) -> Host:
@@ -116,6 +124,7 @@ class BaseClient(Generic[StreamType, RunType]):
             derived._route = derived._route._replace(pool=self._route.pool)
         return derived
 
+    @check.known_keywords
     def stream(
         self,
         messages: Messages,

@@ -108,25 +108,35 @@ class Tally:
         ):
             raise ConfigError(f"progress must be True, False, a tqdm bar or a function, not {progress!r}")
         self._batch, self._total, self._on_result = batch, total, on_result
-        self._done = self._failed = 0
+        self._noted: set[int] = set()
+        self._failed = 0
         self._own_bar = (
             _make_bar(total, insist=bool(progress)) if progress is None or progress is True else None
         )
         self._bar: Any = progress if hasattr(progress, "update") else self._own_bar
         self._callback = progress if callable(progress) else None
 
-    def note(self, position: int) -> None:
+    def note(self, position: int) -> list[object]:
+        """Returns what the callbacks did, for an async client to await."""
         response = self._batch.response(position)
-        self._done += 1
+        self._noted.add(position)
         self._failed += response.partial
-        if self._on_result:
-            self._on_result(position, response)
+        returned = [self._on_result(position, response)] if self._on_result else []
         if self._own_bar is not None and self._failed:
             self._own_bar.set_postfix(failed=self._failed, refresh=False)
         if self._bar is not None:
             self._bar.update(1)
         elif self._callback:
-            self._callback(self._done, self._total)
+            returned.append(self._callback(len(self._noted), self._total))
+        return returned
+
+    def unnoted(self) -> list[int]:
+        """The prompts of a stopped batch that finished while the callbacks were behind."""
+        return [
+            position
+            for position, response in enumerate(self._batch.responses())
+            if position not in self._noted and response.finish_reason != "cancelled"
+        ]
 
     def __enter__(self) -> Tally:
         return self

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._engine.pool import Pool
 from .._vocabulary.conversation import Messages
+from .._vocabulary.errors import ConfigError
 from .._vocabulary.response import Response
 from .base import BaseClient
 from .batch import Batch, BatchInterrupted, OnResult, Progress, Tally
@@ -44,11 +47,17 @@ class Client(BaseClient[Stream, Run]):
         """
         readings = list(self._batch_readings(prompts, options))
         batch = Batch(readings, positive("concurrency", concurrency))
+        if any(map(inspect.iscoroutinefunction, (progress, on_result))):
+            raise ConfigError("an async callback needs streamfold.aio.AsyncClient")
+        tally = Tally(batch, len(readings), progress, on_result)
         try:
-            with Tally(batch, len(readings), progress, on_result) as tally:
+            with tally:
                 for position in batch.produce():
                     tally.note(position)
         except KeyboardInterrupt:
+            with suppress(KeyboardInterrupt):  # a second one skips the rest of the callbacks
+                for position in tally.unnoted():
+                    tally.note(position)
             raise BatchInterrupted(batch.responses()) from None
         return batch.responses()
 

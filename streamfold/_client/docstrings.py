@@ -21,6 +21,8 @@ def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     for heading, body in zip(sections[::2], sections[1::2], strict=True):
         if heading and re.fullmatch(_PARAMETER_SECTIONS, heading):
             numpy_style = f"{heading}:" not in text
+            if indented := re.match(r"(?:\n+[ \t]+.*)+", body):  # whatever follows it is no parameter
+                body = indented[0]
             entries = re.findall(r"^(\w+)(.*)((?:\n[ \t]+.*)*)", inspect.cleandoc(f"\n{body}"), re.M)
             for name, same_line, below in entries:
                 notes[name] = below if numpy_style else re.sub(r"^\s*(\(.*?\))?\s*:", "", same_line) + below

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, TypeVar
+from functools import wraps
+from typing import Any, TypedDict, TypeVar, cast
 
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
@@ -13,6 +14,7 @@ from .._vocabulary.schema import Schema
 from .._vocabulary.settings import Timeouts
 
 Value = TypeVar("Value")
+Function = TypeVar("Function", bound=Callable[..., Any])
 ToolLike = Tool | Mapping[str, Any] | Callable[..., Any]
 
 
@@ -32,6 +34,44 @@ class CallOptions(TypedDict, total=False):
     extra_headers: Mapping[str, str] | None
     max_retries: int | None
     stall_hints: Timeouts | None
+
+
+class _UnknownOptionError(ConfigError, TypeError):
+    """Also what Python would have raised."""
+
+
+#: What people bring from the official SDKs.
+_INSTEAD_OF = {
+    "timeout": "give the client timeouts=Timeouts(total=...)",
+    "max_retries": "give the client retry=Retry(max_retries=...)",
+    "response_format": "use schema=",
+}
+
+
+def _advice(name: str, known: tuple[str, ...]) -> str:
+    from difflib import get_close_matches
+
+    if name in _INSTEAD_OF:
+        return _INSTEAD_OF[name]
+    if name in CallOptions.__annotations__:
+        return "pass it with each call, as in client.stream(...)"
+    close = get_close_matches(name, [*known, *CallOptions.__annotations__], n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+
+
+def known_keywords(method: Function) -> Function:
+    """Answers an unknown keyword with how to mend it, and leaves the signature for type checkers."""
+    code = method.__code__
+    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+
+    @wraps(method)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        for name in options:
+            if name not in known:
+                raise _UnknownOptionError(f"there is no option {name!r} here: {_advice(name, known)}")
+        return method(*arguments, **options)
+
+    return cast(Function, checked)
 
 
 def of_type(name: str, value: Value, kind: type) -> Value:
@@ -82,7 +122,8 @@ def read_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
 
 def read_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
     if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's words
-        choice = choice.get("function", choice).get("name") or choice.get("type") or repr(choice)
+        named = choice["function"] if isinstance(choice.get("function"), Mapping) else choice
+        choice = named.get("name") or choice.get("type") or repr(choice)
     by_name = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
     if choice == "any" and choice not in by_name:
         choice = "required"

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._vocabulary.errors import ConfigError
-from .._vocabulary.jsontext import Json, compact_json, copy_json, without_none
+from .._vocabulary.jsontext import Json, compact_json, copy_json
 from .._vocabulary.schema import Mismatch, conform, json_schema_of
 from .docstrings import read_docstring
 
@@ -35,6 +35,16 @@ _FORMATTED: dict[type, tuple[str, Callable[[str], Any]]] = {
 _COLLECTIONS: dict[Any, type] = {
     **dict.fromkeys((list, abc.Sequence, abc.Iterable, abc.Collection), list),
     **{kind: kind for kind in (set, frozenset, tuple)},
+}
+#: By attribute: the keyword, and the one for arrays if that differs.
+_CONSTRAINTS = {
+    "ge": ("minimum",),
+    "le": ("maximum",),
+    "gt": ("exclusiveMinimum",),
+    "lt": ("exclusiveMaximum",),
+    "pattern": ("pattern",),
+    "min_length": ("minLength", "minItems"),
+    "max_length": ("maxLength", "maxItems"),
 }
 
 
@@ -62,6 +72,7 @@ class Describer:
     def parameters(self, function: Any, hints_from: Any) -> Shape:
         """An object with a property for each parameter. It builds the keyword arguments."""
         hints, fields = self._hints(hints_from), []
+        declared: dict[str, Any] = {}
         if attrs.has(hints_from):  # `_secret` is passed as `secret`
             hints |= {
                 field.alias: hints.get(field.name, field.type) or _EMPTY for field in attrs.fields(hints_from)
@@ -72,11 +83,23 @@ class Describer:
                 raise self._refuse(
                     f"the parameter {name!r} is {parameter.kind.description}, but must go by name"
                 )
-            if name not in bound:
-                fields.append(
-                    Field(name, hints.get(name, _EMPTY), parameter.default is _EMPTY, parameter.default)
-                )
-        return self._object(fields, hints_from)
+            hint, default = hints.get(name, _EMPTY), parameter.default
+            if name in bound:
+                continue
+            if hasattr(default, "is_required"):  # Pydantic's Field(), which Python would pass as the value
+                hint, declared[name] = typing.Annotated[hint, default], default
+                fields.append(Field(name, hint, default.is_required(), default.default))
+            else:
+                fields.append(Field(name, hint, default is _EMPTY, default))
+        schema, build = self._object(fields, hints_from)
+
+        def keywords(value: Json) -> Any:
+            left_out = declared.keys() - value.keys()
+            return {name: declared[name].get_default(call_default_factory=True) for name in left_out} | build(
+                value
+            )
+
+        return Shape(schema, keywords)
 
     def _hints(self, owner: Any) -> dict[str, Any]:
         try:
@@ -112,11 +135,7 @@ class Describer:
             return Shape({})
         if origin is typing.Annotated:
             schema, build = self._shape(arguments[0])
-            notes = (
-                note if isinstance(note, str) else getattr(note, "description", None)
-                for note in arguments[1:]
-            )
-            return Shape({**schema, **without_none(description=next(filter(None, notes), None))}, build)
+            return Shape(_annotated(schema, arguments[1:]), build)
         if getattr(origin, "_name", None) in ("Required", "NotRequired"):
             return self._shape(arguments[0])
         if alias := getattr(hint, "__supertype__", None) or getattr(hint, "__value__", None):
@@ -143,7 +162,9 @@ class Describer:
                 {"type": "array", "items": item.schema},
                 lambda value: _COLLECTIONS[kind](map(item.build, value)),
             )
-        if kind in (dict, abc.Mapping) and arguments[:1] in ((), (str,)):
+        if kind in (dict, abc.Mapping):
+            if arguments[:1] not in ((), (str,)):
+                raise self._refuse("the keys of a JSON object are strings; use dict[str, ...]")
             member = self._shape(arguments[1] if arguments else Any)
             return Shape(
                 {"type": "object", "additionalProperties": member.schema or True},
@@ -152,10 +173,19 @@ class Describer:
         if issubclass(kind, enum.Enum):
             return self._choice(tuple(kind))
         if hasattr(kind, "model_json_schema"):
-            schema = json_schema_of(kind)
-            self.definitions |= schema.pop("$defs", {})
+            schema = self._model_schema(kind)
             return Shape(schema, lambda value: kind.model_validate_json(compact_json(value)))
         return self._nested(kind, lambda: self._record(kind))
+
+    def _model_schema(self, model: Any) -> Json:
+        schema = json_schema_of(model)
+        own = schema.pop("$defs", {})
+        if any(self.definitions.get(name, member) != member for name, member in own.items()):
+            prefix = f"{self._path[-1]}_{len(self.definitions)}_"  # two classes have one name
+            schema = model.model_json_schema(ref_template=f"#/$defs/{prefix}{{model}}")
+            own = {prefix + name: member for name, member in schema.pop("$defs").items()}
+        self.definitions |= own
+        return schema
 
     def _record(self, kind: Any) -> Shape:
         if hasattr(kind, "__required_keys__"):  # a TypedDict
@@ -191,10 +221,13 @@ class Describer:
 
     def _union(self, members: list[Shape]) -> Shape:
         def build(value: Any) -> Any:
-            for member in members[:-1]:
-                with suppress(Mismatch):
+            problems = []
+            for member in members:
+                try:
                     return member.build(conform(value, member.schema, {"$defs": self.definitions}))
-            return members[-1].build(value)
+                except ValueError as problem:  # also text that is no date, and may be the next member
+                    problems.append(str(problem))
+            raise Mismatch(", or ".join(problems))
 
         return Shape({"anyOf": [member.schema for member in members]}, build)
 
@@ -211,6 +244,19 @@ class Describer:
 
     def _refuse(self, problem: str) -> ConfigError:
         return ConfigError(f"cannot describe {'.'.join(self._path)} to the model: {problem}")
+
+
+def _annotated(schema: Json, notes: tuple[Any, ...]) -> Json:
+    """A note is a description, a Pydantic `Field`, or a constraint from annotated-types."""
+    schema = dict(schema)
+    for note in (inner for outer in notes for inner in (outer, *getattr(outer, "metadata", ()))):
+        if description := note if isinstance(note, str) else getattr(note, "description", None):
+            schema["description"] = description
+        for attribute, keywords in _CONSTRAINTS.items():
+            if isinstance(bound := getattr(note, attribute, None), int | float | str):
+                kinds = (member.get("type") for member in (schema, *schema.get("anyOf", ())))
+                schema[keywords[-1] if "array" in kinds else keywords[0]] = bound
+    return schema
 
 
 def _default(value: Any) -> Json:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Generator
 from time import monotonic
 
-from .._pipeline.pull import cut_short
 from .._providers.adapter import HttpRequest
 from .._providers.draft import Draft
 from .._providers.parser import BodyParser
@@ -92,7 +91,7 @@ class Attempt:
             clocks.enter("drain")
             while read():
                 pass
-        ending = parser.end(self._exchange.fault or cut_short())
+        ending = parser.end(self._exchange.fault)
         self._note_first_content()
         self.harmless_to_resend = not (draft.useful or reader.terminal)
         return ending
@@ -101,7 +100,7 @@ class Attempt:
         self._note_first_content()
         if parser.reader.error:
             phase = "drain"  # only usage and the usual ending can follow
-        elif parser.reader.terminal:
+        elif parser.reader.terminal and not parser.reader.wrote_past_finish:
             phase = "after_finish"
         else:
             phase = "idle" if self.draft.progress else "first_token"

@@ -72,7 +72,9 @@ class Call:
             yield from self._void_attempt(finish.error)
             endpoint = leg.route.endpoint
             self.reporter.report(FallingBack(endpoint.host.name, endpoint.model, finish.error))
-            finish = yield from self._run_leg(leg, Gate())
+            earlier, finish = finish.error, (yield from self._run_leg(leg, Gate()))
+            if finish.error:
+                finish.error.__context__ = earlier
         if not self._cancelled.is_set():
             self.last_finish = self._with_report(finish)
             self._attempt, self._legs = None, []  # a finished stream need not keep its request and draft

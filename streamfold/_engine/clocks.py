@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from time import monotonic
 
@@ -48,7 +49,8 @@ class Clocks:
         self._timeouts = timeouts
         self._deadline = deadline
         self._cut = cut
-        self._reporter = reporter
+        # The watchdog must not keep alive a callback's owner, and through it a dropped stream.
+        self._reporter = weakref.ref(reporter)
         self._last_byte = self._last_content = monotonic()
         self._reminders = 0
         self._stopped = False
@@ -86,7 +88,8 @@ class Clocks:
         if self._next_reminder(last_content) <= min(now, due):
             self._reminders += 1
             waited = self._reminders * STATUS_INTERVAL
-            self._reporter.post(WaitingFirstToken(waited, self._timeouts.first_token or 0))
+            if reporter := self._reporter():
+                reporter.post(WaitingFirstToken(waited, self._timeouts.first_token or 0))
         if due > now:
             return min(due, self._next_reminder(last_content))
         self._cut(timeout_error("idle" if clock in _TRAILING else clock, self._timeouts))

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from .._providers.adapter import Endpoint, HttpRequest
 from .._vocabulary.errors import StreamfoldError
@@ -19,6 +19,8 @@ _BUDGET_AHEAD_OF_A_FALLBACK = 2
 _LARGEST_BUDGET_FROM_THE_ENVIRONMENT = 100
 # Shorter keys are placeholders such as "x" or "EMPTY", and blanking those would garble every message.
 _SHORTEST_SECRET = 6
+_TELLING_PREFIX = 12
+_BLANK = "[redacted]"
 
 
 def is_credential(name: str) -> bool:
@@ -51,17 +53,22 @@ def blank_secrets(error: StreamfoldError, route: Route, request: HttpRequest) ->
     session_headers = route.pool.borrowed.headers if route.pool.borrowed else {}
     named = [*request.headers.items(), *session_headers.items(), *parse_qsl(url.query)]
     secrets = [str(value).rpartition(" ")[2] for name, value in named if is_credential(name)]
-    for secret in sorted(
-        filter(None, [route.endpoint.api_key, url.password, *secrets]), key=len, reverse=True
-    ):
-        if len(secret) < _SHORTEST_SECRET:
-            continue
-        for field in ("message", "body", "request_id"):
-            if text := getattr(error, field):
-                setattr(
-                    error,
-                    field,
-                    text.replace(secret, "[redacted]").replace(secret.replace("/", "\\/"), "[redacted]"),
-                )
-        if secret in repr(error.__cause__):
-            error.__cause__ = None
+    spellings = {
+        spelling
+        for secret in filter(None, [route.endpoint.api_key, url.password, *secrets])
+        if len(secret) >= _SHORTEST_SECRET
+        for spelling in (secret, secret.replace("/", "\\/"), quote(secret, safe=""))
+    }
+    for field in ("message", "body", "request_id"):
+        if text := getattr(error, field):
+            setattr(error, field, _blank(text, sorted(spellings, key=len, reverse=True)))
+    if any(spelling[:_TELLING_PREFIX] in repr(error.__cause__) for spelling in spellings):
+        error.__cause__ = None
+
+
+def _blank(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, _BLANK)
+    for secret in secrets:  # an excerpt of a body can end in the middle of one
+        text = re.sub(re.escape(secret[:_TELLING_PREFIX]) + r"[\w%+/=.~-]*", _BLANK, text)
+    return text

@@ -53,6 +53,14 @@ def read_http_error(status_code: int, body: str) -> StreamfoldError:
     return _annotate(error, payload, detail, status_code, body)
 
 
+def is_error(payload: Json) -> bool:
+    """Whether an event that holds no part of the answer is an error, nested or flat."""
+    if payload.get("error") or "error" in (payload.get("type"), payload.get("object")):
+        return True
+    named = _status_in(payload) or any("error" in code for code in _codes(payload))
+    return bool(named) and isinstance(payload.get("message"), str)
+
+
 def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> StreamfoldError:
     """An error inside a 200 stream. `declared_failed` says that it is why the turn ended."""
     detail, body = _detail(payload), compact_json(payload)

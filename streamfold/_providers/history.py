@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from .._vocabulary.blocks import Opaque, Reasoning, ToolCall
+from .._vocabulary.blocks import Opaque, Reasoning, Text, ToolCall
 from .._vocabulary.conversation import Entry
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json
@@ -66,6 +66,13 @@ def prepare(entries: Sequence[Entry], endpoint: Endpoint, call_id_pattern: str) 
     if all(turn.role in SYSTEM_ROLES for turn in turns):
         raise ConfigError("messages is empty: give a prompt or a conversation")
     return turns
+
+
+def refuse_blank_ending(turns: list[Turn], endpoint: Endpoint) -> None:
+    """For the formats that reject blank text. Left out, it would make the turn before it a prefill."""
+    last = next(turn for turn in reversed(turns) if turn.role not in SYSTEM_ROLES)
+    if last.role == "user" and all(isinstance(part, Text) and not part.text.strip() for part in last.parts):
+        raise endpoint.cannot("a blank prompt", "the last message needs some text")
 
 
 def _without_cut_ending(entries: Sequence[Entry]) -> Sequence[Entry]:

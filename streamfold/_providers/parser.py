@@ -39,15 +39,15 @@ class BodyParser:
         chunks, self.draft.chunks = self.draft.chunks, []
         return chunks
 
-    def end(self, cause: StreamfoldError) -> tuple[list[Chunk], Finish]:
-        """The last chunks. `cause` is to blame if the terminal frame never came."""
-        reader = self.reader
+    def end(self, fault: StreamfoldError | None) -> tuple[list[Chunk], Finish]:
+        """The last chunks. `fault` is what broke the body, if it did not end by itself."""
+        reader, cause = self.reader, fault or cut_short()
         self._ending = True
         if self._framer.untouched and isinstance(cause, TruncatedStreamError):
             cause.message += ": the body is empty"
         self._read(self._framer.close())
         self._read([("message", self._strays.take_rest(), None, None)])
-        if self._half_event and reader.wrote_past_finish:
+        if reader.wrote_past_finish and (self._half_event or (fault and not reader.over)):
             reader.error = reader.error or cause
         if not (reader.recognised or reader.error):
             reader.error = self._wrong_format() or self._strays.not_a_stream()
@@ -166,7 +166,7 @@ class StreamParser:
         if self.finished:
             return []
         self.finished = True
-        chunks, finish = self._body.end(cut_short(cause))
+        chunks, finish = self._body.end(cut_short(cause) if cause else None)
         return [*chunks, finish]
 
 

@@ -15,6 +15,9 @@ from .._vocabulary.jsontext import Json
 from .draft import Draft, string
 from .failures import read_in_band_error
 
+#: Gateways append their usual "stop" to any ending, which must not erase a graver one.
+_GRAVITY = {"error": 2, "length": 1, "content_filter": 1}
+
 
 def reasons(**words: str) -> dict[str, Any]:
     """A table from the provider's words to ours, written as `ours="their words"`."""
@@ -53,9 +56,9 @@ class EventReader(ABC):
 
     def finish(self, raw_reason: Any, explanation: Any = None, *, reason: FinishReason | None = None) -> None:
         """Note a finish reason. Unless `reason` is given, `finish_reasons` translates it."""
-        self.raw_reason = string(raw_reason)
-        self._reason = reason or self.finish_reasons.get(self.raw_reason, "other")
-        self._explanation = string(explanation)
+        reason = reason or self.finish_reasons.get(string(raw_reason), "other")
+        if _GRAVITY.get(reason, 0) >= _GRAVITY.get(self._reason, 0):
+            self.raw_reason, self._reason, self._explanation = string(raw_reason), reason, string(explanation)
         if self._progress_at_first_reason is None:
             self._progress_at_first_reason = self.draft.progress
         self.mark_terminal()
@@ -65,8 +68,10 @@ class EventReader(ABC):
         self.terminal = self.terminal or self.error is None
 
     def fail(self, payload: Any, *, declared_failed: bool = False) -> None:
-        """Note an in-band error. The first one is the cause."""
-        self.error = self.error or read_in_band_error(payload, declared_failed=declared_failed)
+        """Note an in-band error. The first one is the cause, unless the turn is then declared failed."""
+        error = read_in_band_error(payload, declared_failed=declared_failed)
+        if self.error is None or (isinstance(error, GenerationError) and not self.error.transient):
+            self.error = error
 
     def count(self, **reported: Any) -> Mapping[str, int]:
         """Merge running totals: a value replaces the last one, and one left out keeps it."""

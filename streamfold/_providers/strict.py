@@ -130,6 +130,8 @@ def _rewrite(node: Any, change: Callable[[Json], Json]) -> Json:
         raise _NotStrict("it has a value with no type")
     node = dict(node)
     for keyword in node.keys() & _MAPS_OF_SCHEMAS:
+        if not isinstance(node[keyword], dict):
+            raise ConfigError(f"a schema's {keyword!r} must be a dict of schemas by name")
         node[keyword] = {name: _rewrite(member, change) for name, member in node[keyword].items()}
     for keyword in node.keys() & _LISTS_OF_SCHEMAS:
         node[keyword] = [_rewrite(member, change) for member in node[keyword]]

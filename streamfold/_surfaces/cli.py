@@ -6,6 +6,7 @@ import argparse
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -59,6 +60,17 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("demo", help="watch faults and recovery; needs no key").set_defaults(command=_demo)
     return parser
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse gives up on an optional positional once an option has come ahead of it.
+    if len(rest) == 1 and vars(arguments).get("prompt", "") is None and not re.match(r"--?\w\S*$", rest[0]):
+        arguments.prompt = rest.pop()
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
 
 
 def _shown(chunks: Iterable[Chunk], view: TerminalView, *, as_json: bool) -> Iterator[Chunk]:
@@ -126,7 +138,7 @@ def _demo(arguments: argparse.Namespace, view: TerminalView) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     view = TerminalView(sys.stdout, sys.stderr)

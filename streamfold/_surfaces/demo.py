@@ -12,7 +12,7 @@ from .._vocabulary.blocks import Reasoning
 from .._vocabulary.chunks import BlockEnd, ReasoningDelta, Restart
 from .._vocabulary.errors import PartialResponseError
 from .._vocabulary.settings import Retry, Timeouts
-from ..testing import CallTool, Cut, HttpError, Reply, ScriptedProvider, Stall, Think
+from ..testing import CallTool, Cut, ErrorReply, Reply, ScriptedProvider, Stall, Think
 from .terminal import TerminalView
 
 _PACE = 0.025
@@ -65,7 +65,7 @@ def _client(provider: ScriptedProvider, host: str, view: _DemoView) -> Client:
 def _recovery(view: _DemoView) -> None:
     thought = "Sunlight holds every colour, and small molecules scatter"
     with ScriptedProvider(
-        HttpError(529, "Overloaded"),
+        ErrorReply(529, "Overloaded"),
         Reply(Think(thought), Cut(), pace=_PACE),
         Reply(Think(f"{thought} blue the most."), _SKY, pace=_PACE),
     ) as provider:

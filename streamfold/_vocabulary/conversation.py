@@ -50,6 +50,8 @@ def _read_entry(item: Any) -> Entry:
         return item
     if isinstance(item, str):
         return Message("user", item)
+    if isinstance(item, Image | Document):
+        raise ConfigError('an attachment goes inside a turn: Message("user", [text, attachment])')
     if not isinstance(item, Mapping):
         raise ConfigError(f"expected a dict, Message, Response or ToolResult, not {type(item).__name__}")
     if "version" in item and item.get("type") in _SAVED_ENTRIES:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, ClassVar, Literal
 
@@ -82,7 +82,18 @@ def _plain_value(value: Any) -> Any:
         return attrs.asdict(value, recurse=False)
     if hasattr(value, "__dataclass_fields__"):
         return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    return list(value) if isinstance(value, set | frozenset) else str(value)
+    # The text of a table, an array or a query set leaves rows out.
+    if convert := getattr(value, "to_dict", None) or getattr(value, "tolist", None):
+        return convert()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, bytes | bytearray):
+        raise TypeError("decode bytes, or wrap them in an Image or a Document")
+    if isinstance(value, Iterable):
+        return list(value)
+    if str(value) == object.__repr__(value):
+        raise TypeError(f"{type(value).__name__} has no text form")
+    return str(value)
 
 
 def _result_content(content: Any) -> str | tuple[Part, ...]:

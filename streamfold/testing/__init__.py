@@ -2,14 +2,14 @@
 
 from ._provider import ScriptedProvider
 from ._request import RecordedRequest
-from ._script import CallTool, Cut, End, Fail, HttpError, HttpReply, Pause, Refuse, Reply, Stall, Think
+from ._script import CallTool, Cut, End, ErrorReply, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
 
 __all__ = [
     "CallTool",
     "Cut",
     "End",
+    "ErrorReply",
     "Fail",
-    "HttpError",
     "HttpReply",
     "Pause",
     "RecordedRequest",

@@ -16,7 +16,7 @@ from typing import Any
 
 from ._dialects import DIALECTS
 from ._request import RecordedRequest
-from ._script import Cut, Framing, HttpError, HttpReply, Pause, Reply, Stall, WireStep
+from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep
 from ._wire import render
 
 _FORMATS_BY_PATH = {"/responses": "openai-responses", "/messages": "anthropic", "enerateContent": "gemini"}
@@ -65,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
             reply = Reply(reply)
         if isinstance(reply, Reply):
             self._respond(200, reply.headers, reply.framing, render(self._dialect, reply, input_tokens))
-        elif isinstance(reply, HttpError):
+        elif isinstance(reply, ErrorReply):
             body = json.dumps(self._dialect.error_body(reply.status, reply.message)).encode()
             self._respond(
                 reply.status, {"content-type": "application/json", **reply.headers}, "chunked", [body]

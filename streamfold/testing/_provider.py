@@ -15,7 +15,7 @@ from .._client.client import Client
 from .._vocabulary.settings import Retry
 from ._handler import Handler
 from ._request import RecordedRequest
-from ._script import Cut, HttpError, HttpReply, Reply, Stall, WireStep
+from ._script import Cut, ErrorReply, HttpReply, Reply, Stall, WireStep
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..aio import AsyncClient
 
 #: A list of steps is played with no HTTP around it, for faults in the headers.
-Answer = str | Reply | HttpError | HttpReply | Stall | Cut | list[WireStep]
+Answer = str | Reply | ErrorReply | HttpReply | Stall | Cut | list[WireStep]
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -108,7 +108,7 @@ class Reply:
 
 
 @attrs.frozen
-class HttpError:
+class ErrorReply:
     """An error status, with a body in the format that the request speaks."""
 
     status: int

@@ -18,7 +18,7 @@ import pytest
 from support import PATIENCE, eventually, our_threads, start_python
 
 import streamfold as sf
-from streamfold.testing import Cut, HttpError, Pause, Reply, Stall, Think
+from streamfold.testing import Cut, ErrorReply, Pause, Reply, Stall, Think
 
 
 def number_of(request):
@@ -36,9 +36,9 @@ def moody():
         number = number_of(request)
         attempts[number] += 1
         faults = [
-            HttpError(429, headers={"retry-after-ms": "5"}),
-            HttpError(503),
-            HttpError(400),
+            ErrorReply(429, headers={"retry-after-ms": "5"}),
+            ErrorReply(503),
+            ErrorReply(400),
             Reply(Think("Hmm"), Cut(clean=True)),
             Reply("answer", Cut(clean=True)),
         ]
@@ -64,7 +64,7 @@ def test_a_thousand_prompts_against_a_moody_provider(serve, asynchronous):
 
 
 def test_a_429_slows_every_worker(serve):
-    provider = serve(HttpError(429, headers={"retry-after": "1.5"}), Reply(Pause(0.5), "Whole"))
+    provider = serve(ErrorReply(429, headers={"retry-after": "1.5"}), Reply(Pause(0.5), "Whole"))
     assert {response.text for response in provider.client().map(prompts(6), concurrency=3)} == {"Whole"}
     first, *later = provider.requests
     assert all(request.received_at >= first.received_at + 1.5 for request in later[2:])
@@ -127,7 +127,7 @@ def test_cancelling_an_async_batch(serve):
 
 
 def test_a_bar_shows_in_a_terminal_and_not_in_a_log(serve):
-    url = serve("Whole", HttpError(400), "Whole").url
+    url = serve("Whole", ErrorReply(400), "Whole").url
     code = f"import streamfold; streamfold.Client('openai-chat:m', base_url='{url}').map(['Hi'] * 5)"
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
@@ -139,3 +139,29 @@ def test_a_bar_shows_in_a_terminal_and_not_in_a_log(serve):
             shown += piece
     assert b"5/5" in shown and b"failed=1" in shown
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
+
+
+def test_on_result_gets_what_had_finished_at_an_interrupt(serve):
+    provider, stored = serve(lambda request: "Whole" if number_of(request) < 5 else Stall()), []
+
+    def store(position, response):
+        stored.append(position)
+        if len(stored) == 1:
+            eventually(lambda: len(provider.requests) == 7)
+            raise KeyboardInterrupt
+
+    with pytest.raises(sf.BatchInterrupted):
+        provider.client().map(prompts(9), concurrency=2, on_result=store)
+    assert sorted(stored) == [0, 1, 2, 3, 4]
+
+
+def test_an_async_callback_is_awaited_or_refused(serve):
+    provider, stored = serve(), []
+
+    async def store(position, response):
+        stored.append(position)
+
+    asyncio.run(provider.async_client().map(prompts(3), on_result=store))
+    assert sorted(stored) == [0, 1, 2]
+    with pytest.raises(sf.ConfigError, match="AsyncClient"):
+        provider.client().map(prompts(3), on_result=store)

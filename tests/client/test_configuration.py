@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import streamfold as sf
-from streamfold.testing import HttpError
+from streamfold.testing import ErrorReply
 
 KEY = "sk-secret-0123456789"
 PATHS = {
@@ -144,10 +144,31 @@ def test_a_pickle_reads_the_environment_anew(serve, monkeypatch):
 
 def test_errors_pickle_with_their_details(serve):
     with pytest.raises(sf.RateLimitError) as caught:
-        serve(HttpError(429, "Slow down", headers={"retry-after": "500"})).client().complete("Hi")
+        serve(ErrorReply(429, "Slow down", headers={"retry-after": "500"})).client().complete("Hi")
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (
         sf.RateLimitError,
         "openai-chat: Slow down (HTTP 429, retry after 500 s)",
     )
     assert (copy.request_id, copy.response.finish_reason) == ("req_1", "error") and "Slow down" in copy.body
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"timeout": 3}, "Timeouts"),
+        ({"max_token": 3}, "did you mean max_tokens"),
+        ({"zzz": 3}, "use one of model, api_key"),
+        ({"schema": {"type": "object", "properties": ["a"]}}, "must be a dict"),
+        ({"tools": [{"name": "a"}], "tool_choice": {"type": "function", "function": "a"}}, "tool_choice"),
+    ],
+)
+def test_a_mistaken_option_says_how_to_mend_it(serve, options, advice):
+    with pytest.raises(sf.ConfigError, match=advice):
+        sf.stream("openai-chat:m", "Hi", base_url=serve().url, **options)
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "gemini"])
+def test_a_blank_prompt_does_not_vanish(serve, wire):
+    with pytest.raises(sf.ConfigError, match="blank prompt"):
+        serve().client(wire).stream(["Hi", {"role": "assistant", "content": "Hello"}, ""])

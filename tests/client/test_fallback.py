@@ -1,10 +1,11 @@
 """The next client takes over only while sending again is harmless."""
 
 import pytest
+import requests
 from support import FORMATS, of_type
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
 
 
 @pytest.mark.parametrize("other", FORMATS)
@@ -31,7 +32,7 @@ def test_never_after_text_or_a_complete_call(serve, wire, arrived):
     assert spare.requests == []
 
 
-@pytest.mark.parametrize("failure", [HttpError(401), HttpError(503, headers={"x-should-retry": "false"})])
+@pytest.mark.parametrize("failure", [ErrorReply(401), ErrorReply(503, headers={"x-should-retry": "false"})])
 def test_a_terminal_failure_moves_on_at_once(serve, failure):
     down = serve(failure)
     assert down.client(fallbacks=[serve("Whole").client("gemini")]).complete("Hi").text == "Whole"
@@ -39,7 +40,7 @@ def test_a_terminal_failure_moves_on_at_once(serve, failure):
 
 
 def test_a_budget_that_was_set_stands_and_the_last_client_has_the_full_one(serve):
-    first, second, last = serve(HttpError(503)), serve(HttpError(503)), serve(HttpError(500, "Last"))
+    first, second, last = serve(ErrorReply(503)), serve(ErrorReply(503)), serve(ErrorReply(500, "Last"))
     chain = [second.client(fallbacks=[last.client("gemini")])]
     with pytest.raises(sf.ServerError, match="gemini: Last"):
         first.client(retry=sf.Retry(4, delay=0), fallbacks=chain).complete("Hi")
@@ -47,7 +48,7 @@ def test_a_budget_that_was_set_stands_and_the_last_client_has_the_full_one(serve
 
 
 def test_total_spans_the_chain(serve):
-    client = serve(HttpError(401)).client(
+    client = serve(ErrorReply(401)).client(
         timeouts=sf.Timeouts(total=0.5), fallbacks=[serve(Stall()).client()]
     )
     with pytest.raises(sf.StreamTimeoutError, match="total"):
@@ -56,7 +57,21 @@ def test_total_spans_the_chain(serve):
 
 def test_passthrough_and_credentials_stay_with_the_first_host(serve):
     spare = serve()
-    client = serve(HttpError(401)).client("anthropic", fallbacks=[spare.client("gemini")])
+    client = serve(ErrorReply(401)).client("anthropic", fallbacks=[spare.client("gemini")])
     client.complete("Hi", extra_body={"top_k": 5}, extra_headers={"x-api-key": "secret", "x-trace": "1"})
     request = spare.requests[0]
     assert "top_k" not in request.json and "x-api-key" not in request.headers and request.headers["x-trace"]
+
+
+def test_a_model_string_takes_the_clients_settings(serve, monkeypatch):
+    spare, session = serve(ErrorReply(503)), requests.Session()
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", spare.url)
+    session.headers["X-Team"] = "search"
+    client = serve(ErrorReply(401)).client(fallbacks=["anthropic:m"], session=session)
+    with pytest.raises(sf.ServerError) as caught:
+        client.with_options(retry=sf.Retry(1, delay=0)).complete("Hi")
+    assert [request.headers["x-team"] for request in spare.requests] == ["search"] * 2
+    assert isinstance(caught.value.__context__, sf.AuthenticationError)
+    session.auth = ("user", "password")
+    with pytest.raises(sf.ConfigError, match="credentials must not reach a fallback"):
+        client.with_options(session=session)

@@ -4,7 +4,7 @@ import pytest
 from support import of_type, sse, strings_under
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, End, HttpError, HttpReply, Reply, Think
+from streamfold.testing import CallTool, Cut, End, ErrorReply, HttpReply, Reply, Think
 
 TURNS = [
     Reply(Think("Two to pay"), *(CallTool("pay", {"bill": n}, id=f"call_{n}") for n in (1, 2))),
@@ -56,7 +56,7 @@ def model_that_pays(wire, faulty_request, fault):
 
 @pytest.mark.parametrize("faulty_request", [0, 1, 2])
 def test_whatever_breaks_each_tool_runs_once_and_the_loop_can_go_on(serve, wire, faulty_request, pay, paid):
-    faults = [lambda body: HttpError(503), lambda body: HttpError(400), lambda body: Cut()]
+    faults = [lambda body: ErrorReply(503), lambda body: ErrorReply(400), lambda body: Cut()]
     faults += [lambda body, n=n: HttpReply(body[: len(body) * n // 40]) for n in range(40)]
     model, failures = [], 0
     client = serve(lambda request: model[-1](request)).client(wire)

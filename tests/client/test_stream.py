@@ -7,7 +7,7 @@ import pytest
 from support import PATIENCE, eventually, in_thread, of_type
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, End, HttpError, Refuse, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, End, ErrorReply, Refuse, Reply, Stall, Think
 
 CUT = Reply("Half an", Cut())
 
@@ -77,7 +77,7 @@ def test_a_cut_raises_after_all_that_arrived(serve, wire):
 
 def test_events_never_raises(serve):
     assert list(serve(CUT).client().stream("Hi").events())[-1].reason == "interrupted"
-    (finish,) = serve(HttpError(401)).client().stream("Hi").events()
+    (finish,) = serve(ErrorReply(401)).client().stream("Hi").events()
     assert isinstance(finish.error, sf.AuthenticationError)
 
 
@@ -88,7 +88,7 @@ def test_allow_partial_warns_once_at_the_callers_line(serve):
         assert "".join(stream.iter_text()) == stream.result().text == "Half an"
     assert [(w.category, w.filename) for w in warned] == [(sf.PartialResponseWarning, __file__)]
     with pytest.raises(sf.AuthenticationError):
-        serve(HttpError(401)).client(allow_partial=True).complete("Hi")
+        serve(ErrorReply(401)).client(allow_partial=True).complete("Hi")
 
 
 def test_length_and_refusal_are_ordinary_results(serve):

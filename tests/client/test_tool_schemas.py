@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import json
 from collections.abc import Callable
 from typing import Annotated, Literal, Optional, TypedDict
 
@@ -149,3 +150,60 @@ def test_a_type_that_cannot_be_described(hint):
 def test_a_function_that_cannot_be_described(serve, function):
     with pytest.raises(sf.ConfigError):
         serve().client().stream("Hi", tools=[function])
+
+
+def results_of(serve, function, *calls):
+    provider = serve(Reply(*(CallTool(function.__name__, arguments) for arguments in calls)), "Done")
+    run = provider.client().run("Hi", tools=[function])
+    return [None if item.is_error else item.text for item in run if isinstance(item, sf.ToolResult)]
+
+
+def test_pydantic_fields_on_parameters(serve):
+    def find(
+        city: str = pydantic.Field(description="Where"),
+        days: int = pydantic.Field(5, le=10),
+        tags: Annotated[list[str] | None, pydantic.Field(max_length=1)] = None,
+    ):
+        return f"{city} {days}"
+
+    schema = sf.make_tool(find).parameters
+    assert schema["required"] == ["city"] and schema["properties"]["city"]["description"] == "Where"
+    calls = {"city": "Oslo"}, {}, {"city": "Oslo", "days": 11}, {"city": "Oslo", "tags": ["a", "b"]}
+    assert results_of(serve, find, *calls) == ["Oslo 5", None, None, None]
+
+
+def test_a_union_takes_the_first_member_that_can_be_built(serve):
+    def plan(day: datetime.date | str = "", until: datetime.date | None = None):
+        return type(day).__name__
+
+    calls = {"day": "2030-01-31"}, {"day": "tomorrow"}, {"until": "tomorrow"}
+    assert results_of(serve, plan, *calls) == ["date", "str", None]
+
+
+def test_two_nested_models_with_one_name(serve):
+    home, work = (
+        pydantic.create_model("Owner", place=(pydantic.create_model("Place", **{name: (str, ...)}), ...))
+        for name in ("street", "email")
+    )
+
+    def join(a: home, b: work):
+        return a.place.street + b.place.email
+
+    assert results_of(serve, join, {"a": {"place": {"street": "s"}}, "b": {"place": {"email": "e"}}}) == [
+        "se"
+    ]
+
+
+@pytest.mark.parametrize("after", ["Examples:\n    q: not this", "Returns: rows", "A closing paragraph."])
+def test_what_follows_the_parameters_in_a_docstring(after):
+    def search(q: str): ...
+
+    search.__doc__ = f"Search.\n\nArgs:\n    q: The query,\n        in words.\n\n{after}"
+    assert sf.make_tool(search).parameters["properties"]["q"]["description"] == "The query, in words."
+
+
+def test_a_result_is_sent_whole_or_refused():
+    assert json.loads(sf.ToolResult("1", ({"id": n} for n in range(50))).text)[49] == {"id": 49}
+    for value in (object(), b"bytes"):
+        with pytest.raises(sf.ConfigError, match="cannot be written as JSON"):
+            sf.ToolResult("1", value)

@@ -10,7 +10,7 @@ import pytest
 from support import PATIENCE, free_port, in_thread
 
 import streamfold as sf
-from streamfold.testing import Cut, HttpError, HttpReply, Pause, Reply, Stall
+from streamfold.testing import Cut, ErrorReply, HttpReply, Pause, Reply, Stall
 
 
 def outcome(client, **options):
@@ -37,7 +37,7 @@ def planned_waits(provider, wire, count=1, **options):
 
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 503, 529])
 def test_a_transient_status_is_retried(serve, wire, status):
-    provider, statuses = serve(HttpError(status), HttpError(status), "Whole"), []
+    provider, statuses = serve(ErrorReply(status), ErrorReply(status), "Whole"), []
     response = provider.client(wire, on_status=statuses.append).complete("Hi")
     assert (response.text, response.attempts, len(provider.requests)) == ("Whole", 3, 3)
     assert [(s.attempt, s.budget, s.lane, s.cause.status_code) for s in statuses] == [
@@ -49,12 +49,12 @@ def test_a_transient_status_is_retried(serve, wire, status):
 @pytest.mark.parametrize(
     ("answer", "kind", "requests"),
     [
-        (HttpError(503), sf.ServerError, 11),
-        (HttpError(400), sf.BadRequestError, 1),
-        (HttpError(401), sf.AuthenticationError, 1),
+        (ErrorReply(503), sf.ServerError, 11),
+        (ErrorReply(400), sf.BadRequestError, 1),
+        (ErrorReply(401), sf.AuthenticationError, 1),
         (HttpReply('{"error": {"code": "insufficient_quota"}}', status=429), sf.QuotaExceededError, 1),
-        (HttpError(503, headers={"x-should-retry": "false"}), sf.ServerError, 1),
-        (HttpError(400, headers={"x-should-retry": "true"}), sf.BadRequestError, 11),
+        (ErrorReply(503, headers={"x-should-retry": "false"}), sf.ServerError, 1),
+        (ErrorReply(400, headers={"x-should-retry": "true"}), sf.BadRequestError, 11),
         (
             HttpReply(
                 '{"error": {"code": "insufficient_quota"}}', status=429, headers={"x-should-retry": "true"}
@@ -62,14 +62,14 @@ def test_a_transient_status_is_retried(serve, wire, status):
             sf.QuotaExceededError,
             11,
         ),
-        (HttpError(503, headers={"x-should-retry": "False"}), sf.ServerError, 11),
-        (HttpError(400, headers={"x-should-retry": "1"}), sf.BadRequestError, 1),
+        (ErrorReply(503, headers={"x-should-retry": "False"}), sf.ServerError, 11),
+        (ErrorReply(400, headers={"x-should-retry": "1"}), sf.BadRequestError, 1),
         (
             Reply(Cut(clean=True), headers={"x-should-retry": "false", "retry-after": "999"}),
             sf.TruncatedStreamError,
             11,
         ),
-        (HttpError(429, headers={"retry-after": "121"}), sf.RateLimitError, 1),
+        (ErrorReply(429, headers={"retry-after": "121"}), sf.RateLimitError, 1),
         (Cut(), sf.ProviderConnectionError, 11),
         ([b"this is not HTTP\r\n\r\n"], sf.ProviderConnectionError, 11),
     ],
@@ -106,24 +106,24 @@ def test_each_form_of_server_wait(serve, wire, headers, body, wait):
 
 def test_a_date_as_the_server_wait(serve, wire):
     provider = serve(
-        lambda request: HttpError(503, headers={"retry-after": formatdate(time.time() + 90, usegmt=True)})
+        lambda request: ErrorReply(503, headers={"retry-after": formatdate(time.time() + 90, usegmt=True)})
     )
     assert 90 - PATIENCE < planned_waits(provider, wire)[0].wait <= 90
 
 
 def test_the_server_wait_is_really_waited(serve, wire):
-    provider = serve(HttpError(429, headers={"retry-after-ms": "200"}), "Whole")
+    provider = serve(ErrorReply(429, headers={"retry-after-ms": "200"}), "Whole")
     provider.client(wire).complete("Hi")
     assert provider.requests[1].received_at - provider.requests[0].received_at >= 0.2
 
 
 def test_too_long_a_wait_is_reported(serve):
-    error = outcome(serve(HttpError(429, headers={"retry-after": "3600"})).client()).error
+    error = outcome(serve(ErrorReply(429, headers={"retry-after": "3600"})).client()).error
     assert error.retry_after == 3600 and "retry after 3600 s" in str(error)
 
 
 def test_the_backoff_doubles_with_jitter_up_to_its_cap(serve):
-    statuses = planned_waits(serve(HttpError(503)), "gemini", 5, retry=sf.Retry(delay=0.01, max_delay=0.05))
+    statuses = planned_waits(serve(ErrorReply(503)), "gemini", 5, retry=sf.Retry(delay=0.01, max_delay=0.05))
     for status, base in zip(statuses, (0.01, 0.02, 0.04, 0.05, 0.05), strict=True):
         assert base <= status.wait <= min(base * 1.25, 0.05)
 
@@ -139,14 +139,14 @@ def test_the_backoff_doubles_with_jitter_up_to_its_cap(serve):
 )  # fmt: skip
 def test_the_budget(serve, monkeypatch, given, environment, cap, budget):
     monkeypatch.setenv("STREAMFOLD_MAX_RETRIES", environment)
-    provider, statuses = serve(HttpError(503), "Whole"), []
+    provider, statuses = serve(ErrorReply(503), "Whole"), []
     outcome(provider.client(retry=sf.Retry(given, delay=0), on_status=statuses.append), max_retries=cap)
     assert [status.budget for status in statuses] == ([budget] if budget else [])
 
 
 def test_one_budget_covers_every_lane_and_restart(serve, wire):
     provider = serve(
-        HttpError(400, headers={"x-should-retry": "true"}), Reply(Cut()), HttpError(503), "Too late"
+        ErrorReply(400, headers={"x-should-retry": "true"}), Reply(Cut()), ErrorReply(503), "Too late"
     )
     assert outcome(provider.client(wire), max_retries=2).partial and len(provider.requests) == 3
 
@@ -233,7 +233,7 @@ def test_a_stale_pooled_connection(serve, wire):
 
 
 def test_total_covers_the_waits(serve, wire):
-    provider = serve(HttpError(503, "Busy", headers={"retry-after": "100"}))
+    provider = serve(ErrorReply(503, "Busy", headers={"retry-after": "100"}))
     error = outcome(provider.client(wire, timeouts=sf.Timeouts(total=50))).error
     assert (error.clock, type(error.__cause__), len(provider.requests)) == ("total", sf.ServerError, 1)
     assert "Busy" in str(error)

@@ -9,7 +9,7 @@ import pytest
 from support import PATIENCE, in_thread, of_type
 
 import streamfold as sf
-from streamfold.testing import HttpError, Pause, Reply, Stall, Think
+from streamfold.testing import ErrorReply, Pause, Reply, Stall, Think
 
 
 def clock_that_fires(serve, reply, hints=None, wire="openai-chat", **clocks):
@@ -87,7 +87,7 @@ def test_the_thirty_second_reminders(serve):
     long_thinks = [watch(host, Reply(Think(""), Pause(31, pings=1), "Whole")) for host in hosts]
     same_instant = watch("openai", Reply(Stall(pings=1)), "Whole", timeouts=sf.Timeouts(first_token=30))
     clock_off = watch("openai", Reply(Pause(31), "Whole"), timeouts=sf.Timeouts(first_token=None))
-    long_wait = watch("openai", HttpError(429, headers={"retry-after": "31"}), "Whole")
+    long_wait = watch("openai", ErrorReply(429, headers={"retry-after": "31"}), "Whole")
 
     release = threading.Event()
     blocked = serve(Reply(Stall())).client(
@@ -107,7 +107,7 @@ def test_the_thirty_second_reminders(serve):
 
 def test_statuses_are_logged_and_a_callback_that_raises_does_no_harm(serve, caplog, capsys):
     with caplog.at_level(logging.INFO, "streamfold"):
-        response = serve(HttpError(503, "Busy"), "Whole").client(on_status=lambda _: 1 / 0).complete("Hi")
+        response = serve(ErrorReply(503, "Busy"), "Whole").client(on_status=lambda _: 1 / 0).complete("Hi")
     assert response.text == "Whole" and capsys.readouterr() == ("", "")
     assert (
         "retry 1 of 10 in 0.0 s: openai-chat: Busy (HTTP 503)" in caplog.text

@@ -7,7 +7,7 @@ import pytest
 from support import PATIENCE, chat, of_type, sse
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, End, Fail, HttpReply, Refuse, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, End, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
 
 SHORT = sf.Timeouts(first_token=0.4, idle=0.4, read=0.4)
 FAULTS = {
@@ -195,3 +195,13 @@ def test_honest_repetition_passes(serve, step):
 
 def test_the_repetition_limit_can_be_off(serve):
     assert len(serve("la " * 5000).client(limits=sf.Limits(repetition_chars=0)).complete("Hi").text) == 15_000
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"), [([Cut()], "interrupted"), ([Stall()], "interrupted"), ([Pause(0.05)], "stop")]
+)
+def test_a_finish_reason_on_every_chunk_proves_nothing(serve, ending, reason):
+    provider = serve(HttpReply([*[sse(chat({"content": "a"}, "stop"))] * 3, *ending]))
+    timeouts = sf.Timeouts(idle=PATIENCE if reason == "stop" else 0.4)
+    response = sf.fold(provider.client(timeouts=timeouts).stream("Hi").events())
+    assert (response.text, response.finish_reason, len(provider.requests)) == ("aaa", reason, 1)

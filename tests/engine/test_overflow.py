@@ -8,7 +8,7 @@ import pytest
 from support import DATA, read_json
 
 import streamfold as sf
-from streamfold.testing import HttpError, HttpReply
+from streamfold.testing import ErrorReply, HttpReply
 
 CAP_KEYS = ("max_tokens", "max_output_tokens", "maxOutputTokens")
 
@@ -19,7 +19,7 @@ def cap_of(request):
 
 
 def overflow(used, cap=9999, limit=10_000, **options):
-    return HttpError(
+    return ErrorReply(
         400, f"input length and `max_tokens` exceed context limit: {used} + {cap} > {limit}", **options
     )
 
@@ -64,7 +64,7 @@ def test_with_no_cap_sent_there_is_none_to_lower(serve):
 
 def test_halving_stops_at_the_floor(serve, wire):
     provider = serve(
-        HttpError(400, "maximum context length is 9 tokens. However, you requested 2048 output tokens")
+        ErrorReply(400, "maximum context length is 9 tokens. However, you requested 2048 output tokens")
     )
     outcome(provider.client(wire), max_tokens=2048)
     assert list(map(cap_of, provider.requests)) == [2048, 1024, 512, 256]

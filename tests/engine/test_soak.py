@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support import FORMATS, eventually, of_type
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, HttpError, HttpReply, Reply, ScriptedProvider, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, HttpReply, Reply, ScriptedProvider, Stall, Think
 
 OVERLOAD = b'\n\ndata: {"type":"error","error":{"type":"overloaded_error","message":"Overloaded"}}\n\n'
 
@@ -40,7 +40,7 @@ def faulty_provider():
                 ],
                 *[HttpReply([head, fault]) for fault in (Cut(), Cut(clean=True), Stall(), OVERLOAD)],
                 HttpReply([head], framing="close"),
-                HttpError(rng.choice([429, 503])),
+                ErrorReply(rng.choice([429, 503])),
                 Cut(),
             ]
         )

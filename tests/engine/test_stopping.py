@@ -1,16 +1,17 @@
 """Every way of stopping hangs up on the provider."""
 
+import gc
 import signal
 
 import pytest
 from support import PATIENCE, eventually, in_thread, our_threads, start_python
 
 import streamfold as sf
-from streamfold.testing import HttpError, Reply, Stall
+from streamfold.testing import ErrorReply, Reply, Stall
 
 MOMENTS = {
     "headers": Stall(),
-    "backoff": HttpError(503, headers={"retry-after": "100"}),
+    "backoff": ErrorReply(503, headers={"retry-after": "100"}),
     "mid-stream": Reply("So far", Stall()),
 }
 
@@ -97,3 +98,17 @@ def test_ctrl_c_in_a_real_process(serve, wire, moment):
             assert_hung_up(provider, moment)
         finally:
             process.kill()
+
+
+def test_dropping_the_object_that_owns_a_stream_and_its_callback(serve):
+    provider = serve(MOMENTS["mid-stream"])
+
+    class View:
+        def __init__(self):
+            self.texts = provider.client(on_status=self.show).stream("Hi").iter_text()
+
+        def show(self, status): ...
+
+    assert next(View().texts) == "So"
+    gc.collect()
+    assert_hung_up(provider)

@@ -10,7 +10,7 @@ import socketserver
 import ssl
 import threading
 import traceback
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 import requests
@@ -18,7 +18,7 @@ import trustme
 from support import PATIENCE, eventually, in_thread
 
 import streamfold as sf
-from streamfold.testing import Cut, Fail, HttpError, HttpReply, Pause, Reply, Stall
+from streamfold.testing import Cut, ErrorReply, Fail, HttpReply, Pause, Reply, Stall
 
 KEY = "sk-very-secret-0123456789"
 
@@ -85,7 +85,7 @@ def test_a_bad_certificate_is_not_retried(serve, wire, authority):
 
 
 def test_connections_are_reused_also_after_errors_and_by_derived_clients(serve, wire):
-    provider = serve("One", HttpError(503), "Two")
+    provider = serve("One", ErrorReply(503), "Two")
     client = provider.client(wire)
     for each in (client, client, client.with_options(allow_partial=True)):
         each.complete("Hi")
@@ -192,8 +192,8 @@ def test_a_forked_child_has_its_own_connections_and_clocks(serve):
 @pytest.mark.parametrize(
     "answer",
     [
-        HttpError(401, f"Incorrect key {KEY}"),
-        HttpError(503, f"Echo: {KEY}"),
+        ErrorReply(401, f"Incorrect key {KEY}"),
+        ErrorReply(503, f"Echo: {KEY}"),
         Reply("Text", Fail(f"Echo: {KEY}")),
         HttpReply(status=302, headers={"location": f"http://127.0.0.1/?key={KEY}"}),
         HttpReply(f"<title>{KEY}</title>"),
@@ -220,3 +220,12 @@ def test_keys_appear_nowhere(serve, wire, answer, as_header, caplog):
         traceback.format_exception(error),
     ]
     assert KEY not in repr(shown) + sf.dumps([error.response]) and KEY.encode() not in pickle.dumps(error)
+
+
+def test_a_key_that_is_quoted_in_a_url_or_cut_by_an_excerpt(serve):
+    key = "sk-a+b/0123456789secret0123456789=="
+    redirect = HttpReply(status=302, headers={"location": f"/login?key={quote(key, safe='')}"})
+    client = serve(redirect, HttpReply("x" * 170 + key)).client(api_key=key)
+    for _ in range(2):
+        message = str(sf.fold(client.stream("Hi").events()).error)
+        assert "[redacted]" in message and "secret" not in message

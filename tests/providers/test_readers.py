@@ -81,6 +81,18 @@ def test_an_error_after_the_finish_reason_outranks_it(wire):
             [fragment('{"x":1}', "a", index=0, id="1"), fragment('{"x":1}', "a", index=0, id="1")],
             [("a", {"x": 1})],
         ),
+        (
+            [fragment('{"x": 1}', "a", index=0, id="1"), fragment('{"x":1}', "a", index=1, id="1")],
+            [("a", {"x": 1})],
+        ),
+        (
+            [fragment("{}", "a", index=0, id="1"), fragment('{"x":1}', "a", index=0, id="1")],
+            [("a", {"x": 1})],
+        ),
+        (
+            [fragment(r'{"x":"\"}', "a", index=0, id="1"), fragment(r'{\\"}', index=1), fragment("{}", "b")],
+            [("a", {"x": '"}{\\'}), ("b", {})],
+        ),
         ([fragment("", index=0, id="1"), fragment("{}", "late", index=0)], [("late", {})]),
         ([fragment("", "a", index=0, id="1"), fragment("", "b", index=0, id="2")], [("a", {}), ("b", {})]),
         (
@@ -91,7 +103,19 @@ def test_an_error_after_the_finish_reason_outranks_it(wire):
             [("old", {})],
         ),
     ],
-    ids=["interleaved", "no-ids", "changing-id", "counting-index", "resent", "late-name", "empty", "legacy"],
+    ids=[
+        "interleaved",
+        "no-ids",
+        "changing-id",
+        "counting-index",
+        "resent",
+        "respaced",
+        "placeholder",
+        "braces-in-text",
+        "late-name",
+        "empty",
+        "legacy",
+    ],
 )
 def test_chat_call_fragments(fragments, calls):
     response = folded("openai-chat", sse(*fragments, "[DONE]"))
@@ -200,3 +224,57 @@ def test_a_source_that_breaks_keeps_what_arrived(wire):
 def test_an_empty_body_is_named_as_such(wire):
     assert "the body is empty" in str(sf.fold(sf.parse_stream(wire, b"")).error)
     assert "empty" not in str(sf.fold(sf.parse_stream(wire, b"data: {")).error)
+
+
+@pytest.mark.parametrize("reason", ["error", "length"])
+@pytest.mark.parametrize("wire", ["openai-chat", "anthropic", "gemini"])
+def test_a_later_stop_does_not_erase_a_graver_reason(wire, reason):
+    assert folded(wire, Reply(CallTool("a", {"x": 1}), End(reason), End("stop"))).finish_reason == reason
+
+
+@pytest.mark.parametrize(
+    "error",
+    [{"type": "error"}, {"type": "server_error"}, {"code": "500"}, {"code": 503, "status": "UNAVAILABLE"}],
+)
+def test_a_flat_error_in_the_stream(wire, error):
+    response = folded(wire, Reply("Half", sse({**error, "message": "Boom"})))
+    assert (response.finish_reason, response.error.message) == ("interrupted", "Boom")
+
+
+def test_an_unknown_notice_is_no_error(wire):
+    assert folded(wire, Reply("Whole", sse({"type": "notice", "message": "Busy"}))).finish_reason == "stop"
+
+
+def test_an_error_in_a_choice_needs_no_finish_reason():
+    body = sse(
+        chat({"content": "Half"}), {"choices": [{"error": {"code": 502, "message": "Boom"}}]}, "[DONE]"
+    )
+    assert folded("openai-chat", body).error.status_code == 502
+
+
+def test_a_declared_failure_outranks_the_error_event_ahead_of_it():
+    error = {"code": "invalid_prompt", "message": "No"}
+    events = sse({"type": "error", **error}, {"type": "response.failed", "response": {"error": error}})
+    response = folded("openai-responses", Reply("Half", events))
+    assert (response.finish_reason, type(response.error)) == ("error", sf.GenerationError)
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_call_that_is_only_announced(times):
+    item = {"type": "function_call", "id": "fc", "call_id": "1", "name": "a", "arguments": '{"x":1}'}
+    added = {"type": "response.output_item.added", "output_index": 0, "item": item}
+    body = sse(*[added] * times, {"type": "response.completed", "response": {"output": []}})
+    assert folded("openai-responses", body).tool_calls == (sf.ToolCall("1", "a", '{"x":1}'),)
+
+
+@pytest.mark.parametrize("text", ["", "Looking"])
+def test_a_gemini_call_beside_text_in_one_part(text):
+    response = folded("gemini", sse(gemini({"text": text, "functionCall": {"name": "a"}}, finish="STOP")))
+    assert (response.text, [call.name for call in response.tool_calls]) == (text, ["a"])
+
+
+def test_a_number_among_reasoning_details():
+    details = [
+        chat({"reasoning_details": [{"type": "reasoning.text", "text": text}]}) for text in ("a", 5, "b")
+    ]
+    assert folded("openai-chat", sse(*details, "[DONE]")).reasoning == "a5b"

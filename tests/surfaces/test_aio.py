@@ -10,7 +10,7 @@ from support import PATIENCE, chat, eventually, our_threads, pieces, sse
 
 import streamfold as sf
 from streamfold import aio
-from streamfold.testing import CallTool, Cut, HttpError, HttpReply, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, HttpReply, Reply, Stall, Think
 
 
 async def listed(items):
@@ -25,9 +25,9 @@ async def until(condition):
     "answers",
     [
         [Reply(Think("Hm"), "One two", CallTool("tool", {"a": 1}))],
-        [HttpError(503), Reply(Think("Void"), Cut(clean=True)), "Whole"],
+        [ErrorReply(503), Reply(Think("Void"), Cut(clean=True)), "Whole"],
         [Reply("Half", Cut(clean=True))],
-        [HttpError(401)],
+        [ErrorReply(401)],
     ],
 )
 def test_the_same_chunks_as_the_sync_client(serve, wire, answers):
@@ -95,7 +95,7 @@ def test_a_slow_consumer_holds_the_provider_back(serve):
 
 
 @pytest.mark.parametrize(
-    "answer", [Stall(), HttpError(503, headers={"retry-after": "99"}), Reply("One", Stall())]
+    "answer", [Stall(), ErrorReply(503, headers={"retry-after": "99"}), Reply("One", Stall())]
 )
 @pytest.mark.parametrize("way", ["task", "wait_for", "cancel"])
 def test_stopping_hangs_up_and_leaves_no_thread(serve, answer, way):
@@ -115,7 +115,7 @@ def test_stopping_hangs_up_and_leaves_no_thread(serve, answer, way):
 
     asyncio.run(main())
     assert len(provider.requests) == 1
-    assert isinstance(answer, HttpError) or provider.requests[0].hung_up.wait(PATIENCE)
+    assert isinstance(answer, ErrorReply) or provider.requests[0].hung_up.wait(PATIENCE)
 
 
 def test_a_break_hangs_up(serve):
@@ -142,7 +142,7 @@ def test_async_and_plain_tools_see_the_callers_context(serve, wire):
 
     async def main():
         user.set("me")
-        provider = serve(HttpError(503), Reply(CallTool("awaited", {"n": 1}), CallTool("plain")), "Done")
+        provider = serve(ErrorReply(503), Reply(CallTool("awaited", {"n": 1}), CallTool("plain")), "Done")
         client = provider.async_client(wire, on_status=lambda _: seen.append(user.get()))
         run = client.run("Go", tools=[awaited, plain])
         await run.result()

@@ -8,7 +8,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from support import PATIENCE, ROOT, eventually, free_port, missing, server_process
 
-from streamfold.testing import Cut, HttpError, Reply, Stall, Think
+from streamfold.testing import Cut, ErrorReply, Reply, Stall, Think
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -44,7 +44,7 @@ def ask(page, question):
 def test_a_conversation(page, serve, tmp_path):
     seen = threading.Event()
     provider = serve(
-        HttpError(529, headers={"retry-after": "2"}),
+        ErrorReply(529, headers={"retry-after": "2"}),
         Reply(Think("Void"), Cut()),
         Reply(Think("A thought"), "Look:", seen.wait, HOSTILE),
         Reply("So far", Stall()),

@@ -9,7 +9,7 @@ import pytest
 from support import PATIENCE, run_cli
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall
+from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall
 
 
 def ask(provider, *arguments, **options):
@@ -20,9 +20,9 @@ def ask(provider, *arguments, **options):
     ("answers", "status", "out", "err"),
     [
         (["Whole"], 0, "Whole\n", ""),
-        ([HttpError(529, "Busy"), "Whole"], 0, "Whole\n", "retry 1 of 10"),
+        ([ErrorReply(529, "Busy"), "Whole"], 0, "Whole\n", "retry 1 of 10"),
         ([Reply("Half", Cut())], 3, "Half\n", "The answer is incomplete."),
-        ([HttpError(401, "Bad key")], 1, "", "Failed. AuthenticationError: anthropic: Bad key (HTTP 401)"),
+        ([ErrorReply(401, "Bad key")], 1, "", "Failed. AuthenticationError: anthropic: Bad key (HTTP 401)"),
         (["\x1b]52;c;eA==\x07Red\r"], 0, "\\x1b]52;c;eA==\\x07Red\n", ""),
     ],
 )
@@ -85,3 +85,10 @@ def test_the_demo():
     assert all(
         part in out for part in ("scripted provider", "Overloaded", "restart:", "after 3 requests", "77")
     )
+
+
+def test_options_may_come_ahead_of_the_prompt(serve):
+    provider = serve("Whole")
+    assert ask(provider, "--max-tokens", 6, "Hi")[:2] == (0, "Whole\n")
+    assert provider.requests[0].json["messages"][0]["content"][0]["text"] == "Hi"
+    assert ask(provider, "--unknown")[0] == 2

@@ -8,7 +8,7 @@ import pytest
 import requests
 from support import PATIENCE, browser_events, django_site, eventually
 
-from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
 
 pytestmark = pytest.mark.xdist_group("django")
 
@@ -83,7 +83,7 @@ def test_heartbeats_flow_and_a_disconnect_before_the_providers_headers_hangs_up(
 
 def test_statuses_restarts_and_a_failure_reach_the_browser_without_the_providers_words(site, serve):
     provider = serve(
-        HttpError(529, "org-4711"), Reply(Think("Void"), Cut()), Reply(Think("Hm"), "Half", Cut())
+        ErrorReply(529, "org-4711"), Reply(Think("Void"), Cut()), Reply(Think("Hm"), "Half", Cut())
     )
     events = list(browser_events(site.get(provider)))
     kinds = [event["type"] for event in events if event["type"] in ("begin", "retrying", "restart", "end")]

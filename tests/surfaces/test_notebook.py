@@ -7,7 +7,7 @@ import pytest
 from kernel import executed, running_kernel
 from support import PATIENCE, ROOT
 
-from streamfold.testing import CallTool, Cut, HttpError, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
 
 pytestmark = pytest.mark.xdist_group("kernel")
 
@@ -58,7 +58,7 @@ def test_an_interrupt_hangs_up_keeps_the_text_and_prints_no_traceback(run_cell, 
 
 def test_a_retry_and_a_failure_show_beside_the_text(run_cell, serve, cell_for):
     provider = serve(
-        HttpError(529, "Overloaded", headers={"retry-after": "1"}), Reply("Half", Cut(clean=True))
+        ErrorReply(529, "Overloaded", headers={"retry-after": "1"}), Reply("Half", Cut(clean=True))
     )
     shown = [output["data"]["text/plain"] for output in run_cell(cell_for(provider))]
     assert any("retry 1 of 10" in text for text in shown)

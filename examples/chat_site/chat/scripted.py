@@ -2,14 +2,14 @@
 
 import itertools
 
-from streamfold.testing import HttpError, Reply, ScriptedProvider, Think
+from streamfold.testing import ErrorReply, Reply, ScriptedProvider, Think
 
 request_numbers = itertools.count()
 
 
 def answer(request):
     if next(request_numbers) % 3 == 0:
-        return HttpError(503, "Overloaded", headers={"retry-after": "1.5"})
+        return ErrorReply(503, "Overloaded", headers={"retry-after": "1.5"})
     question = request.json["messages"][-1]["content"]
     return Reply(
         Think("No model is behind this page, so I will say what can be tried on it."),

@@ -9,6 +9,7 @@ from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import Usage
 from ..draft import Draft, OpenBlock, string
+from ..failures import is_error
 from ..reader import EventReader, reasons
 
 #: Opaque blocks in which the provider does nothing that must not happen twice.
@@ -53,7 +54,7 @@ class AnthropicReader(EventReader):
             self.over = True
             if not self._starts:
                 self.mark_terminal()
-        elif kind == "error" or payload.get("error"):
+        elif kind == "error" or is_error(payload):
             self.fail(payload)
         elif kind == "message" and "content" in payload:  # one document instead of a stream
             self._read_message(payload)

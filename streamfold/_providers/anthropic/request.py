@@ -10,7 +10,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, state_of
+from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, refuse_blank_ending, state_of
 from ..strict import anthropic_strict
 
 DEFAULT_CAP = 32_000
@@ -20,6 +20,7 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,128}")
+    refuse_blank_ending(turns, endpoint)
     cap = prompt.max_tokens or DEFAULT_CAP
     thinking = _thinking(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
     output_config = without_none(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._vocabulary.jsontext import Json, compact_json
 from ..._vocabulary.usage import Usage
 from ..draft import Draft, OpenBlock, string
+from ..failures import is_error
 from ..reader import EventReader, reasons
 from .partial_args import PartialArguments
 
@@ -41,9 +42,10 @@ class GeminiReader(EventReader):
             self.recognised = True
             self.draft.request_id = self.draft.request_id or string(payload.get("responseId")) or None
             self.draft.identify(payload.get("responseId"), payload.get("modelVersion"))
-        if payload.get("error"):
+        candidates = payload.get("candidates") or ()
+        if payload.get("error") if candidates else is_error(payload):
             self.fail(payload)
-        for candidate in payload.get("candidates") or ():
+        for candidate in candidates:
             if not candidate.get("index"):
                 self._read_candidate(candidate)
         if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
@@ -69,15 +71,15 @@ class GeminiReader(EventReader):
     def _read_part(self, part: Json) -> None:
         kind = next((name for name in part if name not in _PART_LABELS and part[name] is not None), "text")
         signature = string(part.get("thoughtSignature"))
-        if kind == "text" or part.get("text"):
-            self._read_prose(
-                "reasoning" if part.get("thought") else "text", part.get("text") or "", signature
-            )
-            return
-        self._close_prose()
+        block_type, text = "reasoning" if part.get("thought") else "text", part.get("text") or ""
         if part.get("functionCall") is not None:
+            self._read_prose(block_type, text, "")  # gateways fill in every field of a part
+            self._close_prose()
             self._read_call(part["functionCall"], signature)
+        elif kind == "text" or text:
+            self._read_prose(block_type, text, signature)
         else:
+            self._close_prose()
             self.draft.close(self.draft.open_opaque(kind, dict(part), acts=True))
 
     def _read_prose(self, block_type: str, text: str, signature: str) -> None:

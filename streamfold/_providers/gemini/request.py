@@ -15,7 +15,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Endpoint, HttpRequest
 from ..draft import MADE_UP_ID
-from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, state_of
+from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, refuse_blank_ending, state_of
 
 #: Google's stand-in for a call that another model made: "skip_thought_signature_validator" in base64.
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
@@ -26,6 +26,7 @@ _CAP_PATHS = ("generationConfig.maxOutputTokens", "generationConfig.thinkingConf
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     entries, continuation = _split_continuation(prompt.messages, endpoint.origin)
     turns = prepare(entries, endpoint, r"[\w-]{1,128}")
+    refuse_blank_ending(turns, endpoint)
     system = [{"text": part.text} for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts]
     generation = without_none(
         maxOutputTokens=prompt.max_tokens,

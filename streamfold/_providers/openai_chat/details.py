@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ..._vocabulary.jsontext import Json
+from ..draft import string
 
 PROSE_FIELDS = ("text", "summary")
 
@@ -32,5 +33,5 @@ def _join(run: list[Json]) -> Json:
         whole.update({name: value for name, value in fragment.items() if value})
     for field in PROSE_FIELDS:
         if isinstance(whole.get(field), str):
-            whole[field] = "".join([fragment.get(field) or "" for fragment in run])
+            whole[field] = "".join([string(fragment.get(field)) for fragment in run])
     return whole

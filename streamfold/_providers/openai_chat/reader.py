@@ -9,6 +9,7 @@ from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
 from ..draft import Draft, OpenBlock, string
+from ..failures import is_error
 from ..reader import EventReader, reasons
 from .calls import CallAssembler
 from .details import PROSE_FIELDS, join_details
@@ -40,9 +41,10 @@ class ChatReader(EventReader):
             self.recognised = self.recognised or "choices" in payload
             if "choices" in payload:
                 self.draft.identify(payload.get("id"), payload.get("model"))
-        if payload.get("error") or payload.get("object") == "error":
+        choices = payload.get("choices") or ()
+        if payload.get("error") if choices else is_error(payload):
             self.fail(payload)
-        for choice in payload.get("choices") or ():
+        for choice in choices:
             self.recognised = True
             if not choice.get("index"):
                 self._read_choice(choice)
@@ -65,9 +67,9 @@ class ChatReader(EventReader):
                 self.draft.write(self._text, content)
             else:
                 self._read_delta(delta)
+        if choice.get("error"):
+            self.fail(choice["error"])
         if choice.get("finish_reason"):
-            if choice.get("error"):
-                self.fail(choice["error"])
             if choice["finish_reason"] != "error" and not self.error:
                 self._calls.close_whole_calls()
             self.finish(choice["finish_reason"])

@@ -8,6 +8,7 @@ from typing import Any
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
 from ..draft import Draft, OpenBlock, string
+from ..failures import is_error
 from ..reader import EventReader, reasons
 
 #: By event: the type of the item, and of the block.
@@ -27,12 +28,14 @@ _CALL_FIELDS = ("type", "call_id", "name", "arguments", "status")
 
 
 class _Item:
-    __slots__ = ("blocks", "done", "type")
+    __slots__ = ("blocks", "done", "early_arguments", "type")
 
     def __init__(self, item_type: str) -> None:
         self.type = item_type
         self.blocks: dict[str, OpenBlock] = {}
         self.done = False
+        #: A call's arguments in the event that added it. They count only if no others come.
+        self.early_arguments = ""
 
 
 def _joined(parts: Any, field: str) -> str:
@@ -72,7 +75,7 @@ class ResponsesReader(EventReader):
         elif payload.get("object") == "response":  # one document instead of a stream
             self.recognised = True
             self._read_structure(payload.get("status") or "completed", {"response": payload})
-        elif kind == "error" or payload.get("error"):
+        elif kind == "error" or is_error(payload):
             self.fail(payload)
 
     def _read_structure(self, kind: str, payload: Json) -> None:
@@ -113,7 +116,13 @@ class ResponsesReader(EventReader):
         return item
 
     def _begin_item(self, payload: Json, wire: Json) -> None:
-        item = self._add_item(payload.get("output_index"), wire["type"], wire.get("id"), wire.get("call_id"))
+        index = payload.get("output_index")
+        known = self._by_id.get(wire.get("call_id") or wire.get("id"))
+        if known and known.type == wire["type"] and known is self._by_index.get(index) and not known.done:
+            return  # announced twice
+        item = self._add_item(index, wire["type"], wire.get("id"), wire.get("call_id"))
+        if item.type == "function_call":
+            item.early_arguments = wire.get("arguments") or ""
         if item.type != "message":  # whose first delta says whether it is text or a refusal
             self._only_block(item, wire)
 
@@ -144,7 +153,7 @@ class ResponsesReader(EventReader):
             call_id, name = string(wire.get("call_id")), string(wire.get("name"))
             if (call_id or block.id, name or block.name) != (block.id, block.name):
                 self.draft.name_call(block, call_id, name)
-            self.draft.settle(block, wire.get("arguments") or "")
+            self._settle_call(item, wire)
             block.state = {key: value for key, value in wire.items() if value and key not in _CALL_FIELDS}
             block.cut = cut
         else:
@@ -157,6 +166,10 @@ class ResponsesReader(EventReader):
             block.state = {} if cut else wire
             self.draft.progress += 1
         self.draft.close(block)
+
+    def _settle_call(self, item: _Item, wire: Json) -> None:
+        call = self._only_block(item, wire)
+        self.draft.settle(call, wire.get("arguments") or ("" if call.buffer.length else item.early_arguments))
 
     def _end_message(self, item: _Item, wire: Json) -> None:
         parts = wire.get("content") or ()
@@ -177,10 +190,10 @@ class ResponsesReader(EventReader):
             self.fail(response["error"], declared_failed=True)
         elif status in ("completed", "incomplete"):
             self._read_output(response.get("output") or [])
-        if status == "incomplete":
-            for item in self._items:
-                if not item.done and item.type == "function_call":
-                    self._only_block(item, {}).cut = True
+        for item in self._items:
+            if not item.done and item.type == "function_call":
+                self._settle_call(item, {})
+                self._only_block(item, {}).cut = status == "incomplete"
         if response.get("usage"):
             self._read_usage(response["usage"])
         self.finish((response.get("incomplete_details") or {}).get("reason") or status)

@@ -165,7 +165,7 @@ class BaseClient(Generic[StreamType, RunType]):
         ]
         retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
         call = Call(routes, prompt, retries, Reporter(self._arguments["on_status"]))
-        kept_schema = json_schema_of(schema) if isinstance(schema, dict) else schema
+        kept_schema = prompt.schema if isinstance(schema, dict) else schema
         return self._stream_class(Reading(call, kept_schema, self._arguments["allow_partial"]))
 
     def run(self, messages: Messages, *, max_turns: int = 10, **options: Unpack[CallOptions]) -> RunType:

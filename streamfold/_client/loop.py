@@ -10,7 +10,7 @@ import attrs
 
 from .._engine.call import Call
 from .._pipeline.accumulator import Accumulator
-from .._vocabulary.chunks import Chunk, Finish, Restart, is_useful
+from .._vocabulary.chunks import Chunk, Finish, useful_after
 from .._vocabulary.errors import ConfigError, TurnLimitError
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
@@ -92,7 +92,7 @@ class Loop:
             turn.accumulator.push(chunk)
             if isinstance(chunk, Finish):
                 return chunk
-            turn.useful = (turn.useful or is_useful(chunk)) and not isinstance(chunk, Restart)
+            turn.useful = useful_after(chunk, before=turn.useful)
             yield chunk
         return None
 

@@ -50,7 +50,7 @@ class Attempt:
         exchange = self._exchange
         try:
             self._clocks.enter("first_byte")
-            exchange.send(self._request.headers, self._deadline - monotonic())
+            exchange.send(self._deadline - monotonic())
             self.draft.request_id = headers.request_id(exchange.headers)
             last_chunks: list[Chunk] = []
             if exchange.fault:

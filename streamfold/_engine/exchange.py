@@ -58,7 +58,7 @@ class Exchange:
         # A hang-up shows as all sorts of faults, and even as well-formed headers.
         return self.line.cause or self._fault
 
-    def send(self, headers: Mapping[str, str], time_left: float) -> None:
+    def send(self, time_left: float) -> None:
         """Return once the headers are in."""
         session, url = self._pool.session, self._request.url
         # Only our own connections can be hung up before the headers.
@@ -70,7 +70,7 @@ class Exchange:
             response = session.post(
                 url,
                 data=self._request.body,
-                headers={**_HEADERS, **headers},
+                headers={**_HEADERS, **self._request.headers},
                 # With no `auth`, requests lets .netrc overwrite the key's header.
                 auth=session.auth or (credentials if any(credentials) else _as_it_is),
                 timeout=(_soonest(self._timeouts.connect, time_left), header_timeout),

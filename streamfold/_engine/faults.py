@@ -11,13 +11,8 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
-from .._vocabulary.errors import (
-    ConfigError,
-    ProtocolError,
-    ProviderConnectionError,
-    StreamfoldError,
-    TruncatedStreamError,
-)
+from .._pipeline.pull import cut_short
+from .._vocabulary.errors import ConfigError, ProtocolError, ProviderConnectionError, StreamfoldError
 from .._vocabulary.settings import Timeouts
 from .clocks import timeout_error
 
@@ -66,7 +61,7 @@ def _classify(links: list[BaseException], place: str, timeouts: Timeouts, in_bod
         return ProtocolError(f"the body's compression is corrupt: {said}")
     if in_body:
         if has(http.client.IncompleteRead, ssl.SSLEOFError):
-            return TruncatedStreamError("the stream was truncated before its terminal frame")
+            return cut_short()
         return ProviderConnectionError(f"the connection to {place} broke: {said}")
     if has(requests.Timeout) or (isinstance(root, TimeoutError) and root.errno is None):
         # A handshake that times out is a read timeout to urllib3, with the connect clock's value.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from .._vocabulary.chunks import Chunk, Finish, Restart, ToolCallDelta, broken_finish, is_useful
+from .._vocabulary.chunks import Chunk, Finish, ToolCallDelta, broken_finish, useful_after
 from .._vocabulary.errors import LimitExceededError, ProtocolError, StreamfoldError
 from .._vocabulary.settings import Limits
 from .framer import DEFAULT_LIMITS, ByteSource, EventParser, ServerSentEvent
@@ -50,7 +50,7 @@ class EventMapper:
             else:
                 produced = self._fn(event) or ()
             for chunk in [produced] if isinstance(produced, Chunk) else produced:
-                self._useful = (self._useful or is_useful(chunk)) and not isinstance(chunk, Restart)
+                self._useful = useful_after(chunk, before=self._useful)
                 self._has_calls |= isinstance(chunk, ToolCallDelta)
                 self.finished = isinstance(chunk, Finish)
                 yield chunk

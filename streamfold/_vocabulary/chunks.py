@@ -176,5 +176,10 @@ def is_useful(chunk: Chunk) -> bool:
     return False
 
 
+def useful_after(chunk: Chunk, *, before: bool) -> bool:
+    """Whether an answer holds anything useful once `chunk` is added. A `Restart` voids it all."""
+    return (before or is_useful(chunk)) and not isinstance(chunk, Restart)
+
+
 def broken_finish(error: StreamfoldError, *, useful: bool, raw_reason: str | None = None) -> Finish:
     return Finish("interrupted" if useful else "error", raw_reason, error)

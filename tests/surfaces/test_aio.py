@@ -54,6 +54,25 @@ def test_the_ways_to_read(serve):
     asyncio.run(main())
 
 
+def test_history_a_schema_and_a_fallback(serve, wire):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+    down, up, statuses = serve(ErrorReply(401)), serve('{"n": 1}', '{"n": "two"}'), []
+    client = down.async_client(fallbacks=[up.async_client(wire)], on_status=statuses.append)
+
+    async def main():
+        first = await client.complete("Count", schema=schema)
+        history = [sf.Message("user", "Count"), first, sf.Message("user", "Again")]
+        stream = client.stream(history, schema=schema)
+        schema.clear()  # the call has its own copy
+        return first, await stream.result()
+
+    first, second = asyncio.run(main())
+    assert (first.parse(), first.host, list(map(type, statuses))) == ({"n": 1}, wire, [sf.FallingBack] * 2)
+    assert rb"{\"n\": 1}" in up.requests[1].body
+    with pytest.raises(sf.ParseError, match="does not fit"):
+        second.parse()
+
+
 def test_three_hundred_streams_advance_together(serve):
     """No stream gets its second word until every one has delivered its first."""
     everyone, begun = threading.Event(), []

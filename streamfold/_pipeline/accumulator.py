@@ -20,6 +20,7 @@ from .._vocabulary.chunks import (
     ToolCallDelta,
     UsageUpdate,
     broken_finish,
+    is_useful_block,
 )
 from .._vocabulary.errors import GenerationError
 from .._vocabulary.response import Response, failure_of
@@ -210,7 +211,7 @@ def final_response(accumulator: Accumulator) -> Response:
     """The response once the chunks have run out: without a `Finish` it is a cut one."""
     response = accumulator.snapshot()
     if not response.done:
-        useful = bool(response.text.strip() or response.refusal or response.tool_calls)
+        useful = any(map(is_useful_block, response.blocks))
         accumulator.push(broken_finish(cut_short(), useful=useful))
         response = accumulator.snapshot()
     if response.error and response.error.response is None:

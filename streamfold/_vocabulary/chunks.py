@@ -168,12 +168,15 @@ def is_useful(chunk: Chunk) -> bool:
         return bool(chunk.text)
     if isinstance(chunk, BlockStart):
         return chunk.block_type == Opaque.type
-    if isinstance(chunk, BlockEnd):
-        block = chunk.block
-        if isinstance(block, ToolCall):
-            return block.complete
-        return isinstance(block, Text | Refusal) and bool(block.text.strip())
-    return False
+    return isinstance(chunk, BlockEnd) and is_useful_block(chunk.block)
+
+
+def is_useful_block(block: Block) -> bool:
+    if isinstance(block, ToolCall):
+        return block.complete
+    if isinstance(block, Text | Refusal):
+        return bool(block.text.strip())
+    return isinstance(block, Opaque)
 
 
 def useful_after(chunk: Chunk, *, before: bool) -> bool:

@@ -74,6 +74,24 @@ def test_chunks_with_no_finish_are_a_cut_answer():
     )
 
 
+@pytest.mark.parametrize(
+    ("chunk", "reason"),
+    [
+        (sf.TextDelta(0, "half"), "interrupted"),
+        (sf.RefusalDelta(0, "no"), "interrupted"),
+        (sf.BlockEnd(0, sf.ToolCall("call_1", "pay", "{}")), "interrupted"),
+        (sf.BlockStart(0, "opaque"), "interrupted"),
+        (sf.BlockEnd(0, sf.Opaque("web_search")), "interrupted"),
+        (sf.TextDelta(0, " "), "error"),
+        (sf.ReasoningDelta(0, "hm"), "error"),
+        (sf.ToolCallDelta(0, id="call_1", name="pay", arguments_delta="{"), "error"),
+    ],
+)
+def test_folding_and_mapping_agree_on_what_a_cut_is(chunk, reason):
+    mapped = sf.map_event_stream([b"data: x\n\n"], lambda event: chunk)
+    assert sf.fold([chunk]).finish_reason == sf.fold(mapped).finish_reason == reason
+
+
 def test_chunks_match_and_turn_into_json():
     match sf.TextDelta(1, "a"):
         case sf.TextDelta(index, text):

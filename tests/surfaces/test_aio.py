@@ -10,7 +10,7 @@ from support import PATIENCE, chat, eventually, our_threads, pieces, sse
 
 import streamfold as sf
 from streamfold import aio
-from streamfold.testing import CallTool, Cut, ErrorReply, HttpReply, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, End, ErrorReply, HttpReply, Reply, Stall, Think
 
 
 async def listed(items):
@@ -169,6 +169,16 @@ def test_async_and_plain_tools_see_the_callers_context(serve, wire):
         assert seen == ["me", ("me", asyncio.get_running_loop())]
 
     asyncio.run(main())
+
+
+def test_a_paused_run_continues(serve):
+    provider = serve(Reply("Searching", End("pause")), " and found")
+
+    async def main():
+        return await listed(provider.async_client("anthropic").run("Search").iter_text())
+
+    assert "".join(asyncio.run(main())) == "Searching and found"
+    assert provider.requests[1].json["messages"][-1]["role"] == "assistant"
 
 
 def test_cancelling_a_run_cancels_its_tool(serve):

@@ -174,8 +174,10 @@ def is_useful(chunk: Chunk) -> bool:
 def is_useful_block(block: Block) -> bool:
     if isinstance(block, ToolCall):
         return block.complete
-    if isinstance(block, Text | Refusal):
+    if isinstance(block, Text):
         return bool(block.text.strip())
+    if isinstance(block, Refusal):
+        return bool(block.text)
     return isinstance(block, Opaque)
 
 

@@ -79,6 +79,8 @@ def test_chunks_with_no_finish_are_a_cut_answer():
     [
         (sf.TextDelta(0, "half"), "interrupted"),
         (sf.RefusalDelta(0, "no"), "interrupted"),
+        (sf.RefusalDelta(0, " "), "interrupted"),
+        (sf.BlockEnd(0, sf.Refusal(" ")), "interrupted"),
         (sf.BlockEnd(0, sf.ToolCall("call_1", "pay", "{}")), "interrupted"),
         (sf.BlockStart(0, "opaque"), "interrupted"),
         (sf.BlockEnd(0, sf.Opaque("web_search")), "interrupted"),

@@ -69,16 +69,17 @@ def paced(bench):
 
 
 def scaling(bench):
+    deltas, event_bytes = 100_000 // bench.shrink, 40_000_000 // bench.shrink
     cases = {
-        "100,000 text deltas": ("text", 100_000),
-        "100,000 argument deltas": ("arguments", 100_000),
-        "one event of 40 MB": ("event", 40_000_000),
+        f"{deltas:,} text deltas": ("text", deltas),
+        f"{deltas:,} argument deltas": ("arguments", deltas),
+        f"one event of {event_bytes / 1e6:g} MB": ("event", event_bytes),
     }
 
     def growth(wire, kind, size):
         if (wire, kind) == ("gemini", "arguments"):
             return "sent whole"
-        loads = [Load(wire, kind, size // bench.shrink // divisor) for divisor in (10, 1)]
+        loads = [Load(wire, kind, size // divisor) for divisor in (10, 1)]
         with new_process() as process:
 
             def measure(probe):

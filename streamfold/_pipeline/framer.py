@@ -10,6 +10,7 @@ from typing import IO, Any
 import attrs
 
 from .._vocabulary.errors import ConfigError, LimitExceededError
+from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.settings import Limits
 
 ByteSource = bytes | bytearray | IO[bytes] | Iterable[bytes]
@@ -20,6 +21,7 @@ PIECE_BYTES = 65536
 DEFAULT_LIMITS = Limits()
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ServerSentEvent:
     """`id` and `retry` are the last values that the stream has set."""

@@ -12,6 +12,7 @@ import attrs
 
 from .._vocabulary.errors import ConfigError, StreamfoldError
 from .._vocabulary.jsontext import Json
+from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
 from .failures import read_http_error
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .reader import EventReader
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Endpoint:
     """One model at one host."""
@@ -54,6 +56,7 @@ class Endpoint:
         return ConfigError(f"cannot send {what}: {advice}", host=self.host.name)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class HttpRequest:
     """A POST. Overflow recovery may change the body only at `cap_paths`, which are dotted."""

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from .._vocabulary.errors import ConfigError
+from .._vocabulary.pickling import with_pickle_defaults
 from .adapter import Adapter
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
@@ -18,6 +19,7 @@ def _names(names: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+@with_pickle_defaults
 @attrs.frozen(repr=False)
 class Host:
     """A server and its habits. `format` is the name of a wire format, or an `Adapter` of your own."""

@@ -14,6 +14,7 @@ import attrs
 
 from .errors import ConfigError
 from .jsontext import Json
+from .pickling import with_pickle_defaults
 from .saved import damaged, optional, required
 
 _SIGNATURES = {
@@ -24,6 +25,7 @@ _SIGNATURES = {
 }
 
 
+@with_pickle_defaults
 @attrs.frozen(init=False, repr=False)
 class Attachment:
     """`url` is remote, or a `data:` URL that holds the content itself."""

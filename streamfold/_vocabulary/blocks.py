@@ -9,9 +9,11 @@ import attrs
 
 from .errors import ParseError
 from .jsontext import Json, is_json, parse_json
+from .pickling import with_pickle_defaults
 from .saved import damaged, optional, required
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Replay:
     """State that a provider wants back in the next turn, and that is valid nowhere else.
@@ -38,6 +40,7 @@ class _Block:
         return {"type": self.type, **fields}
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Text(_Block):
     """Answer text."""
@@ -47,6 +50,7 @@ class Text(_Block):
     replay: Replay | None = attrs.field(default=None, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Reasoning(_Block):
     """The model's thinking or a summary of it. It may be empty and still carry a signature."""
@@ -56,6 +60,7 @@ class Reasoning(_Block):
     replay: Replay | None = attrs.field(default=None, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Refusal(_Block):
     """The model's reason for not answering."""
@@ -65,6 +70,7 @@ class Refusal(_Block):
     replay: Replay | None = attrs.field(default=None, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ToolCall(_Block):
     """A request to run one of the caller's tools. `arguments` is raw JSON text, never repaired."""
@@ -91,6 +97,7 @@ class ToolCall(_Block):
             raise ParseError(problem, body=self.arguments) from None
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Opaque(_Block):
     """Anything else that a provider sends: a server-side tool, an image, redacted thinking."""

@@ -8,6 +8,7 @@ import attrs
 
 from .blocks import Block, Opaque, Refusal, Text, ToolCall
 from .errors import StreamfoldError, error_identity
+from .pickling import with_pickle_defaults
 from .usage import Usage
 
 FinishReason = Literal[
@@ -47,6 +48,7 @@ def _report() -> Any:
     return attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ResponseStart(Event):
     """Opens an attempt."""
@@ -59,6 +61,7 @@ class ResponseStart(Event):
     attempt: int | None = _report()
 
 
+@with_pickle_defaults
 @attrs.frozen
 class BlockStart(Event):
     """Opens a block. For an opaque block it means that the provider itself has begun to act."""
@@ -68,6 +71,7 @@ class BlockStart(Event):
     block_type: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class TextDelta(Event):
     """More answer text."""
@@ -77,6 +81,7 @@ class TextDelta(Event):
     text: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ReasoningDelta(Event):
     """More reasoning."""
@@ -86,6 +91,7 @@ class ReasoningDelta(Event):
     text: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class RefusalDelta(Event):
     """More of a refusal."""
@@ -95,6 +101,7 @@ class RefusalDelta(Event):
     text: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ToolCallDelta(Event):
     """More of a tool call. An empty id or name never erases a known one."""
@@ -106,6 +113,7 @@ class ToolCallDelta(Event):
     arguments_delta: str = ""
 
 
+@with_pickle_defaults
 @attrs.frozen
 class BlockEnd(Event):
     """The finished block, which wins over its deltas. A cut block gets none."""
@@ -115,6 +123,7 @@ class BlockEnd(Event):
     block: Block
 
 
+@with_pickle_defaults
 @attrs.frozen
 class UsageUpdate(Event):
     """The totals so far. It replaces the last one."""
@@ -123,6 +132,7 @@ class UsageUpdate(Event):
     usage: Usage
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Restart(Event):
     """The blocks so far are void, and attempt number `attempt` starts again from index 0."""
@@ -132,6 +142,7 @@ class Restart(Event):
     cause: StreamfoldError
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Finish(Event):
     """The last chunk of a turn."""

@@ -13,6 +13,7 @@ from .attachments import ATTACHMENTS, Attachment, Document, Image, attachment_fr
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
 from .errors import ConfigError
 from .jsontext import Json
+from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, header, optional, required
 
 Role = Literal["system", "developer", "user", "assistant"]
@@ -38,6 +39,7 @@ def _parts_from_list(data: list[Any]) -> list[Part]:
     ]
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Message:
     """A turn. `content` is a string, or a list of strings, `Image`s and `Document`s."""
@@ -115,6 +117,7 @@ def _call(call: ToolCall | str) -> ToolCall:
     return ToolCall(call, "", "") if isinstance(call, str) else attrs.evolve(call, replay=None)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ToolResult:
     """The answer to a call: text, a list with `Image`s or `Document`s, or any value, sent as JSON."""

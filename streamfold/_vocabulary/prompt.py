@@ -9,11 +9,13 @@ import attrs
 
 from .conversation import Entry
 from .jsontext import Json
+from .pickling import with_pickle_defaults
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 TOOL_MODES = ("auto", "none", "required")
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Tool:
     """A tool by its JSON Schema. `run` calls `function` with the arguments as keywords."""
@@ -27,6 +29,7 @@ class Tool:
     extra: Json = attrs.field(factory=dict, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen(kw_only=True)
 class Prompt:
     """A call's checked arguments, as an adapter gets them."""

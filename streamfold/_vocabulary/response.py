@@ -13,6 +13,7 @@ from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
 from .jsontext import Json, compact_json, parse_json
+from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
 from .schema import Mismatch, Schema, conform, json_schema_of
 from .usage import Usage
@@ -31,6 +32,7 @@ _PLAIN_FIELDS: dict[str, type] = {
 }
 
 
+@with_pickle_defaults
 @attrs.frozen(repr=False)
 class Response:
     """An immutable view of an answer. Append it to `messages` to go on with the conversation."""

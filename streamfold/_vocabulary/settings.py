@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from .errors import ConfigError
+from .pickling import with_pickle_defaults
 
 _UNSET: Any = math.nan
 
@@ -27,6 +28,7 @@ def _setting(name: str, default: Any, kind: type, *, kw_only: bool = True) -> An
     return attrs.field(default=default, converter=convert, kw_only=kw_only)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Retry:
     """How often and how soon a request is sent again. Times are in seconds.
@@ -43,6 +45,7 @@ class Retry:
     max_retry_after: float = _setting("max_retry_after", 120.0, float)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Limits:
     """What a response may not exceed. 0 turns a limit off."""
@@ -63,6 +66,7 @@ _DEFAULT_CLOCKS = {
 }
 
 
+@with_pickle_defaults
 @attrs.frozen(init=False)
 class Timeouts:
     """The clocks, in seconds. 0 or `None` turns one off; `given` names those that were passed."""

@@ -8,10 +8,12 @@ import attrs
 
 from .chunks import Event
 from .errors import StreamfoldError
+from .pickling import with_pickle_defaults
 
 LaneName = Literal["verdict", "connect", "transient"]
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Retrying(Event):
     """Retry number `attempt` of `budget` goes out in `wait` seconds."""
@@ -27,6 +29,7 @@ class Retrying(Event):
         return f"retry {self.attempt} of {self.budget} in {self.wait:.1f} s: {self.cause}"
 
 
+@with_pickle_defaults
 @attrs.frozen
 class WaitingFirstToken(Event):
     """The headers came `waited` seconds ago and no content since. The clock cuts at `limit`."""
@@ -39,6 +42,7 @@ class WaitingFirstToken(Event):
         return f"waiting for the first token ({self.waited:g} s of {self.limit:g} s)"
 
 
+@with_pickle_defaults
 @attrs.frozen
 class CapLowered(Event):
     """The request overflowed the context and goes out again with a lower output cap."""
@@ -52,6 +56,7 @@ class CapLowered(Event):
         return f"lowering the output cap from {self.previous} to {self.max_tokens} tokens to fit the context"
 
 
+@with_pickle_defaults
 @attrs.frozen
 class FallingBack(Event):
     """The request moves on to `model` at `host`."""

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import attrs
 
+from .pickling import with_pickle_defaults
 
+
+@with_pickle_defaults
 @attrs.frozen
 class Usage:
     """Input includes the cache and output includes reasoning, whatever the host's own convention."""

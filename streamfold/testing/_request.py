@@ -10,7 +10,10 @@ from typing import Any
 
 import attrs
 
+from .._vocabulary.pickling import with_pickle_defaults
 
+
+@with_pickle_defaults
 @attrs.frozen(eq=False)
 class RecordedRequest:
     format: str

@@ -7,9 +7,12 @@ from typing import Any, Literal
 
 import attrs
 
+from .._vocabulary.pickling import with_pickle_defaults
+
 Framing = Literal["chunked", "close", "gzip"]
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Think:
     """Reasoning, signed where the format signs it."""
@@ -17,6 +20,7 @@ class Think:
     text: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Refuse:
     """A refusal."""
@@ -24,6 +28,7 @@ class Refuse:
     text: str
 
 
+@with_pickle_defaults
 @attrs.frozen
 class CallTool:
     """A tool call. A string as `arguments` is sent as it is, and `closed=False` leaves the call open."""
@@ -34,6 +39,7 @@ class CallTool:
     closed: bool = attrs.field(default=True, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class End:
     """The terminal frame, with one of streamfold's finish reasons. A reply without one gets it last."""
@@ -41,6 +47,7 @@ class End:
     reason: str | None = None
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Fail:
     """An error inside the stream, which then ends. It is typed like the HTTP `status`."""
@@ -49,6 +56,7 @@ class Fail:
     status: int = attrs.field(default=503, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Pause:
     """No content for a while, with a keep-alive every `pings` seconds if that is given."""
@@ -57,6 +65,7 @@ class Pause:
     pings: float | None = attrs.field(default=None, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Stall:
     """No content until the client hangs up. In place of a reply: no headers either."""
@@ -64,6 +73,7 @@ class Stall:
     pings: float | None = attrs.field(default=None, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class Cut:
     """Reset the connection, or with `clean=True` end the body as if it were whole."""
@@ -77,6 +87,7 @@ WireStep = bytes | Pause | Stall | Cut | Callable[[], object]
 Step = str | Think | Refuse | CallTool | End | Fail | WireStep
 
 
+@with_pickle_defaults
 @attrs.frozen(init=False)
 class Reply:
     """A streamed answer, in whichever format the request speaks. `pace` is the seconds between events."""
@@ -107,6 +118,7 @@ class Reply:
         return render_body(format, self)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class ErrorReply:
     """An error status, with a body in the format that the request speaks."""
@@ -116,6 +128,7 @@ class ErrorReply:
     headers: Mapping[str, str] = attrs.field(factory=dict, kw_only=True)
 
 
+@with_pickle_defaults
 @attrs.frozen
 class HttpReply:
     """Exactly this response, such as a recording. An iterable body may hold pauses and cuts."""

@@ -1,0 +1,126 @@
+"""Records what a release promises. Run it once, in a checkout of the release, and commit the files.
+
+python tests/compat/make_samples.py DIRECTORY
+"""
+
+import inspect
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import attrs
+
+import streamfold as sf
+import streamfold.aio
+import streamfold.django
+import streamfold.testing as testing
+
+MODULES = [sf, sf.aio, sf.django, testing]
+CONVERSATION = Path(__file__).resolve().parent.parent / "data" / "saved" / "version-1.json"
+
+
+def is_ours(value):
+    return getattr(value, "__module__", "").startswith("streamfold")
+
+
+def public_members():
+    """Each public name, and each public attribute of a public class."""
+    for module in MODULES:
+        for name in module.__all__:
+            member = getattr(module, name)
+            yield f"{module.__name__}.{name}", member
+            for owner in filter(is_ours, member.__mro__ if inspect.isclass(member) else ()):
+                for attribute in vars(owner):
+                    if not attribute.startswith("_"):
+                        yield f"{module.__name__}.{name}.{attribute}", getattr(member, attribute)
+
+
+def parameters(member):
+    """A row for each parameter: its name, its kind, and whether it has a default."""
+    if not (inspect.isroutine(member) or inspect.isclass(member)):
+        return None
+    try:
+        found = inspect.signature(member).parameters.values()
+    except ValueError:  # an exception with the built-in constructor
+        return None
+    return [[each.name, each.kind.name, each.default is not each.empty] for each in found]
+
+
+def describe(value):
+    """Every public attribute of a value, as JSON."""
+    if isinstance(value, list | tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {name: describe(item) for name, item in value.items()}
+    if isinstance(value, sf.Client | sf.aio.AsyncClient):
+        return {"class": type(value).__name__, "host": describe(value.host), "model": value.model}
+    if isinstance(value, BaseException):
+        fields = {name: item for name, item in vars(value).items() if name != "response"}
+        return {"class": type(value).__name__, **describe(fields)}
+    if attrs.has(type(value)):
+        names = (field.name.lstrip("_") for field in attrs.fields(type(value)) if field.name != "_schema")
+        return {"class": type(value).__name__, **{name: describe(getattr(value, name)) for name in names}}
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
+def values():
+    error = sf.RateLimitError("Slow down", host="openai", status_code=429, request_id="r1", retry_after=2.0)
+    host = sf.Host.named("mistral", base_url="http://127.0.0.1:1/v1", accepts_pdf=False)
+    tool = sf.Tool("weather", "Look it up.", strict=True, extra={"cache_control": {"type": "ephemeral"}})
+    history = sf.loads(CONVERSATION.read_bytes())
+    settings = {"retry": sf.Retry(3), "timeouts": sf.Timeouts(total=30), "limits": sf.Limits(event_bytes=999)}
+    body = testing.Reply(testing.Think("Hm."), "Hello there", testing.CallTool("weather", {"city": "Oslo"}))
+    chunks = list(sf.parse_stream("anthropic", body.body("anthropic")))
+    accumulator = sf.Accumulator(schema={"type": "object"})
+    for chunk in (sf.TextDelta(0, '{"a": 1}'), sf.Finish("stop", host="openai", attempts=2, duration=0.5)):
+        accumulator.push(chunk)
+    errors = [getattr(sf, name) for name in sf.__all__ if name.endswith("Error")]
+    return {
+        "history": history,
+        "chunks": [*chunks, sf.RefusalDelta(0, "No"), sf.Restart(2, error), sf.Finish("error", None, error)],
+        "statuses": [
+            sf.Retrying(1, 10, "transient", 0.5, error),
+            sf.WaitingFirstToken(30.0, 1800.0),
+            sf.CapLowered(4096, 2048, error),
+            sf.FallingBack("gemini", "m", error),
+        ],
+        "schema_answer": accumulator.snapshot(),
+        "errors": [kind("It failed", host="openai") for kind in errors],
+        "interrupted_batch": sf.BatchInterrupted([sf.fold(chunks)]),
+        "settings": list(settings.values()),
+        "event": sf.ServerSentEvent("ping", "{}", "7", 1000),
+        "prompt": sf.Prompt(
+            messages=(sf.Message("user", "Hi"),), tools=(tool,), tool_choice=tool, stop=("x",)
+        ),
+        "endpoint": sf.Endpoint(host, "m", host.base_url, "sample-key"),
+        "request": sf.HttpRequest(host.base_url, {"a": "b"}, b"{}", max_tokens=5, cap_paths=("max_tokens",)),
+        "client": sf.Client("m", host=host, api_key="sample-key", fallbacks=["ollama:m"], **settings),
+        "async_client": sf.aio.AsyncClient("anthropic:m", api_key="sample-key", headers={"x-team": "a"}),
+        "script": [
+            testing.Reply(
+                *body.steps, testing.Refuse("No"), testing.Pause(0), testing.End("length"), pace=0.1
+            ),
+            *(
+                testing.ErrorReply(503),
+                testing.HttpReply("{}"),
+                testing.Fail(),
+                testing.Stall(),
+                testing.Cut(),
+            ),
+        ],
+    }
+
+
+if __name__ == "__main__":
+    folder, samples = Path(sys.argv[1]) / sf.__version__, values()
+    folder.mkdir(parents=True)
+    (folder / "values.pickle").write_bytes(pickle.dumps(samples, protocol=4))
+    (folder / "values.json").write_text(json.dumps(describe(samples), indent=1) + "\n")
+    rows = (
+        f"{json.dumps(name)}: {json.dumps(parameters(member))}"
+        for name, member in dict(public_members()).items()
+    )
+    (folder / "signatures.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")

@@ -1,0 +1,80 @@
+"""What each release promised. Never edit or remove a file in data/releases."""
+
+import functools
+import pickle
+
+import attrs
+import pytest
+from compat.make_samples import describe, parameters, public_members
+from support import DATA, read_json
+
+import streamfold as sf
+
+RELEASES = pytest.mark.parametrize(
+    "release", sorted((DATA / "releases").iterdir()), ids=lambda path: path.name
+)
+
+
+def load(release):
+    return pickle.loads((release / "values.pickle").read_bytes())
+
+
+def assert_holds(found, recorded, path=""):
+    """`found` may have gained fields since it was recorded."""
+    if isinstance(recorded, dict):
+        for name, member in recorded.items():
+            assert_holds(found[name], member, f"{path}.{name}")
+    elif isinstance(recorded, list):
+        for position, (item, member) in enumerate(zip(found, recorded, strict=True)):
+            assert_holds(item, member, f"{path}[{position}]")
+    else:
+        assert found == recorded, path
+
+
+@RELEASES
+def test_pickles_open_with_every_attribute(release):
+    values = load(release)
+    assert_holds(describe(values), read_json(release / "values.json"))
+    assert describe(pickle.loads(pickle.dumps(values))) == describe(values)
+
+
+@RELEASES
+def test_unpickled_values_still_work(release, serve, wire):
+    values = load(release)
+    assert values["history"] == sf.loads((DATA / "saved" / "version-1.json").read_bytes())
+    assert sf.loads(sf.dumps(values["history"])) == values["history"]
+    assert values["schema_answer"].parse() == {"a": 1}
+    assert all(item.to_dict()["type"] for item in values["chunks"] + values["statuses"])
+    provider = serve("Whole")
+    client = values["client"].with_options(base_url=provider.url)
+    assert client.complete("Hi", tools=values["prompt"].tools).text == "Whole"
+    assert provider.requests[0].headers["authorization"] == "Bearer sample-key"
+    assert serve(values["script"][0]).client(wire).complete("Hi").finish_reason == "length"
+
+
+@RELEASES
+def test_every_name_and_parameter_is_kept(release):
+    members = dict(public_members())
+    for name, recorded in read_json(release / "signatures.json").items():
+        assert name in members
+        if recorded is None:
+            continue
+        rows = parameters(members[name])
+        by_position = [row[:2] for row in recorded if row[1].startswith("POSITIONAL")]
+        assert [row[:2] for row in rows[: len(by_position)]] == by_position, name
+        now = {parameter: has_default for parameter, kind, has_default in rows if not kind.startswith("VAR")}
+        then = {
+            parameter: has_default for parameter, kind, has_default in recorded if not kind.startswith("VAR")
+        }
+        assert then.keys() <= now.keys(), name
+        assert all(now[parameter] for parameter in now if then.get(parameter, True)), name
+
+
+def test_a_field_added_after_a_pickle_was_made_gets_its_default():
+    classes = {member for _, member in public_members() if isinstance(member, type) and attrs.has(member)}
+    assert sf.Response in classes
+    for kind in classes:
+        restored = kind.__new__(kind)
+        fields = attrs.fields(kind)
+        restored.__setstate__({field.name: "" for field in fields if field.default is attrs.NOTHING})
+        assert all(map(functools.partial(hasattr, restored), (field.name for field in fields))), kind

@@ -3,18 +3,16 @@
 from ._client.batch import BatchInterrupted
 from ._client.client import Client, complete, stream
 from ._client.stream import Run, Stream
-from ._client.tools import make_tool
+from ._client.tools.definition import make_tool
 from ._pipeline.accumulator import Accumulator, collect_text, fold
 from ._pipeline.framer import ServerSentEvent
 from ._pipeline.mapping import map_event_stream
 from ._pipeline.pull import parse_event_stream
 from ._providers.adapter import Adapter, Endpoint, HttpRequest
-from ._providers.draft import Draft
+from ._providers.builder import ResponseBuilder
 from ._providers.hosts import Host
 from ._providers.parser import StreamParser, parse_stream
 from ._providers.reader import EventReader
-from ._surfaces import notebook as _notebook
-from ._vocabulary import presenter as _presenter
 from ._vocabulary.attachments import Document, Image
 from ._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from ._vocabulary.chunks import (
@@ -65,7 +63,8 @@ from ._vocabulary.usage import Usage
 from ._vocabulary.version import VERSION as _VERSION
 
 __version__ = _VERSION
-_presenter.current = _notebook
+#: The earlier name of `ResponseBuilder`.
+Draft = ResponseBuilder
 
 __all__ = [
     "Accumulator",
@@ -111,6 +110,7 @@ __all__ = [
     "RepetitionError",
     "Replay",
     "Response",
+    "ResponseBuilder",
     "ResponseStart",
     "Restart",
     "Retry",

@@ -33,14 +33,35 @@ def sources(layer):
     return sorted((ROOT / "streamfold" / layer).rglob("*.py"))
 
 
-@pytest.mark.parametrize("layer", LAYERS[:-1])
-def test_a_layer_imports_only_from_those_above_it(layer):
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_itself_and_those_below(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
     names = [(path.name, name) for path in sources(layer) for name in imports_of(path)]
     assert names
-    assert [(file, name) for file, name in names if name[0] == "streamfold" and name[1] not in allowed] == []
+    upward = {(file, name[1]) for file, name in names if name[0] == "streamfold" and name[1] not in allowed}
+    # The demo is a user of the scripted provider, like any other program.
+    assert upward - {("demo.py", "testing")} == set()
     if layer in LAYERS[:3]:
         assert [(file, name) for file, name in names if name[0] in IO_MODULES] == []
+
+
+def test_no_module_sets_a_global_of_another():
+    """That is how a lower layer could call a higher one with no import."""
+    for path in sources(""):
+        tree = ast.parse(path.read_bytes())
+        nodes = list(ast.walk(tree))
+        imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        imported = {alias.asname or alias.name for node in imports for alias in node.names}
+        stores = (
+            node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        )
+        assert [ast.unparse(node) for node in stores if ast.unparse(node.value) in imported] == [], path
+
+
+def test_the_public_modules_are_not_imported_from_inside():
+    for path in sources(""):
+        names = [name[:2] for name in imports_of(path)]
+        assert ["streamfold", "aio"] not in names and ["streamfold", "django"] not in names, path
 
 
 def test_the_engine_never_asks_which_provider_it_serves():

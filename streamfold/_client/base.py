@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import requests
 
 from .._engine.call import Call
-from .._engine.pool import Pool
 from .._engine.reporter import Listener, Reporter
-from .._engine.route import Route, is_credential
+from .._engine.target import Target, is_credential
+from .._engine.transport.session import SessionProvider
 from .._providers.hosts import Host
-from .._vocabulary.conversation import Messages, read_messages
+from .._vocabulary.conversation import Messages, check_messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.schema import Schema, json_schema_of
 from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
 from . import options as check
-from .endpoint import read_headers, resolve_endpoint, split_model
-from .loop import Loop
+from .endpoint import check_headers, resolve_endpoint, split_model
 from .options import CallOptions, ToolLike
-from .reading import BaseStream, Reading
-from .toolbox import Awaiter, Toolbox
-from .tools import read_tools
+from .state import StreamState
+from .stream import BaseStream
+from .tools.definition import check_tools
+from .tools.executor import Awaiter, ToolExecutor
+from .tools.loop import ToolLoop
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -36,7 +37,7 @@ RunType = TypeVar("RunType", bound=BaseStream)
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
 
 
-def _read_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
+def _check_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
     if isinstance(fallbacks, Iterable) and not isinstance(fallbacks, str):
         items = tuple(fallbacks)
         if all(isinstance(item, BaseClient | str) for item in items):
@@ -65,21 +66,21 @@ class BaseClient(Generic[StreamType, RunType]):
         session: requests.Session | None = None,
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
     ) -> None:
-        headers = read_headers("headers", headers)
+        headers = check_headers("headers", headers)
         check.of_type("session", session, requests.Session)
         if on_status is not None and (not callable(on_status) or inspect.iscoroutinefunction(on_status)):
             raise ConfigError("on_status must be a plain function: it is called on the thread that reads")
         signed_in = session is not None and bool(session.auth or any(map(is_credential, session.headers)))
         has_other_credentials = signed_in or any(map(is_credential, headers))
-        self._route = Route(
+        self._target = Target(
             resolve_endpoint(model, host, api_key, base_url, has_other_credentials=has_other_credentials),
-            Pool(session),
+            SessionProvider(session),
             headers,
             check.of_type("retry", retry, Retry) or _DEFAULT_RETRY,
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
         )
-        fallbacks = _read_fallbacks(fallbacks)
+        fallbacks = _check_fallbacks(fallbacks)
         if signed_in and any(isinstance(item, str) for item in fallbacks):
             raise ConfigError("the session's credentials must not reach a fallback: give that as a Client")
         self._fallbacks: list[BaseClient[Any, Any]] = [
@@ -106,12 +107,12 @@ class BaseClient(Generic[StreamType, RunType]):
 
     @property
     def host(self) -> Host:
-        return self._route.endpoint.host
+        return self._target.endpoint.host
 
     @property
     def model(self) -> str:
         """The model's name at its host."""
-        return self._route.endpoint.model
+        return self._target.endpoint.model
 
     def with_options(self, **changes: Any) -> Self:
         """A client with some of the constructor's arguments replaced. It shares this one's connections."""
@@ -121,7 +122,7 @@ class BaseClient(Generic[StreamType, RunType]):
             arguments = {**arguments, "api_key": None, "base_url": None, "headers": None, **changes}
         derived = type(self)(**arguments)
         if "session" not in changes:
-            derived._route = derived._route._replace(pool=self._route.pool)
+            derived._target = derived._target._replace(pool=self._target.pool)
         return derived
 
     @check.known_keywords
@@ -145,62 +146,62 @@ class BaseClient(Generic[StreamType, RunType]):
     ) -> StreamType:
         """Check and copy the arguments, and return a stream. Nothing is sent until that is read."""
         leading = (Message("system", system),) if check.of_type("system", system, str) and system else ()
-        checked_tools = read_tools(tools)
+        checked_tools = check_tools(tools)
         prompt = Prompt(
-            messages=leading + read_messages(messages),
+            messages=leading + check_messages(messages),
             tools=checked_tools,
-            tool_choice=check.read_tool_choice(tool_choice, checked_tools),
+            tool_choice=check.check_tool_choice(tool_choice, checked_tools),
             schema=None if schema is None else json_schema_of(schema),
             max_tokens=None if max_tokens is None else check.positive("max_tokens", max_tokens),
-            temperature=check.read_sampling("temperature", temperature),
-            top_p=check.read_sampling("top_p", top_p),
-            stop=check.read_stop(stop),
-            reasoning=check.read_reasoning(reasoning),
-            extra_body=check.read_extra_body(extra_body),
-            extra_headers=read_headers("extra_headers", extra_headers),
+            temperature=check.check_sampling("temperature", temperature),
+            top_p=check.check_sampling("top_p", top_p),
+            stop=check.check_stop(stop),
+            reasoning=check.check_reasoning(reasoning),
+            extra_body=check.check_extra_body(extra_body),
+            extra_headers=check_headers("extra_headers", extra_headers),
         )
         check.of_type("stall_hints", stall_hints, Timeouts)
-        routes = [
-            route._replace(timeouts=with_hints(route.timeouts, stall_hints)) for route in self._routes()
+        targets = [
+            target._replace(timeouts=with_hints(target.timeouts, stall_hints)) for target in self._targets()
         ]
         retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
-        call = Call(routes, prompt, retries, Reporter(self._arguments["on_status"]))
+        call = Call(targets, prompt, retries, Reporter(self._arguments["on_status"]))
         kept_schema = prompt.schema if isinstance(schema, dict) else schema
-        return self._stream_class(Reading(call, kept_schema, self._arguments["allow_partial"]))
+        return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
 
     def run(self, messages: Messages, *, max_turns: int = 10, **options: Unpack[CallOptions]) -> RunType:
         """A loop that calls `tools` for the model until it answers. Nothing is sent until that is read."""
-        first = self.stream(messages, **options)._reading
-        assert isinstance(first.producer, Call)
-        toolbox = Toolbox(first.producer.prompt.tools, self._make_awaiter())
-        loop = Loop(first.producer, toolbox, check.positive("max_turns", max_turns), first.schema)
-        return self._run_class(Reading(loop, first.schema, first.allow_partial))
+        first = self.stream(messages, **options)._state
+        assert isinstance(first.source, Call)
+        executor = ToolExecutor(first.source.prompt.tools, self._make_awaiter())
+        loop = ToolLoop(first.source, executor, check.positive("max_turns", max_turns), first.schema)
+        return self._run_class(StreamState(loop, first.schema, first.allow_partial))
 
     def _make_awaiter(self) -> Awaiter | None:
         return None
 
-    def _batch_readings(self, prompts: Iterable[Messages], options: CallOptions) -> Iterable[Reading]:
+    def _batch_states(self, prompts: Iterable[Messages], options: CallOptions) -> Iterable[StreamState]:
         if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
             raise ConfigError(f"prompts must be a list of prompts, not {type(prompts).__name__}")
         # Once for all prompts, and because either may be an iterator.
         options = {
             **options,
-            "tools": read_tools(options.get("tools")),
-            "stop": check.read_stop(options.get("stop")),
+            "tools": check_tools(options.get("tools")),
+            "stop": check.check_stop(options.get("stop")),
         }
         for position, messages in enumerate(prompts):
             try:
-                yield self.stream(messages, **options)._reading
+                yield self.stream(messages, **options)._state
             except ConfigError as error:
                 raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
 
-    def _routes(self) -> list[Route]:
-        return [self._route, *(route for client in self._fallbacks for route in client._routes())]
+    def _targets(self) -> list[Target]:
+        return [self._target, *(target for client in self._fallbacks for target in client._targets())]
 
     def close(self) -> None:
         """Close the idle connections, the fallbacks' too. A caller's own session stays open."""
-        for route in self._routes():
-            route.pool.close()
+        for target in self._targets():
+            target.pool.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

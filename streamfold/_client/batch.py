@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._engine.call import Call
-from .._engine.gate import Gate
-from .._vocabulary import presenter
+from .._engine.shared_backoff import SharedBackoff
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.response import Response
-from .reading import Reading
+from .display.notebook import in_notebook
+from .state import StreamState
 from .stream import Stream
 
 Progress = bool | Callable[[int, int], object] | None
@@ -46,22 +46,22 @@ class BatchInterrupted(KeyboardInterrupt):
 class Batch:
     """Produces the position of each prompt as it finishes."""
 
-    def __init__(self, readings: Sequence[Reading], concurrency: int) -> None:
-        self._readings = readings
+    def __init__(self, states: Sequence[StreamState], concurrency: int) -> None:
+        self._states = states
         self._concurrency = concurrency
-        self._waiting = deque(enumerate(readings))
+        self._waiting = deque(enumerate(states))
         self._finished: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
         self._cancelled = False
-        gate = Gate()
-        for reading in readings:
-            assert isinstance(reading.producer, Call)
-            reading.producer.gate = gate
+        gate = SharedBackoff()
+        for state in states:
+            assert isinstance(state.source, Call)
+            state.source.gate = gate
 
     def produce(self) -> Iterator[int]:
-        for _ in range(min(self._concurrency, len(self._readings))):
+        for _ in range(min(self._concurrency, len(self._states))):
             run = contextvars.copy_context().run
             threading.Thread(target=run, args=(self._work,), name="streamfold-batch", daemon=True).start()
-        left = len(self._readings)
+        left = len(self._states)
         while left and not self._cancelled:
             try:
                 outcome = self._finished.get(timeout=_WAKE_INTERVAL)
@@ -75,28 +75,28 @@ class Batch:
     def _work(self) -> None:
         while not self._cancelled:
             try:
-                position, reading = self._waiting.popleft()
+                position, state = self._waiting.popleft()
             except IndexError:
                 return
             try:
-                deque(Stream(reading).events(), maxlen=0)
+                deque(Stream(state).events(), maxlen=0)
                 self._finished.put(position)
             except BaseException as crash:
                 self._finished.put(crash)
 
     def cancel(self) -> None:
         self._cancelled = True
-        for reading in self._readings:
-            reading.cancel()
+        for state in self._states:
+            state.cancel()
 
     def response(self, position: int) -> Response:
-        return self._readings[position].snapshot()
+        return self._states[position].snapshot()
 
     def responses(self) -> list[Response]:
-        return [reading.snapshot() for reading in self._readings]
+        return [state.snapshot() for state in self._states]
 
 
-class Tally:
+class BatchProgress:
     """Tells the caller how a batch is getting on. As a context manager it stops the batch on the way out."""
 
     def __init__(self, batch: Batch, total: int, progress: Progress, on_result: OnResult | None) -> None:
@@ -108,7 +108,7 @@ class Tally:
         ):
             raise ConfigError(f"progress must be True, False, a tqdm bar or a function, not {progress!r}")
         self._batch, self._total, self._on_result = batch, total, on_result
-        self._noted: set[int] = set()
+        self._recorded: set[int] = set()
         self._failed = 0
         self._own_bar = (
             _make_bar(total, insist=bool(progress)) if progress is None or progress is True else None
@@ -116,10 +116,10 @@ class Tally:
         self._bar: Any = progress if hasattr(progress, "update") else self._own_bar
         self._callback = progress if callable(progress) else None
 
-    def note(self, position: int) -> list[object]:
+    def record(self, position: int) -> list[object]:
         """Returns what the callbacks did, for an async client to await."""
         response = self._batch.response(position)
-        self._noted.add(position)
+        self._recorded.add(position)
         self._failed += response.partial
         returned = [self._on_result(position, response)] if self._on_result else []
         if self._own_bar is not None and self._failed:
@@ -127,18 +127,18 @@ class Tally:
         if self._bar is not None:
             self._bar.update(1)
         elif self._callback:
-            returned.append(self._callback(len(self._noted), self._total))
+            returned.append(self._callback(len(self._recorded), self._total))
         return returned
 
-    def unnoted(self) -> list[int]:
+    def unrecorded(self) -> list[int]:
         """The prompts of a stopped batch that finished while the callbacks were behind."""
         return [
             position
             for position, response in enumerate(self._batch.responses())
-            if position not in self._noted and response.finish_reason != "cancelled"
+            if position not in self._recorded and response.finish_reason != "cancelled"
         ]
 
-    def __enter__(self) -> Tally:
+    def __enter__(self) -> BatchProgress:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -155,7 +155,7 @@ def _make_bar(total: int, *, insist: bool) -> Any:
         if insist:
             raise ConfigError("a progress bar needs tqdm: install streamfold[progress]") from None
         return None
-    if presenter.current.in_notebook():
+    if in_notebook():
         # The widget needs ipywidgets and leaves nothing in a saved notebook, and stderr is painted red.
         return tqdm(total=total, unit="prompt", file=sys.stdout)
     return tqdm(total=total, unit="prompt", disable=False if insist else None)

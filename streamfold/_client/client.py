@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .._engine.pool import Pool
+from .._engine.transport.session import SessionProvider
 from .._vocabulary.conversation import Messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.response import Response
 from .base import BaseClient
-from .batch import Batch, BatchInterrupted, OnResult, Progress, Tally
+from .batch import Batch, BatchInterrupted, BatchProgress, OnResult, Progress
 from .options import CallOptions, positive
 from .stream import Run, Stream
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_SHARED_POOL = Pool()
+_SHARED_SESSIONS = SessionProvider()
 
 
 class Client(BaseClient[Stream, Run]):
@@ -45,19 +45,19 @@ class Client(BaseClient[Stream, Run]):
 
         Ctrl-C raises `BatchInterrupted`, which holds what had finished.
         """
-        readings = list(self._batch_readings(prompts, options))
-        batch = Batch(readings, positive("concurrency", concurrency))
+        states = list(self._batch_states(prompts, options))
+        batch = Batch(states, positive("concurrency", concurrency))
         if any(map(inspect.iscoroutinefunction, (progress, on_result))):
             raise ConfigError("an async callback needs streamfold.aio.AsyncClient")
-        tally = Tally(batch, len(readings), progress, on_result)
+        batch_progress = BatchProgress(batch, len(states), progress, on_result)
         try:
-            with tally:
+            with batch_progress:
                 for position in batch.produce():
-                    tally.note(position)
+                    batch_progress.record(position)
         except KeyboardInterrupt:
             with suppress(KeyboardInterrupt):  # a second one skips the rest of the callbacks
-                for position in tally.unnoted():
-                    tally.note(position)
+                for position in batch_progress.unrecorded():
+                    batch_progress.record(position)
             raise BatchInterrupted(batch.responses()) from None
         return batch.responses()
 
@@ -73,7 +73,7 @@ def stream(model: str, messages: Messages, **options: Any) -> Stream:
     call_options = {name: options.pop(name) for name in options.keys() & CallOptions.__annotations__}
     client = Client(model, **options)
     if options.get("session") is None:
-        client._route = client._route._replace(pool=_SHARED_POOL)
+        client._target = client._target._replace(pool=_SHARED_SESSIONS)
     return client.stream(messages, **call_options)
 
 

@@ -46,7 +46,7 @@ def resolve_endpoint(
 ) -> Endpoint:
     host, name = split_model(model, host)
     url_from_environment = host.base_url_env and _from_environment(host.base_url_env)
-    url = _read_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
+    url = _check_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
     key, source = None if api_key is None else _tidy("api_key", api_key), None
     if key is None and not (host.generic and base_url is not None):
         source = next(filter(_from_environment, host.key_env), None)
@@ -61,7 +61,7 @@ def resolve_endpoint(
     return Endpoint(host, name, url, key or None, source)
 
 
-def _read_base_url(host: Host, given: str | None) -> str:
+def _check_base_url(host: Host, given: str | None) -> str:
     if given is None:
         variable = f"set {host.base_url_env}, or " if host.base_url_env else ""
         raise ConfigError(f"no base URL: {variable}pass base_url=", host=host.name)
@@ -82,7 +82,7 @@ def _read_base_url(host: Host, given: str | None) -> str:
     ).geturl()
 
 
-def read_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str]:
+def check_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str]:
     """Checked here, because requests would quote a bad value, and that is often a key."""
     if not isinstance(headers or {}, Mapping):
         raise ConfigError(f"{name} must be a dict, not {type(headers).__name__}")

@@ -86,7 +86,7 @@ def positive(name: str, value: int) -> int:
     return value
 
 
-def read_sampling(name: str, value: float | None) -> float | None:
+def check_sampling(name: str, value: float | None) -> float | None:
     if value is not None and (
         isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf
     ):
@@ -94,7 +94,7 @@ def read_sampling(name: str, value: float | None) -> float | None:
     return value
 
 
-def read_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
+def check_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     if stop is None:
         return ()
     sequences = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else (stop,)
@@ -103,7 +103,7 @@ def read_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     return sequences
 
 
-def read_reasoning(reasoning: str | int | None) -> str | int | None:
+def check_reasoning(reasoning: str | int | None) -> str | int | None:
     if type(reasoning) is int and reasoning >= 0:
         return reasoning or "none"
     word = reasoning.strip().lower() if isinstance(reasoning, str) else reasoning
@@ -114,13 +114,13 @@ def read_reasoning(reasoning: str | int | None) -> str | int | None:
     return word
 
 
-def read_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
+def check_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
     of_type("extra_body", extra_body, Mapping)
     copied: Json = copy_json(dict(extra_body or {}), "extra_body")
     return copied
 
 
-def read_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
+def check_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
     if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's words
         named = choice["function"] if isinstance(choice.get("function"), Mapping) else choice
         choice = named.get("name") or choice.get("type") or repr(choice)

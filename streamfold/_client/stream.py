@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .._vocabulary import presenter
+from .._pipeline.text_filter import TextFilter
 from .._vocabulary.chunks import Chunk
 from .._vocabulary.errors import StreamConsumedError
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
-from .loop import RunHistory
-from .reading import BaseStream, Reading, TextFilter
+from .display.notebook import display
+from .state import StreamState
+from .tools.loop import RunHistory
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,15 +22,38 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 
+class BaseStream:
+    """The part of a stream that does not depend on how it is read."""
+
+    def __init__(self, state: StreamState) -> None:
+        self._state = state
+
+    def snapshot(self) -> Response:
+        """The answer so far. Safe from any thread, and cheap enough to call for every chunk."""
+        return self._state.snapshot()
+
+    def cancel(self) -> None:
+        """Hang up on the provider. Safe from any thread, at any time."""
+        self._state.cancel()
+
+    def _ipython_display_(self) -> None:
+        display(self._state)
+
+    def __repr__(self) -> str:
+        state = self._state
+        stage = state.snapshot().finish_reason if state.over else "reading" if state.claimed else "unread"
+        return f"<{type(self).__name__} {state.source!r} {stage}>"
+
+
 class _BlockingStream(BaseStream, Generic[Item]):
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def __init__(self, state: StreamState) -> None:
+        super().__init__(state)
         self._items: Generator[Item, None, None] | None = None
         self._result_lock = threading.RLock()
 
     def _claim(self) -> Generator[Item, None, None]:
-        self._reading.claim()
-        self._items = self._reading.read_here()
+        self._state.claim()
+        self._items = self._state.iterate_blocking()
         return self._items
 
     def events(self) -> Iterator[Item]:
@@ -44,7 +68,7 @@ class _BlockingStream(BaseStream, Generic[Item]):
     def _wrap(self, items: Iterator[Item], *, raises: bool) -> Generator[Item, None, None]:
         yield from items
         if raises:
-            self._reading.raise_failure()
+            self._state.raise_failure()
 
     def iter_text(self) -> Iterator[str]:
         """The answer's text as it arrives. A failure is raised after all that arrived."""
@@ -53,16 +77,16 @@ class _BlockingStream(BaseStream, Generic[Item]):
     def result(self) -> Response:
         """Read the rest and return the answer, or raise why there is no whole one."""
         with self._result_lock:
-            if not self._reading.over:
+            if not self._state.over:
                 items: Any = self._items or self._claim()
                 if items.gi_running:
                     raise StreamConsumedError("another thread is reading this stream; use snapshot()")
                 deque(items, maxlen=0)
-            return self._reading.outcome()
+            return self._state.outcome()
 
     def display(self) -> None:
         """Show the answer live in a notebook. Showing it again sends nothing."""
-        presenter.current.display(self._reading)
+        display(self._state)
 
     def __enter__(self) -> Self:
         return self

@@ -7,36 +7,38 @@ from collections.abc import Generator
 from time import monotonic
 
 from .._providers.adapter import HttpRequest
-from .._providers.draft import Draft
+from .._providers.builder import ResponseBuilder
 from .._providers.parser import BodyParser
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
-from . import headers
 from .clocks import Clocks
-from .exchange import Exchange
 from .repetition import RepetitionGuard
 from .reporter import Reporter
-from .route import Route, blank_secrets
+from .target import Target, redact
+from .transport import headers
+from .transport.exchange import HttpExchange
 
 _LONGEST_ERROR_BODY = 2**20
 
 
 class Attempt:
     def __init__(
-        self, route: Route, request: HttpRequest, number: int, deadline: float, reporter: Reporter
+        self, target: Target, request: HttpRequest, number: int, deadline: float, reporter: Reporter
     ) -> None:
-        endpoint = route.endpoint
-        self.draft = Draft(endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex())
+        endpoint = target.endpoint
+        self.draft = ResponseBuilder(
+            endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex()
+        )
         #: What `x-should-retry` said of a failure.
         self.verdict: bool | None = None
         #: Whether another request could show or run nothing twice.
-        self.harmless_to_resend = True
+        self.safe_to_resend = True
         self.first_content_at: float | None = None
-        self._route = route
+        self._target = target
         self._request = request
         self._deadline = deadline
-        self._exchange = Exchange(route.pool, request, route.timeouts)
-        self._clocks = Clocks(route.timeouts, deadline, self._exchange.line.hang_up, reporter)
+        self._exchange = HttpExchange(target.pool, request, target.timeouts)
+        self._clocks = Clocks(target.timeouts, deadline, self._exchange.line.hang_up, reporter)
 
     def cancel(self) -> None:
         """From any thread."""
@@ -64,14 +66,14 @@ class Attempt:
             exchange.close()
         if error := finish.error:
             error.host, error.request_id = self.draft.host, self.draft.request_id or error.request_id
-            blank_secrets(error, self._route, self._request)
+            redact(error, self._target, self._request)
         yield from last_chunks
         return finish
 
     def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
         draft, clocks, read = self.draft, self._clocks, self._exchange.read
-        parser = BodyParser(self._route.endpoint.host, draft, self._route.limits)
-        reader, guard = parser.reader, RepetitionGuard(self._route.limits.repetition_chars)
+        parser = BodyParser(self._target.endpoint.host, draft, self._target.limits)
+        reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
         progress = 0
         clocks.enter("first_token")
         while not reader.over and (piece := read()):
@@ -79,7 +81,7 @@ class Attempt:
             moved, progress = draft.progress != progress, draft.progress
             clocks.heard(content=moved and not reader.error)
             if progress >= guard.next_check and (stuck := guard.check(draft)):
-                self.harmless_to_resend = False
+                self.safe_to_resend = False
                 return chunks, Finish("repetition", reader.raw_reason, stuck)
             if reader.terminal or reader.error or clocks.phase != "idle":
                 self._advance_phase(parser)
@@ -93,7 +95,7 @@ class Attempt:
                 pass
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
-        self.harmless_to_resend = not (draft.useful or reader.terminal)
+        self.safe_to_resend = not (draft.useful or reader.terminal)
         return ending
 
     def _advance_phase(self, parser: BodyParser) -> None:
@@ -115,14 +117,14 @@ class Attempt:
         exchange, body = self._exchange, bytearray()
         self.verdict = headers.verdict(exchange.headers)
         if exchange.status_code < 400:
-            target = exchange.headers.get("location") or "nowhere"
-            problem = f"the host redirects to {target}, and keys are never sent on: correct base_url"
+            location = exchange.headers.get("location") or "nowhere"
+            problem = f"the host redirects to {location}, and keys are never sent on: correct base_url"
             return ProtocolError(problem, status_code=exchange.status_code)
         self._clocks.enter("error_body")
         while len(body) < _LONGEST_ERROR_BODY and (piece := exchange.read()):
             body += piece
             self._clocks.heard(content=False)
-        adapter = self._route.endpoint.host.adapter
+        adapter = self._target.endpoint.host.adapter
         error = adapter.read_error(exchange.status_code, body.decode("utf-8-sig", "replace"))
         if (wait := headers.server_wait(exchange.headers)) is not None:
             error.retry_after = wait

@@ -16,30 +16,30 @@ from .._vocabulary.prompt import Prompt
 from .._vocabulary.status import CapLowered, FallingBack, Retrying
 from .attempt import Attempt
 from .clocks import timeout_error
-from .gate import Gate
-from .leg import Leg, plan_legs
 from .reporter import STATUS_INTERVAL, Reporter
-from .route import Route
+from .shared_backoff import SharedBackoff
+from .target import Target
+from .target_request import TargetRequest, plan_legs
 
 if TYPE_CHECKING:
-    from .lanes import RetryPolicy
+    from .retry import RetryPolicy
 
 
 class Call:
-    """`routes` is the client's own, then its fallbacks. Nothing is sent until `produce` is read."""
+    """`targets` is the client's own, then its fallbacks. Nothing is sent until `produce` is read."""
 
     def __init__(
-        self, routes: Sequence[Route], prompt: Prompt, max_retries: int | None, reporter: Reporter
+        self, targets: Sequence[Target], prompt: Prompt, max_retries: int | None, reporter: Reporter
     ) -> None:
         self.prompt = prompt
         self.reporter = reporter
-        self.gate = Gate()
+        self.gate = SharedBackoff()
         #: Set just before it is yielded.
         self.last_finish: Finish | None = None
-        self._routes = routes
+        self._targets = targets
         self._max_retries = max_retries
-        self._legs = list(plan_legs(routes, prompt, max_retries))
-        self._host = routes[0].endpoint.host.name
+        self._legs = list(plan_legs(targets, prompt, max_retries))
+        self._host = targets[0].endpoint.host.name
         self._cancelled = threading.Event()
         self._attempt: Attempt | None = None
         self._attempts = 0
@@ -47,12 +47,12 @@ class Call:
         self._deadline = math.inf
 
     def __repr__(self) -> str:
-        endpoint = self._routes[0].endpoint
+        endpoint = self._targets[0].endpoint
         return f"{endpoint.host.name}:{endpoint.model}"
 
     def follow_up(self, prompt: Prompt) -> Call:
         """Another call with the same settings."""
-        return Call(self._routes, prompt, self._max_retries, self.reporter)
+        return Call(self._targets, prompt, self._max_retries, self.reporter)
 
     def cancel(self) -> Finish:
         """Hang up, from any thread. `produce` then ends with no `Finish`: the one to show is returned."""
@@ -64,15 +64,15 @@ class Call:
 
     def produce(self) -> Iterator[Chunk]:
         self._began = monotonic()
-        self._deadline = self._began + (self._routes[0].timeouts.total or math.inf)
+        self._deadline = self._began + (self._targets[0].timeouts.total or math.inf)
         finish = yield from self._run_leg(self._legs[0], self.gate)
         for leg in self._legs[1:]:
             if not (finish.error and self._may_send_again()):
                 break
             yield from self._void_attempt(finish.error)
-            endpoint = leg.route.endpoint
+            endpoint = leg.target.endpoint
             self.reporter.report(FallingBack(endpoint.host.name, endpoint.model, finish.error))
-            earlier, finish = finish.error, (yield from self._run_leg(leg, Gate()))
+            earlier, finish = finish.error, (yield from self._run_leg(leg, SharedBackoff()))
             if finish.error:
                 finish.error.__context__ = earlier
         if not self._cancelled.is_set():
@@ -80,20 +80,20 @@ class Call:
             self._attempt, self._legs = None, []  # a finished stream need not keep its request and draft
             yield self.last_finish
 
-    def _run_leg(self, leg: Leg, gate: Gate) -> Generator[Chunk, None, Finish]:
-        self._host = leg.route.endpoint.host.name
+    def _run_leg(self, leg: TargetRequest, gate: SharedBackoff) -> Generator[Chunk, None, Finish]:
+        self._host = leg.target.endpoint.host.name
         policy: RetryPolicy | None = None
         first_overflow: Finish | None = None
         while self._pass_gate(gate):
             attempt = self._attempt = Attempt(
-                leg.route, leg.request, self._attempts + 1, self._deadline, self.reporter
+                leg.target, leg.request, self._attempts + 1, self._deadline, self.reporter
             )
             if self._cancelled.is_set():
                 break
             self._attempts += 1
             finish = yield from attempt.run()
             self.reporter.settle()
-            error, retry = finish.error, leg.route.retry
+            error, retry = finish.error, leg.target.retry
             if isinstance(error, RateLimitError) and (error.retry_after or 0) <= retry.max_retry_after:
                 gate.hold(error.retry_after or min(retry.delay, retry.max_delay))
             if error is None or not self._may_send_again():
@@ -116,7 +116,7 @@ class Call:
         return self._out_of_time(None)
 
     def _may_send_again(self) -> bool:
-        harmless = self._attempt is None or self._attempt.harmless_to_resend
+        harmless = self._attempt is None or self._attempt.safe_to_resend
         return harmless and not self._cancelled.is_set() and monotonic() < self._deadline
 
     def _void_attempt(self, cause: StreamfoldError) -> Iterator[Chunk]:
@@ -134,7 +134,7 @@ class Call:
             if retrying.wait <= 0:
                 return
 
-    def _pass_gate(self, gate: Gate) -> bool:
+    def _pass_gate(self, gate: SharedBackoff) -> bool:
         """Wait until a request may go out, and say whether one still should."""
         while not self._cancelled.is_set() and (time_left := self._deadline - monotonic()) > 0:
             if gate.seconds_left() <= 0:
@@ -143,7 +143,7 @@ class Call:
         return False
 
     def _out_of_time(self, cause: StreamfoldError | None) -> Finish:
-        error = timeout_error("total", self._routes[0].timeouts)
+        error = timeout_error("total", self._targets[0].timeouts)
         error.host, error.__cause__ = self._host, cause
         if cause:
             error.message += f", which leaves no time to retry: {cause.message}"
@@ -163,8 +163,8 @@ class Call:
         )
 
 
-def _retry_policy(leg: Leg) -> RetryPolicy:
+def _retry_policy(leg: TargetRequest) -> RetryPolicy:
     # Most programs never fail, and need not pay to import tenacity.
-    from .lanes import RetryPolicy
+    from .retry import RetryPolicy
 
-    return RetryPolicy(leg.route.retry, leg.budget)
+    return RetryPolicy(leg.target.retry, leg.budget)

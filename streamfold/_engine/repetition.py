@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._providers.draft import Draft, OpenBlock
+from .._providers.builder import OpenBlock, ResponseBuilder
 from .._vocabulary.errors import RepetitionError
 
 _LONGEST_UNIT = 512
@@ -26,7 +26,7 @@ class RepetitionGuard:
         #: By block: how far its code fences have been counted, and how many there are.
         self._fences: dict[int, tuple[int, int]] = {}
 
-    def check(self, draft: Draft) -> RepetitionError | None:
+    def check(self, draft: ResponseBuilder) -> RepetitionError | None:
         self.next_check = draft.progress + self._limit // _CHECKS_PER_LIMIT
         block = draft.latest
         if block is None or block.type == "tool_call" or block.buffer.length < self._limit:

@@ -17,7 +17,7 @@ from .._vocabulary.prompt import Prompt
 from .failures import read_http_error
 
 if TYPE_CHECKING:
-    from .draft import Draft
+    from .builder import ResponseBuilder
     from .hosts import Host
     from .reader import EventReader
 
@@ -108,7 +108,7 @@ class Adapter(ABC):
         """Raises `ConfigError` for what the format cannot express."""
 
     @abstractmethod
-    def make_reader(self, draft: Draft, host: Host) -> EventReader:
+    def make_reader(self, draft: ResponseBuilder, host: Host) -> EventReader:
         """A reader for one response body."""
 
     def read_error(self, status_code: int, body: str) -> StreamfoldError:

@@ -22,7 +22,7 @@ NOT_RUN = "The tool was not run."
 SYSTEM_ROLES = ("system", "developer")
 
 
-class Turn(NamedTuple):
+class HistoryTurn(NamedTuple):
     """`role` is a message's, or "tool" for the results of the turn before, in the order of its calls."""
 
     role: str
@@ -47,28 +47,28 @@ def result_text(result: ToolResult) -> str:
     return f"Error: {result.text}" if result.is_error else result.text
 
 
-def prepare(entries: Sequence[Entry], endpoint: Endpoint, call_id_pattern: str) -> list[Turn]:
+def prepare(entries: Sequence[Entry], endpoint: Endpoint, call_id_pattern: str) -> list[HistoryTurn]:
     """Turns with no foreign state and no half call, where each call has an id that fits and one result."""
-    turns: list[Turn] = []
+    turns: list[HistoryTurn] = []
     calls = _Calls(call_id_pattern)
     for entry in _without_cut_ending(entries):
         if isinstance(entry, ToolResult):
             calls.answer(entry)
         elif isinstance(entry, Message) and entry.role != "assistant":
-            turns.append(Turn(entry.role, list(entry.content), entry.name))
+            turns.append(HistoryTurn(entry.role, list(entry.content), entry.name))
         else:
             own = isinstance(entry, Response) and entry.host == endpoint.host.name
             parts, results = calls.begin_turn(_replayable(entry, endpoint.origin), own)
             if parts:
-                turns.append(Turn("assistant", parts, getattr(entry, "name", None), own))
+                turns.append(HistoryTurn("assistant", parts, getattr(entry, "name", None), own))
             if results:
-                turns.append(Turn("tool", results))
+                turns.append(HistoryTurn("tool", results))
     if all(turn.role in SYSTEM_ROLES for turn in turns):
         raise ConfigError("messages is empty: give a prompt or a conversation")
     return turns
 
 
-def refuse_blank_ending(turns: list[Turn], endpoint: Endpoint) -> None:
+def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
     """For the formats that reject blank text. Left out, it would make the turn before it a prefill."""
     last = next(turn for turn in reversed(turns) if turn.role not in SYSTEM_ROLES)
     if last.role == "user" and all(isinstance(part, Text) and not part.text.strip() for part in last.parts):

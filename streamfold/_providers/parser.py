@@ -11,9 +11,9 @@ from .._pipeline.pull import cut_short, pull
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
 from .._vocabulary.settings import Limits
-from .draft import Draft
+from .builder import ResponseBuilder
 from .hosts import FORMATS, Host
-from .strays import Strays
+from .non_sse import NonSseLines
 
 _decode = json.JSONDecoder(strict=False).raw_decode
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
@@ -22,12 +22,12 @@ _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
 class BodyParser:
     """One response body. `feed` never returns a `Finish`, since only the caller knows why a body ends."""
 
-    def __init__(self, host: Host, draft: Draft, limits: Limits) -> None:
+    def __init__(self, host: Host, draft: ResponseBuilder, limits: Limits) -> None:
         self.draft = draft
         self.reader = host.adapter.make_reader(draft, host)
         self._format = host.adapter.format
         self._framer = Framer(limits)
-        self._strays = Strays(limits.event_bytes)
+        self._non_sse = NonSseLines(limits.event_bytes)
         self._first_event = ""
         self._ending = False
         self._half_event = False
@@ -46,11 +46,11 @@ class BodyParser:
         if self._framer.untouched and isinstance(cause, TruncatedStreamError):
             cause.message += ": the body is empty"
         self._read(self._framer.close())
-        self._read([("message", self._strays.take_rest(), None, None)])
+        self._read([("message", self._non_sse.take_rest(), None, None)])
         if reader.wrote_past_finish and (self._half_event or (fault and not reader.over)):
             reader.error = reader.error or cause
         if not (reader.recognised or reader.error):
-            reader.error = self._wrong_format() or self._strays.not_a_stream()
+            reader.error = self._wrong_format() or self._non_sse.not_a_stream()
         finish = reader.conclude(cause)
         if finish.error:
             finish.error.host = finish.error.host or self.draft.host
@@ -64,7 +64,7 @@ class BodyParser:
                 if reader.over:
                     return
                 if event is None:
-                    self._read_stray(data)
+                    self._read_non_sse(data)
                     continue
                 try:
                     payload, end = _decode(data)
@@ -82,13 +82,13 @@ class BodyParser:
             unreadable.__cause__ = cause
             self._abort(unreadable)
 
-    def _read_stray(self, line: str) -> None:
+    def _read_non_sse(self, line: str) -> None:
         name, _, value = line.lstrip().partition(":")
         if name in ("error", "data") and value.strip():  # older llama.cpp has the first
             self._read_unusual("error" if name == "error" else "message", value)
-        elif document := self._strays.add(line):
+        elif document := self._non_sse.add(line):
             self._read_unusual("message", document)
-        elif self._strays.page_is_full and not self.reader.recognised:
+        elif self._non_sse.page_is_full and not self.reader.recognised:
             self.reader.over = True
 
     def _read_unusual(self, event: str, data: str) -> None:
@@ -146,7 +146,11 @@ class StreamParser:
     def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
         host = format if isinstance(format, Host) else Host.named(format)
         # A format's name does not say which host issued the stream.
-        draft = Draft(str(format)) if format in FORMATS else Draft(host.origin, host=host.name)
+        draft = (
+            ResponseBuilder(str(format))
+            if format in FORMATS
+            else ResponseBuilder(host.origin, host=host.name)
+        )
         self._body = BodyParser(host, draft, limits)
         self.finished = False
 

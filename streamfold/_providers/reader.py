@@ -12,7 +12,7 @@ from .._vocabulary.blocks import Refusal, ToolCall
 from .._vocabulary.chunks import Finish, FinishReason, broken_finish
 from .._vocabulary.errors import GenerationError, StreamfoldError
 from .._vocabulary.jsontext import Json
-from .draft import Draft, string
+from .builder import ResponseBuilder, string
 from .failures import read_in_band_error
 
 #: Gateways append their usual "stop" to any ending, which must not erase a graver one.
@@ -25,7 +25,7 @@ def reasons(**words: str) -> dict[str, Any]:
 
 
 class EventReader(ABC):
-    """Reads one body's JSON events into a `Draft`. Provisional: see docs/architecture.md.
+    """Reads one body's JSON events into a `ResponseBuilder`. Provisional: see docs/architecture.md.
 
     A reader may assume that an event has the right shape: whatever it raises becomes a `ProtocolError`.
     """
@@ -35,7 +35,7 @@ class EventReader(ABC):
     #: Whether `data: [DONE]` alone ends a turn in good order.
     done_is_terminal: ClassVar[bool] = False
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ResponseBuilder) -> None:
         self.draft = draft
         #: An event of this format has been seen.
         self.recognised = False

@@ -1,1 +1,1 @@
-"""The parts of `aio` and `django`, the notebook display and the command line."""
+"""asyncio, Django and the command line."""

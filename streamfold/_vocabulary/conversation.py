@@ -30,7 +30,7 @@ def _as_list(messages: Messages) -> list[Any]:
     return list(messages)
 
 
-def read_messages(messages: Messages) -> tuple[Entry, ...]:
+def check_messages(messages: Messages) -> tuple[Entry, ...]:
     """Check a caller's messages and copy them into immutable entries."""
     entries = []
     for position, item in enumerate(_as_list(messages)):
@@ -113,7 +113,7 @@ def _read_call(call: Any) -> ToolCall:
 def dumps(messages: Messages, *, indent: int | None = None) -> str:
     """A conversation as versioned JSON text, replay state included."""
     items = _as_list(messages)
-    saved = [_save(item, entry) for item, entry in zip(items, read_messages(items), strict=True)]
+    saved = [_save(item, entry) for item, entry in zip(items, check_messages(items), strict=True)]
     return json.dumps({**header("conversation"), "messages": saved}, indent=indent)
 
 
@@ -141,7 +141,7 @@ def loads(text: str | bytes) -> list[Any]:
         except SavedDataError as error:
             raise SavedDataError(f"{error.message} (in message {position})") from None
     try:
-        read_messages(messages)
+        check_messages(messages)
     except ConfigError as error:
         raise damaged(error.message) from None
     return messages

@@ -8,14 +8,13 @@ from typing import Any, TypeVar, get_args, overload
 
 import attrs
 
-from . import presenter
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
 from .jsontext import Json, compact_json, parse_json
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
-from .schema import Mismatch, Schema, conform, json_schema_of
+from .schema import Mismatch, Schema, json_schema_of, validate
 from .usage import Usage
 
 Model = TypeVar("Model")
@@ -103,9 +102,9 @@ class Response:
         json_schema = json_schema_of(schema)
         try:
             if isinstance(schema, dict):
-                return conform(value, json_schema, json_schema)
+                return validate(value, json_schema, json_schema)
             with suppress(Mismatch):  # the model class has the last word on its own fields
-                value = conform(value, json_schema, json_schema)
+                value = validate(value, json_schema, json_schema)
             return schema.model_validate_json(compact_json(value))
         except (ValueError, RecursionError) as error:
             raise self._parse_error(f"the answer does not fit the schema ({error})") from error
@@ -159,7 +158,9 @@ class Response:
         return f"Response({', '.join(members)})"
 
     def _repr_html_(self) -> str:
-        return presenter.current.response_html(self)
+        from .rendering.page import Page  # most programs have no notebook
+
+        return Page([self], self, self.usage).html()
 
 
 def failure_of(response: Response) -> StreamfoldError | None:

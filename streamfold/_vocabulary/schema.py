@@ -62,7 +62,7 @@ def resolve_reference(reference: str, root: Json) -> Any:
     return target
 
 
-def conform(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
+def validate(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
     """The value, checked, less the nulls that stand for optional properties left out.
 
     OpenAI's strict mode makes a model write every property, so null is its only way to skip one.
@@ -74,19 +74,19 @@ def conform(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
     if value is None and schema.get("nullable"):
         return None
     if "$ref" in schema:
-        value = conform(value, resolve_reference(schema["$ref"], root), root, path)
+        value = validate(value, resolve_reference(schema["$ref"], root), root, path)
     for part in schema.get("allOf", ()):
-        value = conform(value, part, root, path)
+        value = validate(value, part, root, path)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
-        value = _conform_to_any(value, choices, root, path)
-    value = _conform_type(value, schema, path)
+        value = _validate_any_of(value, choices, root, path)
+    value = _validate_type(value, schema, path)
     _check_constraints(value, schema, path)
     if isinstance(value, dict):
-        return _conform_object(value, schema, root, path)
+        return _validate_object(value, schema, root, path)
     if isinstance(value, list):
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
         return [
-            conform(item, leading[n] if n < len(leading) else rest, root, f"{path}[{n}]")
+            validate(item, leading[n] if n < len(leading) else rest, root, f"{path}[{n}]")
             for n, item in enumerate(value)
         ]
     return value
@@ -94,23 +94,23 @@ def conform(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
 
 def allows_null(schema: Any, root: Json) -> bool:
     try:
-        conform(None, schema, root)
+        validate(None, schema, root)
     except Mismatch:
         return False
     return True
 
 
-def _conform_to_any(value: Any, choices: list[Any], root: Json, path: str) -> Any:
+def _validate_any_of(value: Any, choices: list[Any], root: Json, path: str) -> Any:
     problems = []
     for choice in choices:
         try:
-            return conform(value, choice, root, path)
+            return validate(value, choice, root, path)
         except Mismatch as problem:
             problems.append(str(problem))
     raise Mismatch(", or ".join(problems))
 
 
-def _conform_type(value: Any, schema: Json, path: str) -> Any:
+def _validate_type(value: Any, schema: Json, path: str) -> Any:
     names = schema.get("type", [])
     names = [names] if isinstance(names, str) else names
     if not names or any(type(value) in _TYPES.get(name.lower(), ()) for name in names):
@@ -137,7 +137,7 @@ def _check_constraints(value: Any, schema: Json, path: str) -> None:
             pass  # JavaScript syntax that `re` lacks, such as \p{L}, says nothing about the value
 
 
-def _conform_object(value: Json, schema: Json, root: Json, path: str) -> Json:
+def _validate_object(value: Json, schema: Json, root: Json, path: str) -> Json:
     properties, needed = schema.get("properties", {}), schema.get("required", ())
     if missing := [name for name in needed if name not in value]:
         raise Mismatch(f"{path} lacks {', '.join(map(repr, missing))}")
@@ -146,5 +146,5 @@ def _conform_object(value: Json, schema: Json, root: Json, path: str) -> Json:
     for name, member in value.items():
         optional = name in properties and name not in needed
         if not (member is None and optional and not allows_null(properties[name], root)):
-            result[name] = conform(member, properties.get(name, others), root, f"{path}.{name}")
+            result[name] = validate(member, properties.get(name, others), root, f"{path}.{name}")
     return result

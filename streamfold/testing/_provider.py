@@ -20,7 +20,7 @@ from ._script import Cut, ErrorReply, HttpReply, Reply, Stall, WireStep
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ..aio import AsyncClient
+    from .._surfaces.aio.client import AsyncClient
 
 #: A list of steps is played with no HTTP around it, for faults in the headers.
 Answer = str | Reply | ErrorReply | HttpReply | Stall | Cut | list[WireStep]
@@ -87,7 +87,7 @@ class ScriptedProvider:
         return Client(f"{host}:scripted", **self._options(options))
 
     def async_client(self, host: str = "openai-chat", **options: Any) -> AsyncClient:
-        from ..aio import AsyncClient
+        from .._surfaces.aio.client import AsyncClient
 
         return AsyncClient(f"{host}:scripted", **self._options(options))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, HttpRequest
-from ..draft import Draft
+from ..builder import ResponseBuilder
 from ..hosts import Host
 from .reader import AnthropicReader
 from .request import build_request
@@ -16,7 +16,7 @@ class AnthropicAdapter(Adapter):
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
 
-    def make_reader(self, draft: Draft, host: Host) -> AnthropicReader:
+    def make_reader(self, draft: ResponseBuilder, host: Host) -> AnthropicReader:
         return AnthropicReader(draft)
 
 

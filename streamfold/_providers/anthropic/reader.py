@@ -8,7 +8,7 @@ from typing import Any
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import Usage
-from ..draft import Draft, OpenBlock, string
+from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader, reasons
 
@@ -27,7 +27,7 @@ class AnthropicReader(EventReader):
         error="schema_enforcement_failed",
     )
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
         #: By the wire's index: each unfinished block's start, and its block once it has one.
         self._starts: dict[Any, Json] = {}

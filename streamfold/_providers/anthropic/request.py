@@ -10,7 +10,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, refuse_blank_ending, state_of
+from ..history import SYSTEM_ROLES, HistoryTurn, arguments_object, prepare, refuse_blank_ending, state_of
 from ..strict import anthropic_strict
 
 DEFAULT_CAP = 32_000
@@ -85,7 +85,7 @@ def _tool_choice(choice: str | Tool | None) -> Json | None:
     return {"type": "any" if choice == "required" else choice} if choice else None
 
 
-def _container(turns: list[Turn]) -> Any:
+def _container(turns: list[HistoryTurn]) -> Any:
     """The sandbox of a turn that is still going on. An older one may have expired."""
     for turn in reversed(turns):
         if turn.role == "user":
@@ -96,12 +96,12 @@ def _container(turns: list[Turn]) -> Any:
     return None
 
 
-def _system(turns: list[Turn]) -> str | list[Json] | None:
+def _system(turns: list[HistoryTurn]) -> str | list[Json] | None:
     blocks = _blocks([part for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts])
     return blocks[0]["text"] if len(blocks) == 1 and len(blocks[0]) == 2 else blocks or None
 
 
-def _messages(turns: list[Turn]) -> list[Json]:
+def _messages(turns: list[HistoryTurn]) -> list[Json]:
     messages: list[Json] = []
     for turn in turns:
         role = "user" if turn.role == "tool" else turn.role

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, HttpRequest
-from ..draft import Draft
+from ..builder import ResponseBuilder
 from ..hosts import Host
 from .reader import GeminiReader
 from .request import build_request
@@ -16,7 +16,7 @@ class GeminiAdapter(Adapter):
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
 
-    def make_reader(self, draft: Draft, host: Host) -> GeminiReader:
+    def make_reader(self, draft: ResponseBuilder, host: Host) -> GeminiReader:
         return GeminiReader(draft, cumulative_text=host.cumulative_text)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._vocabulary.jsontext import Json, compact_json
 from ..._vocabulary.usage import Usage
-from ..draft import Draft, OpenBlock, string
+from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader, reasons
 from .partial_args import PartialArguments
@@ -30,7 +30,7 @@ class GeminiReader(EventReader):
         "MISSING_THOUGHT_SIGNATURE PUP_LIMITED_DISABLED",
     )
 
-    def __init__(self, draft: Draft, *, cumulative_text: bool = False) -> None:
+    def __init__(self, draft: ResponseBuilder, *, cumulative_text: bool = False) -> None:
         super().__init__(draft)
         self._prose: OpenBlock | None = None
         self._streamed_call: tuple[OpenBlock, PartialArguments] | None = None

@@ -14,8 +14,8 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Endpoint, HttpRequest
-from ..draft import MADE_UP_ID
-from ..history import SYSTEM_ROLES, Turn, arguments_object, prepare, refuse_blank_ending, state_of
+from ..builder import MADE_UP_ID
+from ..history import SYSTEM_ROLES, HistoryTurn, arguments_object, prepare, refuse_blank_ending, state_of
 
 #: Google's stand-in for a call that another model made: "skip_thought_signature_validator" in base64.
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
@@ -105,7 +105,7 @@ def _tool_config(prompt: Prompt) -> Json | None:
     return {"functionCallingConfig": {"mode": _MODES[choice]}} if choice else None
 
 
-def _contents(endpoint: Endpoint, turns: list[Turn]) -> list[Json]:
+def _contents(endpoint: Endpoint, turns: list[HistoryTurn]) -> list[Json]:
     contents: list[Json] = []
     for turn in turns:
         parts = [wire for part in turn.parts for wire in _parts(endpoint, part)]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.jsontext import Json, compact_json, is_json, parse_json
-from ..draft import Draft, OpenBlock, string
+from ..builder import OpenBlock, ResponseBuilder, string
 
 
 class _Braces:
@@ -30,7 +30,7 @@ class _Braces:
 
 
 class CallAssembler:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ResponseBuilder) -> None:
         self._draft = draft
         self._by_index: dict[Any, OpenBlock] = {}
         self._by_id: dict[str, OpenBlock] = {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ..._vocabulary.jsontext import Json
-from ..draft import string
+from ..builder import string
 
 PROSE_FIELDS = ("text", "summary")
 

@@ -8,7 +8,7 @@ from ..._vocabulary.chunks import Finish
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
-from ..draft import Draft, OpenBlock, string
+from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader, reasons
 from .calls import CallAssembler
@@ -27,7 +27,7 @@ class ChatReader(EventReader):
     )
     done_is_terminal = True
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
         self._calls = CallAssembler(draft)
         self._text: OpenBlock | None = None

@@ -11,7 +11,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..history import Turn, prepare, result_text, state_of
+from ..history import HistoryTurn, prepare, result_text, state_of
 from ..strict import openai_function, openai_schema_format
 from .details import join_details
 
@@ -75,7 +75,7 @@ def _messages(endpoint: Endpoint, prompt: Prompt) -> Iterator[Json]:
     turns = prepare(prompt.messages, endpoint, endpoint.host.call_id_pattern)
     # vLLM's templates take one system message.
     while len(turns) > 1 and turns[0].role == turns[1].role == "system":
-        turns[:2] = [Turn("system", [*turns[0].parts, Text("\n\n"), *turns[1].parts])]
+        turns[:2] = [HistoryTurn("system", [*turns[0].parts, Text("\n\n"), *turns[1].parts])]
     for turn in turns:
         if turn.role == "tool":
             yield from _results(endpoint, turn.parts)
@@ -85,7 +85,7 @@ def _messages(endpoint: Endpoint, prompt: Prompt) -> Iterator[Json]:
             yield message
 
 
-def _content(endpoint: Endpoint, turn: Turn) -> str | list[Json]:
+def _content(endpoint: Endpoint, turn: HistoryTurn) -> str | list[Json]:
     parts = [_part(endpoint, part) for part in turn.parts]
     plain = all(part.keys() == {"type", "text"} for part in parts)
     if plain and (len(parts) < 2 or turn.role != "user"):
@@ -117,7 +117,7 @@ def _results(endpoint: Endpoint, results: list[ToolResult]) -> Iterator[Json]:
         yield {"role": "user", "content": [_part(endpoint, part) for part in attached]}
 
 
-def _assistant(endpoint: Endpoint, turn: Turn, has_tools: bool) -> Json | None:
+def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json | None:
     text = "".join(part.text for part in turn.parts if isinstance(part, Text | Refusal))
     calls = [_call(endpoint, part) for part in turn.parts if isinstance(part, ToolCall)]
     if not text and not calls:

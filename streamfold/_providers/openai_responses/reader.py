@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
-from ..draft import Draft, OpenBlock, string
+from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader, reasons
 
@@ -50,7 +50,7 @@ class ResponsesReader(EventReader):
         error="failed cancelled",
     )
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
         self._items: list[_Item] = []
         self._by_index: dict[Any, _Item] = {}

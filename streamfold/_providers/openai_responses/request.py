@@ -11,7 +11,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..history import Turn, prepare, result_text, state_of
+from ..history import HistoryTurn, prepare, result_text, state_of
 from ..strict import openai_function, openai_schema_format
 
 
@@ -48,7 +48,7 @@ def _tool(tool: Tool | Json) -> Json:
     return {"type": "function", **openai_function(tool), "strict": bool(tool.strict), **tool.extra}
 
 
-def _items(turn: Turn) -> Iterator[Json]:
+def _items(turn: HistoryTurn) -> Iterator[Json]:
     if turn.role == "assistant":
         parts = list(turn.parts)
         while parts and isinstance(parts[-1], Reasoning):  # "provided without its required following item"

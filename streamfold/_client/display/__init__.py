@@ -1,0 +1,1 @@
+"""An answer shown live, in a notebook or a terminal."""

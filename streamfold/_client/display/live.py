@@ -1,0 +1,121 @@
+"""A display that follows a stream."""
+
+from __future__ import annotations
+
+import contextvars
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+from typing import Any
+
+from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.rendering.page import Page
+from ..._vocabulary.status import Status
+from ..state import StreamState
+from ..tools.loop import INTERRUPTED, ToolLoop
+from .notebook import in_notebook
+from .terminal import TerminalView
+
+_SHORTEST_INTERVAL = 0.1
+# Each update carries the whole answer, so a long one is sent less often.
+_CHARACTERS_A_SECOND = 200_000
+_LARGEST_SHARE_OF_CPU = 0.2
+
+
+def _page(state: StreamState, status: str = "") -> Page:
+    latest, loop = state.snapshot(), state.source
+    if not isinstance(loop, ToolLoop):
+        return Page([latest], latest, latest.usage, status)
+    entries = loop.transcript()
+    if not state.over and isinstance(entries[-1], ToolResult) and entries[-1].content == INTERRUPTED:
+        entries.pop()  # it is still running
+    return Page(entries, latest, loop.usage(), status)
+
+
+class NotebookView:
+    """The reader only marks changes. A thread paints, so that text ahead of a stall still shows."""
+
+    def __init__(self, state: StreamState) -> None:
+        from IPython.display import DisplayHandle
+
+        self._state = state
+        self._status = ""
+        self._changed = False
+        self._closed = threading.Event()
+        handle_class: Any = DisplayHandle
+        self._handle = handle_class()
+        self._handle.display(self._bundle(), raw=True)
+        run = contextvars.copy_context().run
+        self._painter = threading.Thread(
+            target=run, args=(self._paint,), name="streamfold-display", daemon=True
+        )
+        self._painter.start()
+
+    def _bundle(self) -> dict[str, str]:
+        page = _page(self._state, self._status)
+        return {"text/html": page.html(), "text/plain": page.text()}
+
+    def note(self, item: Any) -> None:
+        self._status, self._changed = "", True
+
+    def say(self, status: Status) -> None:
+        self._status, self._changed = str(status), True
+
+    def _paint(self) -> None:
+        interval = _SHORTEST_INTERVAL
+        while not self._closed.wait(interval):
+            if self._changed:
+                self._changed, began = False, monotonic()
+                self._handle.update(bundle := self._bundle(), raw=True)
+                by_size = len(bundle["text/html"]) / _CHARACTERS_A_SECOND
+                interval = max(_SHORTEST_INTERVAL, by_size, (monotonic() - began) / _LARGEST_SHARE_OF_CPU)
+
+    def close(self, _: object) -> None:
+        self._closed.set()
+        self._painter.join()
+        self._status = ""
+        self._handle.update(self._bundle(), raw=True)
+
+
+@contextmanager
+def _own_interrupt(on_interrupt: Callable[[], None] | None) -> Iterator[None]:
+    """Under top-level await the kernel would cancel the cell, with a traceback, or only once it is idle."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(
+        signal.SIGINT, (lambda *_: on_interrupt()) if on_interrupt else signal.default_int_handler
+    )
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def showing(
+    state: StreamState, on_interrupt: Callable[[], None] | None = None
+) -> Iterator[NotebookView | TerminalView | None]:
+    """The view to tell of each item, or `None` if the stream has been read and is only shown again."""
+    view = NotebookView(state) if in_notebook() else TerminalView(sys.stdout, sys.stderr)
+    unread = not state.claimed
+    state.source.reporter.listeners.append(view.say)
+    try:
+        if not unread:
+            if isinstance(view, TerminalView):
+                view.write(state.snapshot().text)
+            yield None
+        elif isinstance(view, NotebookView):
+            with _own_interrupt(on_interrupt):
+                yield view
+        else:
+            yield view
+    finally:
+        if unread:
+            state.cancel()
+        state.source.reporter.listeners.remove(view.say)
+        view.close(state.snapshot())

@@ -1,0 +1,139 @@
+"""What it means to read a stream, for the sync and the async form alike."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any, Protocol
+
+import attrs
+
+from .._engine.reporter import Reporter
+from .._pipeline.accumulator import Accumulator
+from .._vocabulary.chunks import Finish
+from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
+from .._vocabulary.response import Response, failure_of
+from .._vocabulary.schema import Schema
+
+
+class ChunkSource(Protocol):
+    """A call or a tool loop."""
+
+    @property
+    def reporter(self) -> Reporter: ...
+
+    @property
+    def last_finish(self) -> Finish | None: ...
+
+    def produce(self) -> Iterator[Any]: ...
+
+    def cancel(self) -> Finish: ...
+
+
+class StreamState:
+    """The consumer's side of a source. Its snapshot holds exactly what has been delivered."""
+
+    def __init__(self, source: ChunkSource, schema: Schema | None, allow_partial: bool) -> None:
+        self.source = source
+        self.schema = schema
+        self.allow_partial = allow_partial
+        self.claimed = False
+        #: The last `Finish` has been delivered.
+        self.ended = False
+        self.on_cancel: Callable[[], None] | None = None
+        self._cancellation: Finish | None = None
+        self._accumulator = Accumulator(schema=schema)
+        self._first_claim = threading.Lock()
+        self._final: Response | None = None
+        self._warned = False
+
+    @property
+    def over(self) -> bool:
+        return self.ended or self._cancellation is not None
+
+    def claim(self) -> None:
+        if not self._first_claim.acquire(blocking=False):
+            raise StreamConsumedError("a stream can be read once; use result() or snapshot() to see it again")
+        self.claimed = True
+
+    def deliver(self, items: Iterable[Any]) -> Iterator[Any]:
+        push = self._accumulator.push
+        for item in items:
+            if self._cancellation:
+                return
+            push(item)
+            if type(item) is Finish and item is self.source.last_finish:
+                self.ended, self._cancellation = True, None
+            yield item
+
+    def iterate_blocking(self) -> Generator[Any, None, None]:
+        """Run the source on this thread."""
+        items: Any = self.source.produce()
+        try:
+            yield from self.deliver(items)
+        finally:
+            # Reached by a break, by Ctrl-C and by the garbage collector too.
+            self.cancel()
+            items.close()
+        yield from self.cancelled_finish()
+
+    def cancelled_finish(self) -> Iterator[Finish]:
+        """The last chunk of a stream that was cancelled."""
+        self.cancel()
+        if self._cancellation and not self.ended:
+            self.ended = True
+            yield self._cancellation
+
+    def cancel(self) -> None:
+        if not self.over:
+            self._cancellation = self.source.cancel()
+            if self.on_cancel:
+                self.on_cancel()
+
+    def snapshot(self) -> Response:
+        if self._final:
+            return self._final
+        over, finish = self.over, self._cancellation
+        response = self._accumulator.snapshot()
+        if finish:
+            response = as_cancelled(response, finish)
+        if over and response.error:
+            response.error.response = response
+        if self.ended:
+            self._final = response
+        return response
+
+    def outcome(self) -> Response:
+        """The finished response, unless its failure must be raised."""
+        response = self.snapshot()
+        error = failure_of(response)
+        tolerable = isinstance(error, PartialResponseError) or response.finish_reason == "cancelled"
+        if error and not (self.allow_partial and tolerable):
+            raise error
+        if isinstance(error, PartialResponseError) and not self._warned:
+            self._warned = True
+            warnings.warn(str(error), PartialResponseWarning, stacklevel=_caller_level())
+        return response
+
+    def raise_failure(self) -> None:
+        """What plain iteration does at its end. Whoever cancelled needs no telling."""
+        if not self._cancellation:
+            self.outcome()
+
+
+def as_cancelled(response: Response, finish: Finish) -> Response:
+    reported = {
+        name: getattr(finish, name)
+        for name in ("error", "host", "attempts", "time_to_first_token", "duration")
+    }
+    return attrs.evolve(response, finish_reason=finish.reason, raw_finish_reason=None, **reported)
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("streamfold."):
+        level, frame = level + 1, frame.f_back
+    return level

@@ -1,0 +1,1 @@
+"""Tool definitions, and the loop that runs them."""

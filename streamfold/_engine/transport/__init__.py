@@ -1,0 +1,1 @@
+"""HTTP on requests and urllib3."""

@@ -1,0 +1,243 @@
+"""The answer as a reader writes it. The rules for blocks are here, once for all formats."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from .._pipeline.textbuffer import TextBuffer
+from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Replay, ToolCall
+from .._vocabulary.chunks import (
+    BlockEnd,
+    BlockStart,
+    Chunk,
+    ReasoningDelta,
+    RefusalDelta,
+    ResponseStart,
+    TextDelta,
+    ToolCallDelta,
+    UsageUpdate,
+    is_useful,
+)
+from .._vocabulary.jsontext import Json
+from .._vocabulary.usage import Usage
+
+MADE_UP_ID = "call_local_"
+
+_DELTAS: dict[str, Callable[[int, str], Chunk]] = {
+    "text": TextDelta,
+    "reasoning": ReasoningDelta,
+    "refusal": RefusalDelta,
+    "tool_call": lambda index, text: ToolCallDelta(index, "", "", text),
+}
+
+
+def string(value: Any) -> str:
+    """A wire value that should be text. Null is empty, and an id may be a number."""
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
+    if not isinstance(value, str):
+        raise TypeError(f"expected a string, found {type(value).__name__}")
+    return value if value.isascii() else _mend_surrogates(value)
+
+
+def _mend_surrogates(text: str) -> str:
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+class OpenBlock:
+    """A block being written. `state` becomes its replay data."""
+
+    __slots__ = ("buffer", "closed", "cut", "delta", "held", "id", "index", "name", "state", "type")
+
+    def __init__(self, index: int, block_type: str) -> None:
+        self.index = index
+        self.type = block_type
+        self.delta = _DELTAS.get(block_type, TextDelta)
+        self.buffer = TextBuffer()
+        self.state: Json = {}
+        #: A call's id and name. An opaque block's kind is its name.
+        self.id = self.name = ""
+        #: The first half of a surrogate pair.
+        self.held = ""
+        self.closed = False
+        #: The provider says that the model did not finish it.
+        self.cut = False
+
+
+class ResponseBuilder:
+    """Turns a reader's calls into chunks, which pile up in `chunks` until someone takes them."""
+
+    def __init__(
+        self,
+        origin: str,
+        *,
+        host: str | None = None,
+        request_id: str | None = None,
+        attempt: int | None = None,
+        salt: str = "",
+    ) -> None:
+        self.chunks: list[Chunk] = []
+        self.blocks: list[OpenBlock] = []
+        self.started = False
+        #: Whether asking again would show or run something twice.
+        self.useful = False
+        #: Grows by the characters written, and by one for anything else that moves the answer on.
+        self.progress = 0
+        #: The block that was last written to.
+        self.latest: OpenBlock | None = None
+        self.host = host
+        self.request_id = request_id
+        self._origin = origin
+        self._attempt = attempt
+        self._salt = salt
+        self._id: str | None = None
+        self._model: str | None = None
+        self._usage: Usage | None = None
+        self._empty_call: tuple[OpenBlock, str] | None = None
+
+    def identify(self, response_id: Any, model: Any) -> None:
+        """Note the response's id and model. Azure's first chunk has neither, so the start can wait."""
+        self._id = self._id or string(response_id) or None
+        self._model = self._model or string(model) or None
+        if self._id:
+            self.start()
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            self.chunks.append(
+                ResponseStart(self._id, self._model, self.request_id, host=self.host, attempt=self._attempt)
+            )
+
+    def report(self, usage: Usage) -> None:
+        if usage == self._usage:
+            return
+        self._usage = usage
+        self.start()
+        self.chunks.append(UsageUpdate(usage))
+
+    def open(self, block_type: str) -> OpenBlock:
+        block = self._add(block_type)
+        self._emit(BlockStart(block.index, block_type))
+        return block
+
+    def open_call(self, call_id: Any, name: Any) -> OpenBlock:
+        call_id, name = string(call_id), string(name)
+        call = self.open(ToolCall.type)
+        self.name_call(call, call_id, name)
+        return call
+
+    def name_call(self, call: OpenBlock, call_id: str, name: str) -> None:
+        call.id, call.name = call_id or call.id, name or call.name
+        self.progress += 1
+        self.chunks.append(ToolCallDelta(call.index, call_id, name, ""))
+
+    def open_opaque(self, kind: Any, state: Json, *, acts: bool) -> OpenBlock:
+        """`acts` says that the provider is doing or showing something that must not happen twice."""
+        kind = string(kind)
+        block = self.open(Opaque.type) if acts else self._add(Opaque.type)
+        block.name, block.state = kind, state
+        self.progress += 1
+        return block
+
+    def _add(self, block_type: str) -> OpenBlock:
+        self.start()
+        self.release_empty_call()
+        self.blocks.append(block := OpenBlock(len(self.blocks), block_type))
+        return block
+
+    def _emit(self, chunk: Chunk) -> None:
+        self.chunks.append(chunk)
+        self.useful = self.useful or is_useful(chunk)
+
+    def write(self, block: OpenBlock, text: str) -> None:
+        if block.held or not text.isascii():
+            text = self._whole_characters(block, text)
+        if text:
+            block.buffer.append(text)
+            self.progress += len(text)
+            self.latest = block
+            if self.useful:
+                self.chunks.append(block.delta(block.index, text))
+            else:
+                self._emit(block.delta(block.index, text))
+
+    def _whole_characters(self, block: OpenBlock, text: str) -> str:
+        """Hosts written in JavaScript can split an emoji's two JSON escapes across deltas."""
+        text, block.held = block.held + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, block.held = text[:-1], text[-1]
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return _mend_surrogates(text)
+        return text
+
+    def settle(self, block: OpenBlock, whole: str) -> None:
+        """Take the provider's final text for a block. What the deltas left out is sent as one more."""
+        if whole := string(whole):
+            block.held = ""
+            if block.buffer.is_prefix_of(whole):
+                self.write(block, whole[block.buffer.length :])
+            block.buffer = TextBuffer(whole)
+
+    def close(self, block: OpenBlock, *, empty_arguments: str = "") -> None:
+        """The model closed this block. A call that is not JSON stays open."""
+        if block.type == ToolCall.type and not block.buffer.length and not block.closed:
+            # Only what follows tells a tool without parameters from a call that the cap cut.
+            if not (self._empty_call and self._empty_call[0] is block):
+                self.release_empty_call()
+                self._empty_call = block, empty_arguments
+        else:
+            self._end(block)
+
+    def release_empty_call(self) -> None:
+        if self._empty_call:
+            (call, arguments), self._empty_call = self._empty_call, None
+            if not call.buffer.length:
+                self.write(call, arguments)
+            self._end(call)
+
+    def close_rest(self, *, at_limit: bool) -> None:
+        """The provider ended the turn in good order, which closes what is still open."""
+        if at_limit and self.blocks:
+            calls = [block for block in self.blocks if block.type == ToolCall.type]
+            if calls and not calls[-1].closed and not calls[-1].buffer.read().strip():
+                calls[-1].cut = True
+        self.release_empty_call()
+        for block in self.blocks:
+            if block.type != Opaque.type:
+                self._end(block)
+
+    def abandon(self) -> list[Chunk]:
+        """The chunks that close open reasoning, unsigned, ahead of a restart."""
+        thoughts = (block for block in self.blocks if block.type == Reasoning.type and not block.closed)
+        return [BlockEnd(block.index, Reasoning(block.buffer.read())) for block in thoughts]
+
+    def _end(self, block: OpenBlock) -> None:
+        if block.closed or block.cut:
+            return
+        if block.held:
+            block.held = ""
+            self.write(block, "\ufffd")
+        text = block.buffer.compact()
+        replay = Replay(self._origin, dict(block.state)) if block.state else None
+        finished: Block
+        if block.type == Opaque.type:
+            finished = Opaque(block.name, replay=replay)
+        elif block.type == ToolCall.type:
+            if not block.id:
+                self.name_call(block, self.make_up_id(block.index), "")
+            finished = ToolCall(block.id, block.name, text, replay=replay)
+            if not finished.complete:
+                return
+        else:
+            finished = PROSE_BLOCKS[block.type](text, replay=replay)
+        block.closed = True
+        self._emit(BlockEnd(block.index, finished))
+
+    def make_up_id(self, index: int) -> str:
+        seed = f"{self._id or self._salt}:{index}"
+        return MADE_UP_ID + hashlib.sha256(seed.encode()).hexdigest()[:16]

@@ -1,0 +1,102 @@
+"""A stream for asyncio code."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ..._client.state import StreamState
+from ..._client.stream import BaseStream
+from ..._client.tools.loop import RunHistory
+from ..._pipeline.text_filter import TextFilter
+from ..._vocabulary.chunks import Chunk
+from ..._vocabulary.errors import StreamConsumedError
+from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.response import Response
+from ..bridge import ThreadBridge
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Item = TypeVar("Item")
+
+
+class _AwaitedStream(BaseStream, Generic[Item]):
+    def __init__(self, state: StreamState) -> None:
+        super().__init__(state)
+        self._bridge: ThreadBridge | None = None
+        self._waiting = False
+
+    def events(self) -> AsyncIterator[Item]:
+        """The chunks. It never raises: a failure is in the last `Finish`."""
+        self._state.claim()
+        return self._read(raises=False)
+
+    def __aiter__(self) -> AsyncIterator[Item]:
+        """The chunks. A failure is raised after all that arrived."""
+        self._state.claim()
+        return self._read(raises=True)
+
+    def iter_text(self) -> AsyncIterator[str]:
+        """The answer's text as it arrives. A failure is raised after all that arrived."""
+        self._state.claim()
+        return self._read(raises=True, pick=TextFilter().text_of)
+
+    async def _read(
+        self, *, raises: bool, pick: Callable[[Any], Any] | None = None
+    ) -> AsyncGenerator[Any, None]:
+        state = self._state
+        bridge = self._bridge = self._bridge or ThreadBridge.of(state)
+        try:
+            while not (state.over or bridge.exhausted):
+                self._waiting = True
+                await bridge.wait_async()
+                self._waiting = False
+                for item in state.deliver(bridge.take()):
+                    if picked := pick(item) if pick else item:
+                        yield picked
+        finally:
+            # Reached when the task is cancelled, and when the loop finalises a dropped iterator.
+            state.cancel()
+        for finish in state.cancelled_finish():
+            if picked := pick(finish) if pick else finish:
+                yield picked
+        if raises:
+            state.raise_failure()
+
+    async def result(self) -> Response:
+        """Read the rest and return the answer, or raise why there is no whole one."""
+        state = self._state
+        if not state.over:
+            if self._waiting:
+                raise StreamConsumedError("another task is reading this stream; use snapshot()")
+            if self._bridge is None:
+                state.claim()
+            async with aclosing(self._read(raises=False)) as items:
+                async for _ in items:
+                    pass
+        return state.outcome()
+
+    async def display(self) -> None:
+        """Show the answer live in a notebook. Showing it again sends nothing."""
+        from ..._client.display.live import showing
+
+        with showing(self._state, on_interrupt=self.cancel) as view:
+            if view:
+                async for item in self.events():
+                    view.note(item)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.cancel()
+
+
+class AsyncStream(_AwaitedStream[Chunk]):
+    """One answer. Nothing is sent until it is read, and it is read once."""
+
+
+class AsyncRun(_AwaitedStream[Chunk | ToolResult], RunHistory):
+    """A tool loop. Async tools run on the reader's event loop, and plain ones on the stream's thread."""

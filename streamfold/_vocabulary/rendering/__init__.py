@@ -1,0 +1,1 @@
+"""A response as HTML or plain text. Pure functions, with no I/O."""

@@ -1,66 +1,129 @@
-"""A stream's items as a browser may see them: no replay state, and none of the provider's error text."""
+"""Browser events as the bytes of a response body."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
-import attrs
-
-from ..._pipeline.text_filter import TextFilter
-from ..._vocabulary.chunks import BlockEnd, Event
-from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.messages import ToolResult
-from ..._vocabulary.response import Response
+from .events import BEGIN, end_event, hide_tool_result, to_events
+
+_EARLY_ENDS = {
+    "length": "The answer reached the length limit.",
+    "content_filter": "The answer was stopped by a content filter.",
+    "refusal": "The model declined to answer.",
+    "pause": "The answer was paused before its end.",
+    "cancelled": "The answer was stopped.",
+}
 
 
-def _public_error(error: StreamfoldError | None) -> Json | None:
-    return {"type": type(error).__name__, "message": error.summary} if error else None
+def describe_early_end(end: Json) -> str | None:
+    """A sentence for a visitor on why an `end` event's answer is not whole, or `None` if it is."""
+    if end["error"]:
+        return str(end["error"]["message"])
+    return _EARLY_ENDS.get(end["finish_reason"], "The answer was cut off." if end["partial"] else None)
 
 
-def _public(item: Event | ToolResult) -> Json:
-    if isinstance(item, ToolResult):  # its content is the server's own data, or a traceback's last line
-        return {"type": item.type, "id": item.call.id, "name": item.call.name, "is_error": item.is_error}
-    if isinstance(item, BlockEnd):
-        item = BlockEnd(item.index, attrs.evolve(item.block, replay=None))
-    fields = item.to_dict()
-    for name in fields.keys() & {"error", "cause"}:
-        fields[name] = _public_error(getattr(item, name))
-    return fields
-
-
-def _event(fields: Json) -> str:
+def data_line(value: Json) -> str:
     # ASCII JSON has no line break of any kind, so model text cannot end an event or begin one.
-    return f"event: {fields['type']}\ndata: {json.dumps(fields, separators=(',', ':'))}\n\n"
+    return f"data: {json.dumps(value, separators=(',', ':'))}\n\n"
+
+
+class Encoder:
+    """Writes one response. It is given `begin`, the answer's events and `end`, in that order."""
+
+    content_type: ClassVar[str] = "text/event-stream; charset=utf-8"
+    headers: ClassVar[Mapping[str, str]] = {}
+    heartbeat: ClassVar[bytes] = b": heartbeat\n\n"
+    #: Whether it writes ids and can start after one. Any other encoder needs the answer from its start.
+    resumable: ClassVar[bool] = False
+
+    def __init__(self, *, tool_results: bool = False) -> None:
+        self._tool_results = tool_results
+
+    def encode(self, events: Iterable[Json], ids: Iterable[str] = ()) -> bytes:
+        """The bytes for `events`, which may be none. `ids` holds one id for each, or is empty."""
+        shown = events if self._tool_results else map(hide_tool_result, events)
+        remaining_ids = iter(ids)
+        text = "".join([self._format(event, next(remaining_ids, None)) for event in shown])
+        return text.encode(errors="replace")
+
+    def _format(self, event: Json, event_id: str | None) -> str:
+        raise NotImplementedError
+
+
+class EventEncoder(Encoder):
+    """Each event as it is, as a server-sent event."""
+
+    resumable = True
+
+    def _format(self, event: Json, event_id: str | None) -> str:
+        id_line = f"id: {event_id}\n" if event_id else ""
+        return f"{id_line}event: {event['type']}\n{data_line(event)}"
+
+
+class PlainTextEncoder(Encoder):
+    """The text alone, and a last line in brackets if the answer is not whole."""
+
+    content_type = "text/plain; charset=utf-8"
+    heartbeat = b""  # any byte would be part of the text
+
+    def __init__(self) -> None:
+        super().__init__()
+        # A turn's leading blanks wait here, since a restart would repeat them.
+        self._blanks: list[str] | None = []
+        self._refusal: list[str] = []
+        self._has_written = False
+
+    def _format(self, event: Json, event_id: str | None) -> str:
+        text = self._text_of(event)
+        self._has_written = self._has_written or bool(text)
+        return text
+
+    def _text_of(self, event: Json) -> str:
+        match event["type"]:
+            case "text_delta" if self._blanks is None:
+                return str(event["text"])
+            case "text_delta" if self._blanks is not None:
+                self._blanks.append(event["text"])
+                if event["text"].strip():
+                    text, self._blanks = "".join(self._blanks), None
+                    return text
+            case "refusal_delta":
+                self._refusal.append(event["text"])
+            case "restart":
+                self._blanks = []
+            case "finish":
+                text, self._blanks = "".join(self._blanks or ()), []
+                return text
+            case "end":
+                reason = describe_early_end(event)
+                notes = [note for note in ("".join(self._refusal), reason and f"[{reason}]") if note]
+                return "\n\n".join([""] * self._has_written + notes)
+        return ""
+
+
+def create_encoder(
+    *, protocol: str = "events", plain_text: bool = False, tool_results: bool = False
+) -> Encoder:
+    """The encoder for the options of `stream_response`."""
+    return PlainTextEncoder() if plain_text else EventEncoder(tool_results=tool_results)
 
 
 class EventStreamBody:
-    content_type = "text/event-stream; charset=utf-8"
-    # The id makes an EventSource that reconnects say so, and the prompt is then not run again.
-    opening = b'id: streamfold\nevent: begin\ndata: {"type":"begin"}\n\n'
-    heartbeat = b": heartbeat\n\n"
+    def __init__(self, encoder: Encoder | None = None) -> None:
+        self._encoder = encoder or EventEncoder()
+        self.content_type, self.heartbeat = self._encoder.content_type, self._encoder.heartbeat
+        self.opening = self._encoder.encode([BEGIN], ["streamfold"])
 
     def encode(self, items: Iterable[Any]) -> bytes:
-        return "".join([_event(_public(item)) for item in items]).encode()
+        return self._encoder.encode(to_events(items))
 
-    def ending(self, response: Response) -> bytes:
-        outcome = {"finish_reason": response.finish_reason, "partial": response.partial}
-        return _event({"type": "end", **outcome, "error": _public_error(response.error)}).encode()
+    def ending(self, response: Any) -> bytes:
+        return self._encoder.encode([end_event(response)])
 
 
-class PlainTextBody:
-    content_type = "text/plain; charset=utf-8"
-    # Any byte would be part of the text.
-    opening = heartbeat = b""
-
+class PlainTextBody(EventStreamBody):
     def __init__(self) -> None:
-        self._filter = TextFilter()
-
-    def encode(self, items: Iterable[Any]) -> bytes:
-        return "".join(map(self._filter.text_of, items)).encode()
-
-    def ending(self, response: Response) -> bytes:
-        note = f"[{response.error.summary}]" if response.error else response.refusal
-        return ("\n\n" * bool(note and response.text) + note).encode()
+        super().__init__(PlainTextEncoder())

@@ -1,0 +1,115 @@
+"""Chunks, statuses and tool results as JSON events that a browser may see.
+
+This is an allow-list: a field or a type that is not named here never leaves the server.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..._vocabulary.errors import StreamfoldError
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.response import Response
+
+BEGIN: Json = {"type": "begin"}
+
+_EVENT_FIELDS = {
+    "text_delta": ("index", "text"),
+    "reasoning_delta": ("index", "text"),
+    "refusal_delta": ("index", "text"),
+    "tool_call_delta": ("index", "id", "name", "arguments_delta"),
+    "response_start": ("id", "model", "request_id"),
+    "block_start": ("index", "block_type"),
+    "block_end": ("index", "block"),
+    "block_dropped": ("index",),
+    "usage_update": ("usage",),
+    "restart": ("attempt", "cause"),
+    "finish": ("reason", "raw_reason", "error"),
+    "retrying": ("attempt", "budget", "lane", "wait", "cause"),
+    "waiting_first_token": ("waited", "limit"),
+    "cap_lowered": ("previous", "max_tokens", "cause"),
+    "falling_back": ("host", "model", "cause"),
+    "resuming": ("method", "attempt", "cause"),
+}
+_FIELDS_SENT_WHEN_SET = {
+    "response_start": ("host", "attempt"),
+    "finish": ("host", "attempts", "time_to_first_token", "duration"),
+}
+_BLOCK_FIELDS = {
+    "text": ("text",),
+    "reasoning": ("text",),
+    "refusal": ("text",),
+    "tool_call": ("id", "name", "arguments", "complete"),
+    "opaque": ("kind",),
+}
+_USAGE_FIELDS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "total_tokens",
+)
+
+
+def to_events(items: Iterable[Any]) -> list[Json]:
+    """The events for a stream's items. Tool results keep their `content` until `hide_tool_result`."""
+    events = []
+    for item in items:
+        if item.type in _EVENT_FIELDS:
+            events.append(_event(item))
+        elif isinstance(item, ToolResult):
+            events.append(_tool_result(item))
+    return events
+
+
+def end_event(response: Response) -> Json:
+    """The last event of an answer."""
+    return {
+        "type": "end",
+        "finish_reason": response.finish_reason,
+        "partial": response.partial,
+        "error": _error(response.error),
+    }
+
+
+def hide_tool_result(event: Json) -> Json:
+    """The event without a tool's output, which is the server's own data."""
+    if event["type"] != ToolResult.type:
+        return event
+    return {name: value for name, value in event.items() if name != "content"}
+
+
+def _event(item: Any) -> Json:
+    event = {"type": item.type}
+    for name in _EVENT_FIELDS[item.type]:
+        value = getattr(item, name)
+        event[name] = _CONVERTERS[name](value) if name in _CONVERTERS else value
+    for name in _FIELDS_SENT_WHEN_SET.get(item.type, ()):
+        if (value := getattr(item, name)) is not None:
+            event[name] = value
+    return event
+
+
+def _tool_result(result: ToolResult) -> Json:
+    event = {"type": result.type, "id": result.call.id, "name": result.call.name, "is_error": result.is_error}
+    # A failure's content is an exception's text, which is never for a visitor.
+    return event if result.is_error else {**event, "content": result.text}
+
+
+def _pick(value: object, names: Iterable[str]) -> Json:
+    return {name: getattr(value, name) for name in names}
+
+
+def _error(error: StreamfoldError | None) -> Json | None:
+    return {"type": type(error).__name__, "message": error.summary} if error else None
+
+
+_CONVERTERS: dict[str, Any] = {
+    "error": _error,
+    "cause": _error,
+    "block": lambda block: _pick(block, ("type", *_BLOCK_FIELDS[block.type])),
+    "usage": lambda usage: _pick(usage, _USAGE_FIELDS),
+}

@@ -1,29 +1,19 @@
-import os
-import sys
-
+import offline  # It switches off the clouds' metadata lookups, and refuses any address but loopback.
 import pytest
 from support import FORMATS
 
 from streamfold.testing import ScriptedProvider
 
-# No test may find a real key, a real base URL or a proxy that leads out of the machine.
-for name in list(os.environ):
-    if name.upper().endswith(("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_ENDPOINT", "_PROXY", "_MAX_RETRIES")):
-        del os.environ[name]
-
-
-def refuse_other_hosts(event, arguments):
-    if event == "socket.getaddrinfo" and arguments[0] not in (None, "localhost", "127.0.0.1", "::1"):
-        assert str(arguments[0]) in os.environ.get("STREAMFOLD_REAL_SERVER", ""), (
-            f"a test looked up {arguments[0]}"
-        )
-
-
-sys.addaudithook(refuse_other_hosts)
-
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long soak: 5,000 streams on 32 threads")
+
+
+@pytest.fixture(autouse=True)
+def stays_on_loopback():
+    yield
+    hosts, offline.refused[:] = offline.refused[:], []
+    assert not hosts, f"the test tried to reach {hosts}"
 
 
 @pytest.fixture(params=FORMATS)

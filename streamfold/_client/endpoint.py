@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._providers.adapter import Endpoint
-from .._providers.hosts import Host
+from .._providers.adapter import Endpoint, Host
 from .._vocabulary.errors import ConfigError
 
 
@@ -45,7 +44,7 @@ def resolve_endpoint(
     model: str, host: Host | None, api_key: str | None, base_url: str | None, *, has_other_credentials: bool
 ) -> Endpoint:
     host, name = split_model(model, host)
-    url_from_environment = host.base_url_env and _from_environment(host.base_url_env)
+    url_from_environment = _base_url_from_environment(host)
     url = _check_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
     key, source = None if api_key is None else _tidy("api_key", api_key), None
     if key is None and not (host.generic and base_url is not None):
@@ -59,6 +58,14 @@ def resolve_endpoint(
     if not key and host.key_env and not (host.key_optional or elsewhere or has_other_credentials):
         raise ConfigError(f"no API key: set {' or '.join(host.key_env)}, or pass api_key=", host=host.name)
     return Endpoint(host, name, url, key or None, source)
+
+
+def _base_url_from_environment(host: Host) -> str:
+    """With the path that the vendor's SDK would add, unless the value has it already."""
+    text = _from_environment(host.base_url_env) if host.base_url_env else ""
+    if not text or not host.rules.env_base_path:
+        return text
+    return Endpoint(host, "", _check_base_url(host, text)).url(host.rules.env_base_path)
 
 
 def _check_base_url(host: Host, given: str | None) -> str:

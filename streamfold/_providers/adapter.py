@@ -1,11 +1,13 @@
-"""What the engine needs from a wire format."""
+"""A host, a model at that host, and what the engine needs from the host's wire format."""
 
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from importlib import import_module
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import attrs
@@ -14,12 +16,129 @@ from .._vocabulary.errors import ConfigError, StreamfoldError
 from .._vocabulary.jsontext import Json
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
+from .builder import ResponseBuilder
 from .failures import read_http_error
+from .host_rules import HostRules
+from .host_table import ALIASES, HOST_TABLE
+from .reader import EventReader
 
-if TYPE_CHECKING:
-    from .builder import ResponseBuilder
-    from .hosts import Host
-    from .reader import EventReader
+FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+
+
+def _names(names: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _spelling(name: str) -> str:
+    """So that "LM Studio", "lm-studio" and "lmstudio" are one host."""
+    return re.sub("[^a-z0-9]", "", str(name).lower())
+
+
+_BY_SPELLING = {_spelling(name): ALIASES.get(name, name) for name in (*HOST_TABLE, *ALIASES)}
+
+
+def _rules(rules: HostRules | Mapping[str, Any]) -> HostRules:
+    try:
+        return rules if isinstance(rules, HostRules) else HostRules(**rules)
+    except TypeError:
+        known = ", ".join(attrs.fields_dict(HostRules))
+        raise ConfigError(f"rules must be a dict with keys from {known}, not {rules!r}") from None
+
+
+@with_pickle_defaults
+@attrs.frozen(repr=False)
+class Host:
+    """A server, and how it differs from others of its format.
+
+    Attributes:
+        name: The word before the colon in a model string.
+        format: The name of a wire format, or an `Adapter` of your own.
+        base_url: Where it is, unless the client says otherwise.
+        key_env: Environment variables that may hold the key. The first one that is set wins.
+        base_url_env: The environment variable that may hold the base URL.
+        key_optional: Its own `base_url` works without a key, though it has a `key_env`.
+        generic: The name stands for any compatible server, so `key_env` is not sent to a caller's URL.
+        base_path: Added to a base URL that has no path.
+        cap_field: Chat: the key of the output cap.
+        include_usage: Chat: whether to ask for usage with `stream_options`.
+        call_id_pattern: Chat: what the id of a call from another host must look like.
+        required_reasoning_field: Chat: a field that assistant messages with tools must carry, even if empty.
+        openrouter_extensions: Chat: it takes `reasoning: {...}`, `cache_control` and PDFs by URL.
+        accepts_schema: Chat: whether it takes a schema.
+        accepts_pdf: Chat: whether it takes a PDF.
+        cumulative_text: Gemini: each chunk resends the whole text so far, as some gateways do.
+        rules: What else its requests must keep to, given as a dict. The keys are provisional. By
+            default they are those of the built-in host of this name.
+    """
+
+    name: str
+    format: str | Adapter = "openai-chat"
+    base_url: str | None = None
+    key_env: tuple[str, ...] = attrs.field(default=(), converter=_names, kw_only=True)
+    base_url_env: str | None = attrs.field(default=None, kw_only=True)
+    key_optional: bool = attrs.field(default=False, kw_only=True)
+    generic: bool = attrs.field(default=False, kw_only=True)
+    base_path: str = attrs.field(default="", kw_only=True)
+    cap_field: str = attrs.field(default="max_tokens", kw_only=True)
+    include_usage: bool = attrs.field(default=True, kw_only=True)
+    call_id_pattern: str = attrs.field(default=r"[\w-]{1,40}", kw_only=True)
+    required_reasoning_field: str | None = attrs.field(default=None, kw_only=True)
+    openrouter_extensions: bool = attrs.field(default=False, kw_only=True)
+    accepts_schema: bool = attrs.field(default=True, kw_only=True)
+    accepts_pdf: bool = attrs.field(default=True, kw_only=True)
+    cumulative_text: bool = attrs.field(default=False, kw_only=True)
+    rules: HostRules = attrs.field(converter=_rules, kw_only=True)
+
+    @rules.default
+    def _built_in_rules(self) -> HostRules:
+        return _rules(HOST_TABLE.get(str(self.name), {}).get("rules", {}))
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or "/" in self.name:
+            raise ConfigError(f"a host's name must be a word without a slash, not {self.name!r}")
+        if not isinstance(self.format, Adapter) and self.format not in FORMATS:
+            raise ConfigError(f"unknown format {self.format!r}: use {', '.join(FORMATS)} or an Adapter")
+
+    @classmethod
+    def named(cls, name: str, /, **changes: Any) -> Host:
+        """A host from the built-in table.
+
+        Args:
+            name: Its name, in any case and with any punctuation.
+            **changes: Fields to replace. A dict of `rules` is merged into the host's own.
+
+        Returns:
+            The host.
+
+        Raises:
+            ConfigError: There is no such host.
+        """
+        known = _BY_SPELLING.get(_spelling(name))
+        if known is None:
+            raise ConfigError(
+                f"unknown host {name!r}: use one of {', '.join(HOST_TABLE)}, or pass host=Host(...)"
+            )
+        row = HOST_TABLE[known]
+        if isinstance(changes.get("rules"), Mapping):
+            changes["rules"] = {**row.get("rules", {}), **changes["rules"]}
+        return cls(**{"name": known, **row, **changes})
+
+    @property
+    def adapter(self) -> Adapter:
+        if isinstance(self.format, Adapter):
+            return self.format
+        # On demand, so that a program pays to import only the formats that it uses.
+        adapter: Adapter = import_module(f"{__package__}.{self.format.replace('-', '_')}").ADAPTER
+        return adapter
+
+    @property
+    def origin(self) -> str:
+        # These two names reach the same API, so each takes back what the other issued.
+        issuer = "openai" if self.name == "openai-responses" else self.name
+        return f"{self.adapter.format}/{issuer}"
+
+    def __repr__(self) -> str:
+        return f"Host({self.name!r}, {self.format!r})"
 
 
 @with_pickle_defaults

@@ -10,9 +10,10 @@ import pytest
 from support import DATA, ROOT
 
 import streamfold as sf
-from streamfold._providers.hosts import HOSTS
+from streamfold._providers.host_table import HOST_TABLE
 from streamfold.testing import CallTool, Reply
 
+HOSTS = [sf.Host.named(name) for name in HOST_TABLE]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     "history": "gemini: Then try Pickle.",

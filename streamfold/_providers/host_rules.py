@@ -1,0 +1,46 @@
+"""The ways in which hosts of one format differ in the requests that they take."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import attrs
+
+from .._vocabulary.pickling import with_pickle_defaults
+
+
+@with_pickle_defaults
+@attrs.frozen(kw_only=True)
+class HostRules:
+    """The `rules` of a row in `host_table.py`. The defaults suit an unknown server."""
+
+    #: The path that the vendor's SDK adds to the value of `base_url_env`.
+    env_base_path: str = ""
+    #: Pairs of a header and the variable that holds its value.
+    header_env: tuple[tuple[str, str], ...] = ()
+    #: The variable that holds further headers, one `Name: value` a line.
+    custom_headers_env: str | None = None
+
+    # The rest is for the Chat format.
+
+    #: It has the role "developer". Elsewhere such a message goes as "system".
+    developer_role: bool = False
+    #: A message may have a `name`.
+    message_names: bool = True
+    #: The fields that may hold an earlier turn's reasoning.
+    reasoning_fields: tuple[str, ...] = ("reasoning_content", "reasoning")
+    #: A user message may come straight after a tool message.
+    user_after_tool: bool = True
+    #: A system message may come after other turns.
+    later_system: bool = True
+    #: Two user messages, or two assistant messages, may be neighbours.
+    repeated_roles: bool = True
+    #: The type of the content part that holds a PDF.
+    pdf_part: Literal["file", "document_url"] = "file"
+    #: It streams an answer that has a schema. Otherwise that answer is asked for whole.
+    streams_schema: bool = True
+    #: The key that turns reasoning off.
+    reasoning_switch: Literal["reasoning_effort", "thinking"] = "reasoning_effort"
+    #: The key that takes the number of alternatives for a token, or `None` if it has no logprobs.
+    logprobs_field: Literal["top_logprobs", "logprobs"] | None = "top_logprobs"
+    seed_field: str = "seed"

@@ -1,0 +1,126 @@
+"""The built-in hosts as plain data. A row holds the arguments of `Host`; `rules` those of `HostRules`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Row = dict[str, Any]
+
+_OPENAI: Row = {
+    "base_url": "https://api.openai.com/v1",
+    "key_env": "OPENAI_API_KEY",
+    "base_url_env": "OPENAI_BASE_URL",
+    "rules": {
+        "header_env": (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
+        "custom_headers_env": "OPENAI_CUSTOM_HEADERS",
+        "developer_role": True,
+    },
+}
+_LOCAL: Row = {
+    "key_optional": True,
+    "base_path": "/v1",
+    "accepts_pdf": False,
+    # These servers render the model's own chat template, and many templates raise on either.
+    "rules": {"later_system": False, "repeated_roles": False},
+}
+
+#: A row without a format speaks "openai-chat".
+HOST_TABLE: dict[str, Row] = {
+    "openai": {**_OPENAI, "format": "openai-responses"},
+    "openai-responses": {**_OPENAI, "format": "openai-responses", "generic": True},
+    "openai-chat": {**_OPENAI, "generic": True, "cap_field": "max_completion_tokens"},
+    "anthropic": {
+        "format": "anthropic",
+        "base_url": "https://api.anthropic.com",
+        "key_env": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "base_url_env": "ANTHROPIC_BASE_URL",
+        "rules": {"custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
+    },
+    "gemini": {
+        "format": "gemini",
+        "base_url": "https://generativelanguage.googleapis.com",
+        "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "base_url_env": "GOOGLE_GEMINI_BASE_URL",
+    },
+    "deepseek": {
+        "base_url": "https://api.deepseek.com",
+        "key_env": "DEEPSEEK_API_KEY",
+        "required_reasoning_field": "reasoning_content",
+        "accepts_schema": False,
+        "rules": {"reasoning_fields": ("reasoning_content",), "reasoning_switch": "thinking"},
+    },
+    "groq": {
+        "base_url": "https://api.groq.com/openai/v1",
+        "key_env": "GROQ_API_KEY",
+        "base_url_env": "GROQ_BASE_URL",
+        "include_usage": False,
+        "accepts_pdf": False,
+        "rules": {
+            "env_base_path": "/openai/v1",
+            "custom_headers_env": "GROQ_CUSTOM_HEADERS",
+            "developer_role": True,
+            "reasoning_fields": ("reasoning",),
+            "streams_schema": False,
+            "logprobs_field": None,
+        },
+    },
+    "mistral": {
+        "base_url": "https://api.mistral.ai/v1",
+        "key_env": "MISTRAL_API_KEY",
+        "include_usage": False,
+        "call_id_pattern": "[a-zA-Z0-9]{9}",
+        "rules": {
+            "message_names": False,
+            "reasoning_fields": (),
+            "user_after_tool": False,
+            "later_system": False,
+            "pdf_part": "document_url",
+            "seed_field": "random_seed",
+        },
+    },
+    "xai": {"base_url": "https://api.x.ai/v1", "key_env": "XAI_API_KEY"},
+    "openrouter": {
+        "base_url": "https://openrouter.ai/api/v1",
+        "key_env": "OPENROUTER_API_KEY",
+        "openrouter_extensions": True,
+    },
+    "together": {
+        "base_url": "https://api.together.xyz/v1",
+        "key_env": "TOGETHER_API_KEY",
+        "base_url_env": "TOGETHER_BASE_URL",
+        "accepts_pdf": False,
+        "rules": {
+            "env_base_path": "/v1",
+            "custom_headers_env": "TOGETHER_CUSTOM_HEADERS",
+            "logprobs_field": "logprobs",
+        },
+    },
+    "fireworks": {"base_url": "https://api.fireworks.ai/inference/v1", "key_env": "FIREWORKS_API_KEY"},
+    "cerebras": {
+        "base_url": "https://api.cerebras.ai/v1",
+        "key_env": "CEREBRAS_API_KEY",
+        "base_url_env": "CEREBRAS_BASE_URL",
+        "cap_field": "max_completion_tokens",
+        "accepts_pdf": False,
+        "rules": {
+            "env_base_path": "/v1",
+            "custom_headers_env": "CEREBRAS_CUSTOM_HEADERS",
+            "developer_role": True,
+            "reasoning_fields": ("reasoning",),
+        },
+    },
+    "azure": {
+        "key_env": "AZURE_OPENAI_API_KEY",
+        "base_url_env": "AZURE_OPENAI_ENDPOINT",
+        "base_path": "/openai/v1",
+        "cap_field": "max_completion_tokens",
+        "accepts_pdf": False,
+    },
+    "ollama": {**_LOCAL, "base_url": "http://localhost:11434/v1", "key_env": "OLLAMA_API_KEY"},
+    "vllm": {**_LOCAL, "base_url": "http://localhost:8000/v1", "key_env": "VLLM_API_KEY"},
+    "llama.cpp": {**_LOCAL, "base_url": "http://localhost:8080/v1"},
+    "lmstudio": {**_LOCAL, "base_url": "http://localhost:1234/v1", "key_env": "LM_STUDIO_API_KEY"},
+}
+
+#: Other names that people use.
+ALIASES = {"azure-v1": "azure"}

@@ -29,6 +29,7 @@ from ._vocabulary.chunks import (
     ToolCallDelta,
     UsageUpdate,
 )
+from ._vocabulary.citations import Citation
 from ._vocabulary.conversation import dumps, loads
 from ._vocabulary.errors import (
     AuthenticationError,
@@ -54,6 +55,7 @@ from ._vocabulary.errors import (
     TruncatedStreamError,
     TurnLimitError,
 )
+from ._vocabulary.logprobs import TokenLogprob
 from ._vocabulary.messages import Message, ToolResult
 from ._vocabulary.prompt import Prompt, Tool
 from ._vocabulary.response import Response
@@ -77,6 +79,7 @@ __all__ = [
     "BlockStart",
     "CapLowered",
     "Chunk",
+    "Citation",
     "Client",
     "ConfigError",
     "ContextOverflowError",
@@ -129,6 +132,7 @@ __all__ = [
     "Text",
     "TextDelta",
     "Timeouts",
+    "TokenLogprob",
     "Tool",
     "ToolCall",
     "ToolCallDelta",

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
+
+import attrs
 
 from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Refusal, Text, ToolCall
 from .._vocabulary.chunks import (
@@ -22,14 +27,18 @@ from .._vocabulary.chunks import (
     broken_finish,
     is_useful_block,
 )
+from .._vocabulary.citations import Citation, fit_citations
 from .._vocabulary.errors import GenerationError
+from .._vocabulary.headers import NO_HEADERS
+from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.response import Response, failure_of
 from .._vocabulary.schema import Schema
 from .pull import cut_short
 from .textbuffer import TextBuffer
 
+Item = TypeVar("Item")
+
 _BLOCK_TYPES: dict[type, str] = {
-    TextDelta: Text.type,
     ReasoningDelta: Reasoning.type,
     RefusalDelta: Refusal.type,
 }
@@ -48,30 +57,52 @@ class _OpenBlock:
 _Mark = tuple[str, TextBuffer, int, str, str]
 
 
-class _LazyBlocks:
-    """The blocks at one moment, built when someone first looks."""
+class _Lazy(Generic[Item]):
+    """A tuple that is built when someone first looks, so that a snapshot copies nothing."""
 
-    __slots__ = ("_built", "_closed", "_closed_count", "_marks")
+    __slots__ = ("_build", "_built")
 
-    def __init__(self, closed: list[tuple[int, Block]], marks: dict[int, _Mark]) -> None:
-        self._closed, self._closed_count, self._marks = closed, len(closed), marks
-        self._built: tuple[Block, ...] | None = None
+    def __init__(self, build: Callable[..., Iterable[Item]], *arguments: Any) -> None:
+        self._build = partial(build, *arguments)
+        self._built: tuple[Item, ...] | None = None
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[Item]:
         if self._built is None:
-            blocks = dict(self._closed[: self._closed_count])
-            for index, (block_type, buffer, length, call_id, name) in self._marks.items():
-                if block_type in PROSE_BLOCKS:
-                    blocks[index] = PROSE_BLOCKS[block_type](buffer.read(length))
-                elif block_type == ToolCall.type:
-                    blocks[index] = ToolCall(call_id, name, buffer.read(length), complete=False)
-                else:
-                    blocks[index] = Opaque("unfinished")
-            self._built = tuple(blocks[index] for index in sorted(blocks))
+            self._built = tuple(self._build())
         return iter(self._built)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (tuple(self),)
+
+
+def _blocks_at(
+    closed: list[tuple[int, Block]], count: int, marks: dict[int, _Mark]
+) -> list[tuple[int, Block]]:
+    """The blocks of one moment, in order and with their indexes."""
+    blocks = dict(closed[:count])
+    for index, (block_type, buffer, length, call_id, name) in marks.items():
+        if block_type in PROSE_BLOCKS:
+            blocks[index] = PROSE_BLOCKS[block_type](buffer.read(length))
+        elif block_type == ToolCall.type:
+            blocks[index] = ToolCall(call_id, name, buffer.read(length), complete=False)
+        else:
+            blocks[index] = Opaque("unfinished")
+    return sorted(blocks.items())
+
+
+def _citations_at(
+    cited: list[tuple[int, Citation]], count: int, blocks: Iterable[tuple[int, Block]]
+) -> tuple[Citation, ...]:
+    """The citations of one moment. A passage with no end runs to the end of the block that carried it."""
+    ends, length = {}, 0
+    for index, block in blocks:
+        length += len(block.text) if isinstance(block, Text) else 0
+        ends[index] = length
+    ended = (
+        attrs.evolve(citation, end=ends.get(index, length)) if citation.end is None else citation
+        for index, citation in cited[:count]
+    )
+    return fit_citations(ended, length)
 
 
 class Accumulator:
@@ -94,11 +125,18 @@ class Accumulator:
         # Append-only, so that a snapshot needs only its length.
         self._closed: list[tuple[int, Block]] = []
         self._closed_by_index: dict[int, Block] = {}
+        #: Each citation, with the index of the block whose chunk carried it.
+        self._cited: list[tuple[int, Citation]] = []
+        self._logprobs: list[TokenLogprob] = []
 
     def push(self, chunk: Chunk) -> None:
         # A delta for an open block only grows a buffer, which needs no lock.
         delta: Any = chunk
-        if block_type := _BLOCK_TYPES.get(type(chunk)):
+        if type(chunk) is TextDelta:
+            (self._open.get(chunk.index) or self._start(chunk.index, Text.type)).buffer.append(chunk.text)
+            if chunk.citations or chunk.logprobs:
+                self._annotate(chunk.index, chunk.citations, chunk.logprobs)
+        elif block_type := _BLOCK_TYPES.get(type(chunk)):
             block = self._open.get(delta.index) or self._start(delta.index, block_type)
             block.buffer.append(delta.text)
         elif type(chunk) is ToolCallDelta:
@@ -112,12 +150,17 @@ class Accumulator:
             with self._lock:
                 self._push_structure(chunk)
 
+    def _annotate(self, index: int, citations: Iterable[Citation], logprobs: Iterable[TokenLogprob]) -> None:
+        self._cited += [(index, citation) for citation in citations]
+        self._logprobs += logprobs
+
     def _push_structure(self, chunk: Chunk) -> None:
         match chunk:
             case BlockStart(index, block_type) if index not in self._open:
                 self._start(index, block_type)
             case BlockEnd(index, block):
                 self._close(index, block)
+                self._annotate(index, chunk.citations, ())
             case ResponseStart():
                 self._begin(chunk)
             case Restart(attempt):
@@ -132,6 +175,7 @@ class Accumulator:
         if "id" in self._fields:  # an earlier attempt's count is not this one's
             self._fields["usage"] = None
         self._fields.update(id=start.id, model=start.model, request_id=start.request_id, host=start.host)
+        self._fields["headers"] = start.headers or NO_HEADERS
         if start.attempt:
             self._fields["attempts"] = start.attempt
 
@@ -162,7 +206,9 @@ class Accumulator:
             error=error,
             time_to_first_token=finish.time_to_first_token,
             duration=finish.duration,
+            extra=finish.extra or {},
         )
+        self._annotate(-1, finish.citations, finish.logprobs)
         if finish.host:
             self._fields["host"] = finish.host
         if finish.attempts is not None:
@@ -187,7 +233,14 @@ class Accumulator:
                 index: (block.block_type, block.buffer, block.buffer.length, block.id, block.name)
                 for index, block in self._open.items()
             }
-            return Response(_LazyBlocks(self._closed, marks), **self._fields)
+            blocks = _Lazy(_blocks_at, self._closed, len(self._closed), marks)
+            cited, logprobs = self._cited, self._logprobs
+            return Response(
+                _Lazy(map, itemgetter(1), blocks),
+                citations=_Lazy(_citations_at, cited, len(cited), blocks) if cited else (),
+                logprobs=_Lazy(islice, logprobs, len(logprobs)) if logprobs else (),
+                **self._fields,
+            )
 
     @property
     def text(self) -> str:

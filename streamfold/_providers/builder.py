@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from .._pipeline.textbuffer import TextBuffer
-from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Replay, ToolCall
+from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Replay, Text, ToolCall
 from .._vocabulary.chunks import (
     BlockEnd,
     BlockStart,
     Chunk,
+    Finish,
     ReasoningDelta,
     RefusalDelta,
     ResponseStart,
@@ -20,7 +23,10 @@ from .._vocabulary.chunks import (
     UsageUpdate,
     is_useful,
 )
+from .._vocabulary.citations import Citation
+from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.jsontext import Json
+from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.usage import Usage
 
 MADE_UP_ID = "call_local_"
@@ -49,13 +55,15 @@ def _mend_surrogates(text: str) -> str:
 class OpenBlock:
     """A block being written. `state` becomes its replay data."""
 
-    __slots__ = ("buffer", "closed", "cut", "delta", "held", "id", "index", "name", "state", "type")
+    __slots__ = ("buffer", "closed", "cut", "delta", "held", "id", "index", "name", "offset", "state", "type")
 
     def __init__(self, index: int, block_type: str) -> None:
         self.index = index
         self.type = block_type
         self.delta = _DELTAS.get(block_type, TextDelta)
         self.buffer = TextBuffer()
+        #: Where a text block begins in `Response.text`.
+        self.offset = 0
         self.state: Json = {}
         #: A call's id and name. An opaque block's kind is its name.
         self.id = self.name = ""
@@ -77,6 +85,7 @@ class ResponseBuilder:
         request_id: str | None = None,
         attempt: int | None = None,
         salt: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.chunks: list[Chunk] = []
         self.blocks: list[OpenBlock] = []
@@ -89,6 +98,13 @@ class ResponseBuilder:
         self.latest: OpenBlock | None = None
         self.host = host
         self.request_id = request_id
+        #: The answer's fields that have no neutral name.
+        self.extra: Json = {}
+        self._headers = ResponseHeaders(headers) if headers else None
+        self._last_text: OpenBlock | None = None
+        #: Citations and logprobs that wait for a chunk to carry them.
+        self._citations: list[Citation] = []
+        self._logprobs: list[TokenLogprob] = []
         self._origin = origin
         self._attempt = attempt
         self._salt = salt
@@ -107,16 +123,59 @@ class ResponseBuilder:
     def start(self) -> None:
         if not self.started:
             self.started = True
-            self.chunks.append(
-                ResponseStart(self._id, self._model, self.request_id, host=self.host, attempt=self._attempt)
-            )
+            reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self._headers}
+            self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
-        if usage == self._usage:
+        last = self._usage
+        if last and (usage, usage.cost, usage.raw) == (last, last.cost, last.raw):
             return
         self._usage = usage
         self.start()
         self.chunks.append(UsageUpdate(usage))
+
+    def cite(self, citation: Citation, *, block: OpenBlock | None = None) -> None:
+        """Add a citation. The next text delta, block end or finish carries it.
+
+        Args:
+            citation: Its `start` and `end` count characters of the whole answer's text.
+            block: A text block that is still open, if the passage is all of it.
+        """
+        self._citations.append(attrs.evolve(citation, start=block.offset, end=None) if block else citation)
+        self.progress += 1
+
+    def add_logprobs(self, tokens: list[TokenLogprob]) -> None:
+        """Add tokens' probabilities. Call it before `write`, so that their own text carries them.
+
+        Args:
+            tokens: The tokens, in order.
+        """
+        self._logprobs += tokens
+
+    def _take_citations(self) -> tuple[Citation, ...]:
+        citations, self._citations = tuple(self._citations), []
+        return citations
+
+    def _take_logprobs(self) -> tuple[TokenLogprob, ...]:
+        logprobs, self._logprobs = tuple(self._logprobs), []
+        return logprobs
+
+    def complete_finish(self, finish: Finish) -> Finish:
+        """Put on the last chunk what no other has carried. The parser calls this, not a reader.
+
+        Args:
+            finish: The reader's conclusion.
+
+        Returns:
+            The same ending, with `extra` and the last citations and logprobs.
+        """
+        citations, logprobs = self._take_citations(), self._take_logprobs()
+        return attrs.evolve(finish, citations=citations, logprobs=logprobs, extra=self.extra or None)
+
+    @property
+    def text_length(self) -> int:
+        """The length of the answer's text so far."""
+        return self._last_text.offset + self._last_text.buffer.length if self._last_text else 0
 
     def open(self, block_type: str) -> OpenBlock:
         block = self._add(block_type)
@@ -146,6 +205,8 @@ class ResponseBuilder:
         self.start()
         self.release_empty_call()
         self.blocks.append(block := OpenBlock(len(self.blocks), block_type))
+        if block_type == Text.type:
+            block.offset, self._last_text = self.text_length, block
         return block
 
     def _emit(self, chunk: Chunk) -> None:
@@ -159,7 +220,10 @@ class ResponseBuilder:
             block.buffer.append(text)
             self.progress += len(text)
             self.latest = block
-            if self.useful:
+            if (self._citations or self._logprobs) and block.type == Text.type:
+                citations, logprobs = self._take_citations(), self._take_logprobs()
+                self._emit(TextDelta(block.index, text, citations=citations, logprobs=logprobs))
+            elif self.useful:
                 self.chunks.append(block.delta(block.index, text))
             else:
                 self._emit(block.delta(block.index, text))
@@ -236,7 +300,7 @@ class ResponseBuilder:
         else:
             finished = PROSE_BLOCKS[block.type](text, replay=replay)
         block.closed = True
-        self._emit(BlockEnd(block.index, finished))
+        self._emit(BlockEnd(block.index, finished, citations=self._take_citations()))
 
     def make_up_id(self, index: int) -> str:
         seed = f"{self._id or self._salt}:{index}"

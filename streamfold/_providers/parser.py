@@ -51,7 +51,7 @@ class BodyParser:
             reader.error = reader.error or cause
         if not (reader.recognised or reader.error):
             reader.error = self._wrong_format() or self._non_sse.not_a_stream()
-        finish = reader.conclude(cause)
+        finish = self.draft.complete_finish(reader.conclude(cause))
         if finish.error:
             finish.error.host = finish.error.host or self.draft.host
             finish.error.request_id = finish.error.request_id or self.draft.request_id

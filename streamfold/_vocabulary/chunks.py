@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import attrs
 
 from .blocks import Block, Opaque, Refusal, Text, ToolCall
+from .citations import Citation
 from .errors import StreamfoldError, error_identity
+from .jsontext import Json
+from .logprobs import TokenLogprob
 from .pickling import with_pickle_defaults
 from .usage import Usage
 
@@ -25,6 +29,8 @@ FinishReason = Literal[
     "cancelled",
 ]
 PARTIAL_REASONS = frozenset({"interrupted", "error", "repetition", "cancelled"})
+#: Left out of `to_dict`, whose result often goes to a browser.
+_SERVER_SIDE_FIELDS = ("headers", "extra")
 
 
 class Event:
@@ -38,14 +44,22 @@ class Event:
         result: dict[str, Any] = {"type": self.type}
         for field in attrs.fields(type(self)):  # type: ignore[arg-type]
             value = getattr(self, field.name)
-            if value is not None or not field.kw_only:
-                result[field.name] = value.to_dict() if hasattr(value, "to_dict") else value
+            if field.name in _SERVER_SIDE_FIELDS or (field.kw_only and value in (None, ())):
+                continue
+            if field.name in ("citations", "logprobs"):
+                value = [item.to_dict() for item in value]
+            result[field.name] = value.to_dict() if hasattr(value, "to_dict") else value
         return result
 
 
 def _report() -> Any:
     """A field that only a client can fill in. It leaves chunks equal to those of `parse_stream`."""
     return attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+
+def _arrived() -> Any:
+    """The citations or logprobs that have arrived since the last chunk that carried any."""
+    return attrs.field(default=(), kw_only=True, eq=False, repr=False)
 
 
 @with_pickle_defaults
@@ -59,6 +73,7 @@ class ResponseStart(Event):
     request_id: str | None = None
     host: str | None = _report()
     attempt: int | None = _report()
+    headers: Mapping[str, str] | None = _report()
 
 
 @with_pickle_defaults
@@ -79,6 +94,8 @@ class TextDelta(Event):
     type: ClassVar[str] = "text_delta"
     index: int
     text: str
+    citations: tuple[Citation, ...] = _arrived()
+    logprobs: tuple[TokenLogprob, ...] = _arrived()
 
 
 @with_pickle_defaults
@@ -121,6 +138,7 @@ class BlockEnd(Event):
     type: ClassVar[str] = "block_end"
     index: int
     block: Block
+    citations: tuple[Citation, ...] = _arrived()
 
 
 @with_pickle_defaults
@@ -155,6 +173,9 @@ class Finish(Event):
     attempts: int | None = _report()
     time_to_first_token: float | None = _report()
     duration: float | None = _report()
+    citations: tuple[Citation, ...] = _arrived()
+    logprobs: tuple[TokenLogprob, ...] = _arrived()
+    extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 Chunk = (
@@ -169,6 +190,11 @@ Chunk = (
     | Restart
     | Finish
 )
+
+
+def citations_of(item: object) -> tuple[Citation, ...]:
+    """The citations that a chunk carries. Anything else that a stream yields has none."""
+    return item.citations if isinstance(item, TextDelta | BlockEnd | Finish) else ()
 
 
 def is_useful(chunk: Chunk) -> bool:

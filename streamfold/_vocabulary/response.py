@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, TypeVar, get_args, overload
 
 import attrs
 
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason
+from .citations import Citation, citation_from_dict
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
+from .headers import NO_HEADERS
 from .jsontext import Json, compact_json, parse_json
+from .logprobs import TokenLogprob, logprob_from_dict
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
 from .schema import Mismatch, Schema, json_schema_of, validate
-from .usage import Usage
+from .usage import Usage, load_usage, save_usage
 
 Model = TypeVar("Model")
 
@@ -50,6 +54,10 @@ class Response:
     time_to_first_token: float | None = attrs.field(default=None, kw_only=True, eq=False)
     duration: float | None = attrs.field(default=None, kw_only=True, eq=False)
     _schema: Schema | None = attrs.field(default=None, kw_only=True, eq=False)
+    _citations: Iterable[Citation] = attrs.field(default=(), kw_only=True, eq=tuple)
+    _logprobs: Iterable[TokenLogprob] = attrs.field(default=(), kw_only=True, eq=tuple)
+    headers: Mapping[str, str] = attrs.field(default=NO_HEADERS, kw_only=True, eq=False)
+    extra: Json = attrs.field(factory=dict, kw_only=True, eq=False)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -71,6 +79,16 @@ class Response:
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """The complete calls only. Half calls stay in `blocks`."""
         return tuple(block for block in self._blocks if isinstance(block, ToolCall) and block.complete)
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        """The sources that the answer cites, in the order in which they arrived."""
+        return tuple(self._citations)
+
+    @property
+    def logprobs(self) -> tuple[TokenLogprob, ...]:
+        """Each token with its probability, if the call asked for `logprobs`."""
+        return tuple(self._logprobs)
 
     @property
     def done(self) -> bool:
@@ -117,13 +135,19 @@ class Response:
 
     def to_dict(self) -> Json:
         """The saved form: versioned JSON values, replay state included."""
+        when_set = {
+            "citations": [citation.to_dict() for citation in self._citations],
+            "logprobs": [token.to_dict() for token in self._logprobs],
+            "extra": deepcopy(self.extra),
+        }
         return {
             **header("response"),
             "blocks": [block.to_dict() for block in self._blocks],
-            "usage": self.usage.to_dict() if self.usage else None,
+            "usage": save_usage(self.usage) if self.usage else None,
             "error": self.error.to_dict() if self.error else None,
             "attempts": self.attempts,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            **{name: value for name, value in when_set.items() if value},
         }
 
     @classmethod
@@ -132,13 +156,14 @@ class Response:
         if "finish_reason" not in data or data["finish_reason"] not in (None, *get_args(FinishReason)):
             raise damaged(f"'finish_reason' is missing or unknown: {data.get('finish_reason')!r}")
         usage, error = optional(data, "usage", dict), optional(data, "error", dict)
-        if usage is not None:
-            usage = Usage(*(required(usage, field.name, int) for field in attrs.fields(Usage)))
         response = cls(
             tuple(map(block_from_dict, required(data, "blocks", list))),
-            usage=usage,
+            usage=None if usage is None else load_usage(usage),
             error=None if error is None else error_from_dict(error),
             attempts=required(data, "attempts", int),
+            citations=tuple(map(citation_from_dict, optional(data, "citations", list) or ())),
+            logprobs=tuple(map(logprob_from_dict, optional(data, "logprobs", list) or ())),
+            extra=deepcopy(optional(data, "extra", dict)) or {},
             **{name: optional(data, name, kind) for name, kind in _PLAIN_FIELDS.items()},
         )
         if response.error:

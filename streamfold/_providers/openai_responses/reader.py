@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.usage import Usage
+from ..._vocabulary.usage import COUNTS, Usage
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader, reasons
@@ -224,4 +224,4 @@ class ResponsesReader(EventReader):
             cache_write_tokens=cache.get("cache_write_tokens"),
             reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         )
-        self.draft.report(Usage(**counts))
+        self.draft.report(Usage(*(counts[name] for name in COUNTS)))

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
-from time import monotonic
 
 from .._vocabulary.errors import StreamfoldError, StreamTimeoutError
 from .._vocabulary.settings import Timeouts
 from .._vocabulary.status import WaitingFirstToken
 from .reporter import STATUS_INTERVAL, Reporter
+from .timing import monotonic
 from .watchdog import WATCHDOG
 
 #: Waits after which the outcome is already known, in seconds. They bound only what may trail it.
 _TRAILING = {"error_body": 5.0, "after_finish": 5.0, "drain": 0.25}
 _PAUSED_RECHECK = 0.02
 
-_COMPLAINTS = {
+_MESSAGES = {
     "connect": "no connection within {:g} s",
     "first_byte": "no response headers within {:g} s",
     "read": "no bytes for {:g} s",
@@ -28,8 +28,8 @@ _COMPLAINTS = {
 
 
 def timeout_error(clock: str, timeouts: Timeouts) -> StreamTimeoutError:
-    complaint = _COMPLAINTS[clock].format(getattr(timeouts, clock) or 0)
-    error = StreamTimeoutError(f"{complaint} (the {clock} timeout)")
+    message = _MESSAGES[clock].format(getattr(timeouts, clock) or 0)
+    error = StreamTimeoutError(f"{message} (the {clock} timeout)")
     error.clock, error.transient = clock, clock != "total"
     return error
 
@@ -37,7 +37,7 @@ def timeout_error(clock: str, timeouts: Timeouts) -> StreamTimeoutError:
 class Clocks:
     """The phase names the clock that runs until the next content: a field of `Timeouts`, or a trailing wait.
 
-    The reading thread only writes timestamps here; the watchdog does the sums.
+    The reading thread only writes timestamps here; the watchdog compares them with the limits.
     """
 
     def __init__(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import os
 import threading
-from time import monotonic
+from functools import partial
 from typing import Protocol
 
-_LONGEST_SLEEP = 3600.0
+from .threads import start_daemon
+from .timing import Wakeup, monotonic
 
 
 class Watch(Protocol):
@@ -17,48 +18,61 @@ class Watch(Protocol):
 
 
 class Watchdog:
+    """Callers may be interrupted at any point, so they use only primitives that are written in C."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        # Re-entrant, because the garbage collector may close a dropped stream while the lock is held.
-        self._condition = threading.Condition(threading.RLock())
+        # Re-entrant, because a signal handler or the garbage collector may stop a stream while it is held.
+        # Nothing waits while holding it, so it also works if gevent patches `threading` later.
+        self._lock = threading.RLock()
         self._due: dict[Watch, float] = {}
         self._wake_at = math.inf
-        self._running = False
+        #: Wakes the thread that is in charge, if there is one.
+        self._wakeup: Wakeup | None = None
 
     def watch(self, watch: Watch, due: float) -> None:
         """Have `watch` checked no later than `due`."""
-        with self._condition:
-            self._due[watch] = min(due, self._due.get(watch, math.inf))
-            if not self._running:
-                threading.Thread(target=self._run, name="streamfold-watchdog", daemon=True).start()
-                self._running = True
+        with self._lock:
+            # The thread cannot look before the lock is free, so it may be woken first.
+            if self._wakeup is None:
+                wakeup = Wakeup()
+                start_daemon("streamfold-watchdog", partial(self._run, wakeup))
+                self._wakeup = wakeup
             elif due < self._wake_at:
-                self._condition.notify()
+                self._wakeup.send()
+            self._due[watch] = min(due, self._due.get(watch, math.inf))
 
     def forget(self, watch: Watch) -> None:
-        with self._condition:
-            if self._due.pop(watch, None) is not None and not self._due:
-                self._condition.notify()
+        with self._lock:
+            if len(self._due) == 1 and self._wakeup:
+                self._wakeup.send()
+            self._due.pop(watch, None)
 
-    def _run(self) -> None:
-        with self._condition:
-            while True:
-                self._check_due()
-                if not self._due:
-                    self._running = False
+    def _run(self, wakeup: Wakeup) -> None:
+        while True:
+            with self._lock:
+                if self._wakeup is not wakeup:  # the caller was interrupted as it started this thread
                     return
-                self._wake_at = min(list(self._due.values()))
-                self._condition.wait(min(self._wake_at - monotonic(), _LONGEST_SLEEP))
+                if not self._due:
+                    self._wakeup = None
+                    return
+                wake_at = self._wake_at = min(self._due.copy().values())
+            wakeup.wait(wake_at - monotonic())
+            self._check_due()
 
     def _check_due(self) -> None:
         now = monotonic()
-        for watch, due in self._due.copy().items():
-            if due <= now:
-                next_due = watch.check(now)
+        with self._lock:
+            watches = [watch for watch, due in self._due.copy().items() if due <= now]
+            self._due.update(dict.fromkeys(watches, math.inf))
+        for watch in watches:
+            # Outside the lock: a check takes a socket's lock, whose holder may be waiting for ours.
+            next_due = watch.check(now)
+            with self._lock:
                 if watch in self._due:
-                    self._due[watch] = next_due
+                    self._due[watch] = min(next_due, self._due.get(watch, math.inf))
 
 
 WATCHDOG = Watchdog()

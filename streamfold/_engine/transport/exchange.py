@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import http.client
+import math
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,13 +11,16 @@ from typing import Any
 import requests
 import urllib3
 
-from ..._pipeline.framer import PIECE_BYTES, split_piece
+from ..._pipeline.framer import split_piece
 from ..._providers.adapter import HttpRequest
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.settings import Timeouts
 from ..._vocabulary.version import VERSION
+from ..timing import monotonic
+from . import internals
 from .faults import translate
-from .session import CURRENT_SOCKET, SessionProvider
+from .pool import CURRENT_SOCKET
+from .session import SessionProvider
 from .socket_handle import SocketHandle
 
 _HEADERS = {
@@ -29,7 +32,7 @@ _HEADERS = {
 _LONGEST_SOCKET_TIMEOUT = 1e6
 
 
-def _as_it_is(request: requests.PreparedRequest) -> requests.PreparedRequest:
+def _no_auth(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
 
 
@@ -50,75 +53,85 @@ class HttpExchange:
         self._fault: StreamfoldError | None = None
         self._at_end = False
         self._read: Callable[[], bytes] = bytes
-        #: The response and its way back to the pool. A list, because popping is safe from any thread.
+        #: Each response, with the function that pools its connection. Popping is safe from any thread.
         self._open: list[tuple[requests.Response, Callable[[], None]]] = []
 
     @property
     def fault(self) -> StreamfoldError | None:
-        # A hang-up shows as all sorts of faults, and even as well-formed headers.
+        # After a hang-up, a read may fail in any way, or even return well-formed headers.
         return self.line.cause or self._fault
 
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
-        session, url = self._pool.session, self._request.url
+        began, ambient, responses = monotonic(), sys.exc_info()[1], list[requests.Response]()
+        current = CURRENT_SOCKET.set(self.line)
+        try:
+            self._read = self._body_reader(self._request_response(time_left, responses))
+        except Exception as error:
+            waited = monotonic() - began
+            limits = {"total": time_left, "first_byte": self._timeouts.first_byte or math.inf}
+            # urllib3 calls a silent proxy and a slow handshake read timeouts, so only the time can tell.
+            clock = next((name for name, limit in limits.items() if waited >= limit), "connect")
+            stage = "hook" if responses else clock
+            self._fault = translate(error, ambient, self._request.url, self._timeouts, stage)
+        finally:
+            CURRENT_SOCKET.reset(current)
+
+    def _request_response(self, time_left: float, responses: list[requests.Response]) -> requests.Response:
+        """`responses` collects those that arrive: the caller's own hooks may send again, or swap one."""
+
+        def take_over(response: requests.Response, **_: Any) -> None:
+            if response not in responses:
+                responses.append(response)
+                self._take_over(response)
+
+        session, request = self._pool.session, self._request
         # Only our own connections can be hung up before the headers.
         header_timeout = _soonest(self._timeouts.first_byte, time_left) if self._pool.borrowed else None
-        credentials = requests.utils.get_auth_from_url(url)
+        credentials = requests.utils.get_auth_from_url(request.url)
         hooks: Any = session.hooks.get("response") or []
-        ambient, dialing = sys.exc_info()[1], CURRENT_SOCKET.set(self.line)
         try:
-            response = session.post(
-                url,
-                data=self._request.body,
-                headers={**_HEADERS, **self._request.headers},
+            response = session.request(
+                "POST",
+                request.url,
+                data=request.body,
+                headers={**_HEADERS, **request.headers},
                 # With no `auth`, requests lets .netrc overwrite the key's header.
-                auth=session.auth or (credentials if any(credentials) else _as_it_is),
+                auth=session.auth or (credentials if any(credentials) else _no_auth),
                 timeout=(_soonest(self._timeouts.connect, time_left), header_timeout),
-                hooks={"response": [self._take_over, *([hooks] if callable(hooks) else hooks)]},
+                hooks={"response": [take_over, *([hooks] if callable(hooks) else hooks)]},
                 allow_redirects=False,
                 stream=True,
             )
-            self._read = self._body_reader(response)
         except Exception as error:
-            self._fault = translate(error, ambient, url, self._timeouts, in_body=False)
-        finally:
-            CURRENT_SOCKET.reset(dialing)
+            # A hook such as raise_for_status rejected an error status, which the engine handles itself.
+            if not responses or responses[-1].ok or isinstance(error, requests.ConnectionError):
+                raise
+            response = responses[-1]
+        take_over(response)
+        self.status_code = response.status_code
+        return response
 
-    def _take_over(self, response: requests.Response, **_: Any) -> None:
+    def _take_over(self, response: requests.Response) -> None:
         """Runs before requests looks at the response."""
         self.status_code, self.headers = response.status_code, response.headers.copy()
         # Even with redirects off, requests would read a redirect's body to its end.
         response.headers.pop("location", None)
         raw = response.raw
+        internals.drop_cookies(raw)
         if not isinstance(raw, urllib3.HTTPResponse):  # a mock
             return
-        if raw._original_response:
-            del raw._original_response.msg["set-cookie"]  # else it lands in the session's jar
-        transport = getattr(raw._sock_shutdown, "__self__", None)
-        if self._pool.borrowed and transport:
-            transport.settimeout(None)
+        # Once the connection is in the pool, a hang-up would cut its next user.
+        self._open.append((response, internals.defer_release(raw)))
+        if self._pool.borrowed and (transport := internals.socket_of(raw)) is not None:
             self.line.attach(transport)
-        # urllib3 frees the connection at the last byte, when the line might still hang it up.
-        self._open.append((response, raw.release_conn))
-        raw.release_conn = lambda: None  # type: ignore[method-assign]
+            if hasattr(transport, "settimeout"):
+                transport.settimeout(None)
 
     def _body_reader(self, response: requests.Response) -> Callable[[], bytes]:
-        # The caller's own auth or hooks may have sent again, or swapped the response.
-        if self.status_code != response.status_code:
-            self.status_code, self.headers = response.status_code, response.headers
-        raw = response.raw
-        if not isinstance(raw, urllib3.HTTPResponse) or response._content is not False:  # type: ignore[comparison-overlap]
-            return partial(next, split_piece(response.content or b""), b"")
-        body = raw._fp
-        if (
-            isinstance(body, http.client.HTTPResponse)
-            and body.chunked
-            and not raw.headers.get("content-encoding")
-        ):
-            # With nothing to decode and no length to check, urllib3's layer only costs a quarter of our CPU.
-            return partial(body.read1, PIECE_BYTES)
-        # Unlike iter_content, read1 is live on a body that is not chunked.
-        return partial(raw.read1, PIECE_BYTES, decode_content=True)
+        if isinstance(response.raw, urllib3.HTTPResponse) and not internals.content_is_loaded(response):
+            return internals.live_reader(response.raw)
+        return partial(next, split_piece(response.content or b""), b"")
 
     def read(self) -> bytes:
         """The next bytes as soon as there are any, or none at the end."""
@@ -129,12 +142,12 @@ class HttpExchange:
                 return piece
             self._at_end = True
         except Exception as error:
-            self._fault = translate(error, None, self._request.url, self._timeouts, in_body=True)
+            self._fault = translate(error, None, self._request.url, self._timeouts, "body")
         return b""
 
     def close(self) -> None:
         """Return the connection to the pool if the body was read to its end, and else hang up."""
-        reusable = self.line.detach() and self._at_end
+        reusable = self.line.detach(keep_open=self._at_end)
         self._read = bytes
         while True:
             try:

@@ -1,0 +1,19 @@
+"""Starting a thread without waiting for it."""
+
+from __future__ import annotations
+
+import _thread
+import threading
+from collections.abc import Callable
+
+
+def start_daemon(name: str, work: Callable[[], object]) -> None:
+    """`Thread.start` waits for the new thread, which stalls an event loop and is not safe under Ctrl-C."""
+    _thread.start_new_thread(_launch, (name, work))
+
+
+def _launch(name: str, work: Callable[[], object]) -> None:
+    try:
+        threading.Thread(target=work, name=name, daemon=True).start()
+    except RuntimeError:  # no thread is left but this one
+        work()

@@ -1,0 +1,34 @@
+"""The clock and the wake-up that the engine's waits are built on."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+#: `time.monotonic`, in a form that freezegun does not find and stop: a stalled socket takes real time.
+monotonic: Callable[[], float] = partial(
+    getattr(sys.modules.get("freezegun.api"), "real_monotonic", time.monotonic)
+)
+
+_LONGEST_WAIT = 3600.0
+
+
+class Wakeup:
+    """Ends one thread's wait. Unlike `threading.Event`, it is safe in a signal handler and under Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def send(self) -> None:
+        """End the current wait, or else the next one."""
+        with suppress(RuntimeError):  # one is already pending
+            self._lock.release()
+
+    def wait(self, seconds: float = _LONGEST_WAIT) -> bool:
+        """Say whether a wake-up came. A wait of more than an hour ends early."""
+        return self._lock.acquire(timeout=max(0.0, min(seconds, _LONGEST_WAIT)))

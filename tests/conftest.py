@@ -1,5 +1,6 @@
 import offline  # It switches off the clouds' metadata lookups, and refuses any address but loopback.
 import pytest
+from network import authority, certificate_authority, start_proxy  # noqa: F401
 from support import FORMATS
 
 from streamfold.testing import ScriptedProvider

@@ -104,6 +104,17 @@ def start_python(code, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def run_python(code, *arguments):
+    """What a program prints. It must succeed."""
+    with start_python(code, *arguments) as process:
+        try:
+            output, errors = process.communicate(timeout=6 * PATIENCE)
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    return output
+
+
 def run_cli(*arguments, stdin=b"", **options):
     command = [sys.executable, "-m", "streamfold", *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, timeout=60, **options)

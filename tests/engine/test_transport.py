@@ -4,17 +4,12 @@ import io
 import logging
 import multiprocessing
 import pickle
-import select
-import socket
-import socketserver
-import ssl
 import threading
 import traceback
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pytest
 import requests
-import trustme
 from support import PATIENCE, eventually, in_thread
 
 import streamfold as sf
@@ -23,52 +18,15 @@ from streamfold.testing import Cut, ErrorReply, Fail, HttpReply, Pause, Reply, S
 KEY = "sk-very-secret-0123456789"
 
 
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    ca.issue_cert("127.0.0.1").configure_cert(context)
-    path = tmp_path_factory.mktemp("tls") / "ca.pem"
-    ca.cert_pem.write_to_path(path)
-    return context, str(path)
-
-
-class Proxy(socketserver.BaseRequestHandler):
-    def handle(self):
-        head = self.request.recv(65536)
-        method, target, _ = head.decode().split(" ", 2)
-        self.server.seen.append(method)
-        with socket.create_connection(
-            ("127.0.0.1", urlsplit(f"//{target}" if method == "CONNECT" else target).port)
-        ) as far:
-            self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n") if method == "CONNECT" else far.sendall(head)
-            while True:
-                source = select.select([self.request, far], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return
-                (far if source is self.request else self.request).sendall(data)
-
-
-@pytest.fixture
-def proxy(monkeypatch):
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as server:
-        server.daemon_threads, server.seen = True, []
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        for name in ("http_proxy", "https_proxy"):
-            monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_address[1]}")
-        yield server
-        server.shutdown()
-
-
 @pytest.mark.parametrize(
     "route", ["chunked", "close", "gzip", "tls", "proxy", "tls proxy", "session", "tls session"]
 )
-def test_each_delta_is_live_and_a_cancel_hangs_up(serve, wire, route, authority, monkeypatch, request):
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", authority[1])
-    proxy = request.getfixturevalue("proxy") if "proxy" in route else None
+def test_each_delta_is_live_and_a_cancel_hangs_up(serve, wire, route, authority, start_proxy):
+    proxy = start_proxy() if "proxy" in route else None
     seen, in_time = threading.Event(), []
     framing = route if route in ("close", "gzip") else "chunked"
     reply = Reply("One", lambda: in_time.append(seen.wait(PATIENCE)), " two", Stall(), framing=framing)
-    provider = serve(reply, tls=authority[0] if "tls" in route else None)
+    provider = serve(reply, tls=authority.server if "tls" in route else None)
     stream = provider.client(wire, session=requests.Session() if "session" in route else None).stream("Hi")
     texts = stream.iter_text()
     assert next(texts) == "One"
@@ -77,11 +35,6 @@ def test_each_delta_is_live_and_a_cancel_hangs_up(serve, wire, route, authority,
     threading.Timer(0.05, stream.cancel).start()
     assert list(texts) == [] and provider.requests[0].hung_up.wait(PATIENCE)
     assert proxy is None or proxy.seen == ["CONNECT" if "tls" in route else "POST"]
-
-
-def test_a_bad_certificate_is_not_retried(serve, wire, authority):
-    response = sf.fold(serve(tls=authority[0]).client(wire).stream("Hi").events())
-    assert response.attempts == 1 and "certificate verify failed" in str(response.error)
 
 
 def test_connections_are_reused_also_after_errors_and_by_derived_clients(serve, wire):

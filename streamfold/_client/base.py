@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 import requests
 
 from .._engine.call import Call
+from .._engine.redaction import is_credential
 from .._engine.reporter import Listener, Reporter
-from .._engine.target import Target, is_credential
+from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
 from .._providers.hosts import Host
 from .._vocabulary.conversation import Messages, check_messages
 from .._vocabulary.errors import ConfigError
+from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.schema import Schema, json_schema_of
 from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
 from . import options as check
+from .borrowed_session import has_credentials, without_credentials
 from .endpoint import check_headers, resolve_endpoint, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
@@ -27,9 +31,6 @@ from .stream import BaseStream
 from .tools.definition import check_tools
 from .tools.executor import Awaiter, ToolExecutor
 from .tools.loop import ToolLoop
-
-if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
 
 StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
@@ -70,7 +71,7 @@ class BaseClient(Generic[StreamType, RunType]):
         check.of_type("session", session, requests.Session)
         if on_status is not None and (not callable(on_status) or inspect.iscoroutinefunction(on_status)):
             raise ConfigError("on_status must be a plain function: it is called on the thread that reads")
-        signed_in = session is not None and bool(session.auth or any(map(is_credential, session.headers)))
+        signed_in = session is not None and has_credentials(session)
         has_other_credentials = signed_in or any(map(is_credential, headers))
         self._target = Target(
             resolve_endpoint(model, host, api_key, base_url, has_other_credentials=has_other_credentials),
@@ -79,6 +80,7 @@ class BaseClient(Generic[StreamType, RunType]):
             check.of_type("retry", retry, Retry) or _DEFAULT_RETRY,
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
+            remembered_cures=set(),
         )
         fallbacks = _check_fallbacks(fallbacks)
         if signed_in and any(isinstance(item, str) for item in fallbacks):
@@ -120,8 +122,12 @@ class BaseClient(Generic[StreamType, RunType]):
         if split_model(arguments["model"], arguments["host"])[0].name != self.host.name:
             # One host's address and credentials must not follow the client to another.
             arguments = {**arguments, "api_key": None, "base_url": None, "headers": None, **changes}
+            session, url = arguments["session"], str(arguments["base_url"]).strip()
+            same_server = urlsplit(url)[:2] == urlsplit(self._target.endpoint.base_url)[:2]
+            if session and "session" not in changes and has_credentials(session) and not same_server:
+                arguments["session"] = without_credentials(session)
         derived = type(self)(**arguments)
-        if "session" not in changes:
+        if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(pool=self._target.pool)
         return derived
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._engine.transport.session import SessionProvider
 from .._vocabulary.conversation import Messages
 from .._vocabulary.errors import ConfigError
+from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.response import Response
 from .base import BaseClient
 from .batch import Batch, BatchInterrupted, BatchProgress, OnResult, Progress
 from .options import CallOptions, positive
 from .stream import Run, Stream
-
-if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
 
 _SHARED_SESSIONS = SessionProvider()
 

@@ -6,30 +6,18 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 
-from .._engine.reporter import Reporter
+from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
 from .._pipeline.accumulator import Accumulator
-from .._vocabulary.chunks import Finish
+from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 from .._vocabulary.schema import Schema
 
-
-class ChunkSource(Protocol):
-    """A call or a tool loop."""
-
-    @property
-    def reporter(self) -> Reporter: ...
-
-    @property
-    def last_finish(self) -> Finish | None: ...
-
-    def produce(self) -> Iterator[Any]: ...
-
-    def cancel(self) -> Finish: ...
+_BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer})
 
 
 class StreamState:
@@ -48,6 +36,9 @@ class StreamState:
         self._first_claim = threading.Lock()
         self._final: Response | None = None
         self._warned = False
+        self._has_shown_a_start = False
+        #: The start of the current attempt, until the host sends its own.
+        self._unanswered: AttemptStart | None = None
 
     @property
     def over(self) -> bool:
@@ -64,13 +55,28 @@ class StreamState:
             if self._cancellation:
                 return
             push(item)
-            if type(item) is Finish and item is self.source.last_finish:
+            if type(item) in _BOUNDARIES:
+                yield from self._deliver_boundary(item)
+            else:
+                yield item
+
+    def _deliver_boundary(self, item: Any) -> Iterator[ResponseStart | Finish]:
+        if type(item) is AttemptStart:
+            self._unanswered = item
+        elif type(item) is ResponseStart:
+            self._unanswered, self._has_shown_a_start = None, True
+            yield item
+        elif type(item) is Finish:
+            start, self._unanswered = self._unanswered, None
+            if start and self._has_shown_a_start:  # else the ending would fold into the attempt before
+                yield ResponseStart(host=start.host, attempt=start.attempt)
+            if item is self.source.last_finish:
                 self.ended, self._cancellation = True, None
             yield item
 
     def iterate_blocking(self) -> Generator[Any, None, None]:
         """Run the source on this thread."""
-        items: Any = self.source.produce()
+        items = self.source.produce()
         try:
             yield from self.deliver(items)
         finally:
@@ -79,12 +85,12 @@ class StreamState:
             items.close()
         yield from self.cancelled_finish()
 
-    def cancelled_finish(self) -> Iterator[Finish]:
-        """The last chunk of a stream that was cancelled."""
+    def cancelled_finish(self) -> Iterator[ResponseStart | Finish]:
+        """The ending of a stream that was cancelled."""
         self.cancel()
         if self._cancellation and not self.ended:
             self.ended = True
-            yield self._cancellation
+            yield from self._deliver_boundary(self._cancellation)
 
     def cancel(self) -> None:
         if not self.over:
@@ -118,7 +124,7 @@ class StreamState:
         return response
 
     def raise_failure(self) -> None:
-        """What plain iteration does at its end. Whoever cancelled needs no telling."""
+        """Raise the stream's error, unless the caller cancelled it."""
         if not self._cancellation:
             self.outcome()
 
@@ -126,7 +132,7 @@ class StreamState:
 def as_cancelled(response: Response, finish: Finish) -> Response:
     reported = {
         name: getattr(finish, name)
-        for name in ("error", "host", "attempts", "time_to_first_token", "duration")
+        for name in ("error", "host", "attempts", "time_to_first_token", "duration", "billed_usage")
     }
     return attrs.evolve(response, finish_reason=finish.reason, raw_finish_reason=None, **reported)
 

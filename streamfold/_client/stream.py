@@ -5,19 +5,17 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .._pipeline.text_filter import TextFilter
 from .._vocabulary.chunks import Chunk
 from .._vocabulary.errors import StreamConsumedError
+from .._vocabulary.hints import Self
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .display.notebook import display
 from .state import StreamState
 from .tools.loop import RunHistory
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 Item = TypeVar("Item")
 

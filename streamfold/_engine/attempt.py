@@ -6,15 +6,18 @@ import os
 from collections.abc import Generator
 from time import monotonic
 
+from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
 from .._providers.builder import ResponseBuilder
 from .._providers.parser import BodyParser
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
+from .._vocabulary.usage import Usage
 from .clocks import Clocks
+from .redaction import redact, secrets_in
 from .repetition import RepetitionGuard
 from .reporter import Reporter
-from .target import Target, redact
+from .target import Target
 from .transport import headers
 from .transport.exchange import HttpExchange
 
@@ -26,19 +29,23 @@ class Attempt:
         self, target: Target, request: HttpRequest, number: int, deadline: float, reporter: Reporter
     ) -> None:
         endpoint = target.endpoint
-        self.draft = ResponseBuilder(
+        self.builder = ResponseBuilder(
             endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex()
         )
         #: What `x-should-retry` said of a failure.
         self.verdict: bool | None = None
-        #: Whether another request could show or run nothing twice.
-        self.safe_to_resend = True
+        #: What the attempt has shown. Until that is known, nothing may be sent again.
+        self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
         self._request = request
         self._deadline = deadline
         self._exchange = HttpExchange(target.pool, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.line.hang_up, reporter)
+
+    @property
+    def billed_usage(self) -> Usage | None:
+        return self.builder.billed_usage or self.builder.usage
 
     def cancel(self) -> None:
         """From any thread."""
@@ -53,35 +60,39 @@ class Attempt:
         try:
             self._clocks.enter("first_byte")
             exchange.send(self._deadline - monotonic())
-            self.draft.request_id = headers.request_id(exchange.headers)
+            self.builder.request_id = headers.request_id(exchange.headers)
             last_chunks: list[Chunk] = []
             if exchange.fault:
-                finish = Finish("error", None, exchange.fault)
+                finish, self.output = Finish("error", None, exchange.fault), Output.NOTHING
             elif 200 <= exchange.status_code < 300:
                 last_chunks, finish = yield from self._stream_body()
             else:
-                finish = Finish("error", None, self._read_error())
+                finish, self.output = Finish("error", None, self._read_error()), Output.NOTHING
         finally:
             self._clocks.stop()
             exchange.close()
         if error := finish.error:
-            error.host, error.request_id = self.draft.host, self.draft.request_id or error.request_id
-            redact(error, self._target, self._request)
+            error.host, error.request_id = self.builder.host, self.builder.request_id or error.request_id
+            redact(error, self._secrets())
         yield from last_chunks
         return finish
 
+    def _secrets(self) -> list[str | None]:
+        request, session = self._request, self._target.pool.borrowed
+        given = {**(session.headers if session else {}), **request.headers}
+        return [self._target.endpoint.api_key, *secrets_in(request.url, given)]
+
     def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
-        draft, clocks, read = self.draft, self._clocks, self._exchange.read
-        parser = BodyParser(self._target.endpoint.host, draft, self._target.limits)
+        builder, clocks, read = self.builder, self._clocks, self._exchange.read
+        parser = BodyParser(self._target.endpoint.host, builder, self._target.limits)
         reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
         progress = 0
         clocks.enter("first_token")
         while not reader.over and (piece := read()):
             chunks = parser.feed(piece)
-            moved, progress = draft.progress != progress, draft.progress
+            moved, progress = builder.progress != progress, builder.progress
             clocks.heard(content=moved and not reader.error)
-            if progress >= guard.next_check and (stuck := guard.check(draft)):
-                self.safe_to_resend = False
+            if progress >= guard.next_check and (stuck := guard.check(builder)):
                 return chunks, Finish("repetition", reader.raw_reason, stuck)
             if reader.terminal or reader.error or clocks.phase != "idle":
                 self._advance_phase(parser)
@@ -95,7 +106,7 @@ class Attempt:
                 pass
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
-        self.safe_to_resend = not (draft.useful or reader.terminal)
+        self.output = Output.TERMINAL if reader.terminal else builder.output
         return ending
 
     def _advance_phase(self, parser: BodyParser) -> None:
@@ -105,12 +116,12 @@ class Attempt:
         elif parser.reader.terminal and not parser.reader.wrote_past_finish:
             phase = "after_finish"
         else:
-            phase = "idle" if self.draft.progress else "first_token"
+            phase = "idle" if self.builder.progress else "first_token"
         if phase != self._clocks.phase:
             self._clocks.enter(phase)
 
     def _note_first_content(self) -> None:
-        if self.draft.progress and self.first_content_at is None:
+        if self.builder.progress and self.first_content_at is None:
             self.first_content_at = monotonic()
 
     def _read_error(self) -> StreamfoldError:

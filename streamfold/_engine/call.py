@@ -6,27 +6,30 @@ import math
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from time import monotonic
-from typing import TYPE_CHECKING
 
 import attrs
 
 from .._vocabulary.chunks import Chunk, Finish, Restart
-from .._vocabulary.errors import ContextOverflowError, RateLimitError, StreamCancelledError, StreamfoldError
+from .._vocabulary.errors import ConfigError, RateLimitError, StreamCancelledError, StreamfoldError
 from .._vocabulary.prompt import Prompt
-from .._vocabulary.status import CapLowered, FallingBack, Retrying
+from .._vocabulary.status import FallingBack, Retrying
+from .._vocabulary.usage import Usage, total_usage
 from .attempt import Attempt
 from .clocks import timeout_error
-from .reporter import STATUS_INTERVAL, Reporter
+from .recovery import Recovery, recovery_after
+from .reporter import STATUS_INTERVAL, Reporter, logger
 from .shared_backoff import SharedBackoff
+from .source import AttemptStart, ChunkSource
 from .target import Target
-from .target_request import TargetRequest, plan_legs
-
-if TYPE_CHECKING:
-    from .retry import RetryPolicy
+from .target_request import TargetRequest, prompt_for_fallback
 
 
-class Call:
-    """`targets` is the client's own, then its fallbacks. Nothing is sent until `produce` is read."""
+class _OutOfTimeError(Exception):
+    """Leaves the retry loop when its next wait would end after the deadline."""
+
+
+class Call(ChunkSource):
+    """`targets` is the client's own, then its fallbacks."""
 
     def __init__(
         self, targets: Sequence[Target], prompt: Prompt, max_retries: int | None, reporter: Reporter
@@ -34,17 +37,20 @@ class Call:
         self.prompt = prompt
         self.reporter = reporter
         self.gate = SharedBackoff()
-        #: Set just before it is yielded.
-        self.last_finish: Finish | None = None
         self._targets = targets
         self._max_retries = max_retries
-        self._legs = list(plan_legs(targets, prompt, max_retries))
-        self._host = targets[0].endpoint.host.name
+        # Built at once, so that what the format cannot express is refused before anything is sent.
+        self._first_request: TargetRequest | None = TargetRequest(targets[0], prompt)
+        self._target = targets[0]
         self._cancelled = threading.Event()
+        #: The attempt whose output stands.
         self._attempt: Attempt | None = None
         self._attempts = 0
+        self._recovery = Recovery.STOP
+        self._voided_usage: Usage | None = None
         self._began: float | None = None
-        self._deadline = math.inf
+        #: When the whole call must be over, and when the current target's part of it must.
+        self._call_deadline = self._deadline = math.inf
 
     def __repr__(self) -> str:
         endpoint = self._targets[0].endpoint
@@ -55,96 +61,130 @@ class Call:
         return Call(self._targets, prompt, self._max_retries, self.reporter)
 
     def cancel(self) -> Finish:
-        """Hang up, from any thread. `produce` then ends with no `Finish`: the one to show is returned."""
         self._cancelled.set()
         if attempt := self._attempt:
             attempt.cancel()
-        error = StreamCancelledError("the stream was cancelled", host=self._host)
+        error = StreamCancelledError("the stream was cancelled", host=self._target.endpoint.host.name)
         return self._with_report(Finish("cancelled", None, error))
 
-    def produce(self) -> Iterator[Chunk]:
+    def produce(self) -> Generator[Chunk, None, None]:
         self._began = monotonic()
-        self._deadline = self._began + (self._targets[0].timeouts.total or math.inf)
-        finish = yield from self._run_leg(self._legs[0], self.gate)
-        for leg in self._legs[1:]:
-            if not (finish.error and self._may_send_again()):
+        self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
+        request, self._first_request = self._first_request, None
+        assert request
+        finish = yield from self._send_with_retries(request, self.gate)
+        for target in self._targets[1:]:
+            if not (finish.error and self._may(Recovery.FALL_BACK) and monotonic() < self._call_deadline):
                 break
-            yield from self._void_attempt(finish.error)
-            endpoint = leg.target.endpoint
-            self.reporter.report(FallingBack(endpoint.host.name, endpoint.model, finish.error))
-            earlier, finish = finish.error, (yield from self._run_leg(leg, SharedBackoff()))
-            if finish.error:
-                finish.error.__context__ = earlier
+            finish = yield from self._fall_back(target, finish, finish.error)
         if not self._cancelled.is_set():
             self.last_finish = self._with_report(finish)
-            self._attempt, self._legs = None, []  # a finished stream need not keep its request and draft
+            self._attempt = None  # a finished stream need not keep its request and builder
             yield self.last_finish
 
-    def _run_leg(self, leg: TargetRequest, gate: SharedBackoff) -> Generator[Chunk, None, Finish]:
-        self._host = leg.target.endpoint.host.name
-        policy: RetryPolicy | None = None
-        first_overflow: Finish | None = None
-        while self._pass_gate(gate):
+    def _fall_back(
+        self, target: Target, failed: Finish, cause: StreamfoldError
+    ) -> Generator[Chunk, None, Finish]:
+        endpoint = target.endpoint
+        try:
+            request = TargetRequest(target, prompt_for_fallback(self.prompt, self._targets[0], target))
+        except ConfigError as error:
+            logger.warning("skipping the fallback %s:%s: %s", endpoint.host.name, endpoint.model, error)
+            return failed
+        yield from self._void_attempt(cause)
+        self.reporter.report(FallingBack(endpoint.host.name, endpoint.model, cause))
+        self._target = target
+        self._deadline = min(self._call_deadline, monotonic() + (target.timeouts.total or math.inf))
+        finish = yield from self._send_with_retries(request, SharedBackoff())
+        if finish.error:
+            finish.error.__context__ = cause
+        return finish
+
+    def _send_with_retries(
+        self, request: TargetRequest, backoff: SharedBackoff
+    ) -> Generator[Chunk, None, Finish]:
+        from .retry import Failure, retry_loop  # importing streamfold need not import tenacity
+
+        target = request.target
+        budget = target.budget(self._max_retries, has_fallback=target is not self._targets[-1])
+        error: StreamfoldError | None = None
+        try:
+            for attempt in retry_loop(target.retry, budget, self._wait_to_retry):
+                if error:
+                    yield from self._void_attempt(error)
+                finish, verdict = yield from self._send_with_cures(request, backoff)
+                error = finish.error
+                may_retry = self._may(Recovery.RETRY) and monotonic() < self._deadline
+                attempt.retry_state.set_result(Failure(error, verdict) if error and may_retry else None)
+        except _OutOfTimeError:
+            return self._out_of_time(error)
+        return request.with_cures_named(finish)
+
+    def _send_with_cures(
+        self, request: TargetRequest, backoff: SharedBackoff
+    ) -> Generator[Chunk, None, tuple[Finish, bool | None]]:
+        """One try of the retry budget, and what `x-should-retry` said of it. A cure is not a retry."""
+        while self._wait_for(backoff):
+            yield AttemptStart(host=self._target.endpoint.host.name, attempt=self._attempts + 1)
             attempt = self._attempt = Attempt(
-                leg.target, leg.request, self._attempts + 1, self._deadline, self.reporter
+                self._timed_target(), request.request, self._attempts + 1, self._deadline, self.reporter
             )
             if self._cancelled.is_set():
                 break
             self._attempts += 1
             finish = yield from attempt.run()
             self.reporter.settle()
-            error, retry = finish.error, leg.target.retry
+            self._recovery = recovery_after(finish, attempt.output)
+            error, retry = finish.error, self._target.retry
+            if error is None or attempt.builder.progress:
+                request.accepted()
             if isinstance(error, RateLimitError) and (error.retry_after or 0) <= retry.max_retry_after:
-                gate.hold(error.retry_after or min(retry.delay, retry.max_delay))
-            if error is None or not self._may_send_again():
-                return finish
-            if isinstance(error, ContextOverflowError):
-                first_overflow, cap = first_overflow or finish, leg.request.max_tokens
-                if leg.lower_cap(error):
-                    yield from self._void_attempt(error)
-                    self.reporter.report(CapLowered(cap or 0, leg.request.max_tokens or 0, error))
-                    continue
-                finish = first_overflow
-            policy = policy or _retry_policy(leg)
-            retrying = policy.after(error, attempt.verdict)
-            if retrying is None:
-                return finish
-            if monotonic() + retrying.wait >= self._deadline:
-                return self._out_of_time(error)
+                backoff.hold(error.retry_after or min(retry.delay, retry.max_delay))
+            may_cure = self._may(Recovery.CURE) and monotonic() < self._deadline
+            if not (error and may_cure and request.cure(error, self.reporter)):
+                return finish, attempt.verdict
             yield from self._void_attempt(error)
-            self._back_off(retrying)
-        return self._out_of_time(None)
+        return self._out_of_time(None), None
 
-    def _may_send_again(self) -> bool:
-        harmless = self._attempt is None or self._attempt.safe_to_resend
-        return harmless and not self._cancelled.is_set() and monotonic() < self._deadline
+    def _may(self, step: Recovery) -> bool:
+        return step in self._recovery and not self._cancelled.is_set()
 
     def _void_attempt(self, cause: StreamfoldError) -> Iterator[Chunk]:
         attempt, self._attempt = self._attempt, None
-        if attempt and attempt.draft.blocks:
-            yield from attempt.draft.abandon()
-            yield Restart(self._attempts + 1, cause)
+        if attempt:
+            self._voided_usage = total_usage([self._voided_usage, attempt.billed_usage])
+            if self._may(Recovery.RESTART):
+                yield from attempt.builder.abandon()
+                yield Restart(self._attempts + 1, cause)
 
-    def _back_off(self, retrying: Retrying) -> None:
-        until = monotonic() + retrying.wait
-        while not self._cancelled.is_set():
-            self.reporter.report(retrying)
-            self._cancelled.wait(min(until - monotonic(), STATUS_INTERVAL))
-            retrying = attrs.evolve(retrying, wait=until - monotonic())
-            if retrying.wait <= 0:
-                return
+    def _wait_to_retry(self, status: Retrying) -> None:
+        if monotonic() + status.wait >= self._deadline:
+            raise _OutOfTimeError
+        # Counted down, not read from the clock, which a test may have frozen.
+        for reminder in range(max(1, math.ceil(status.wait / STATUS_INTERVAL))):
+            left = status.wait - reminder * STATUS_INTERVAL
+            self.reporter.report(attrs.evolve(status, wait=left))
+            if self._cancelled.wait(min(left, STATUS_INTERVAL)):
+                break
 
-    def _pass_gate(self, gate: SharedBackoff) -> bool:
+    def _wait_for(self, backoff: SharedBackoff) -> bool:
         """Wait until a request may go out, and say whether one still should."""
         while not self._cancelled.is_set() and (time_left := self._deadline - monotonic()) > 0:
-            if gate.seconds_left() <= 0:
+            if backoff.seconds_left() <= 0:
                 return True
-            self._cancelled.wait(min(gate.seconds_left(), time_left))
+            self._cancelled.wait(min(backoff.seconds_left(), time_left))
         return False
 
+    def _timed_target(self) -> Target:
+        """The current target, with the `total` that will end it: its own, or the first target's."""
+        if self._target is self._targets[0] or self._deadline < self._call_deadline:
+            return self._target
+        total = self._targets[0].timeouts.total
+        return self._target._replace(timeouts=attrs.evolve(self._target.timeouts, total=total))
+
     def _out_of_time(self, cause: StreamfoldError | None) -> Finish:
-        error = timeout_error("total", self._targets[0].timeouts)
-        error.host, error.__cause__ = self._host, cause
+        error = timeout_error("total", self._timed_target().timeouts)
+        error.host, error.__cause__ = self._target.endpoint.host.name, cause
         if cause:
             error.message += f", which leaves no time to retry: {cause.message}"
             error.status_code, error.request_id = cause.status_code, cause.request_id
@@ -154,17 +194,12 @@ class Call:
     def _with_report(self, finish: Finish) -> Finish:
         attempt, began = self._attempt, self._began
         first_content = attempt.first_content_at if attempt else None
+        billed = total_usage([self._voided_usage, attempt.billed_usage if attempt else None])
         return attrs.evolve(
             finish,
-            host=self._host,
+            host=self._target.endpoint.host.name,
             attempts=self._attempts,
             time_to_first_token=first_content - began if first_content and began else None,
             duration=monotonic() - began if began else None,
+            billed_usage=None if attempt and billed == attempt.builder.usage else billed,
         )
-
-
-def _retry_policy(leg: TargetRequest) -> RetryPolicy:
-    # Most programs never fail, and need not pay to import tenacity.
-    from .retry import RetryPolicy
-
-    return RetryPolicy(leg.target.retry, leg.budget)

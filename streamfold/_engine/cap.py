@@ -28,7 +28,7 @@ def with_lower_cap(
         return None
     try:
         candidate = rebuild(cap)
-    except ConfigError:  # what hangs on the cap no longer fits under it
+    except ConfigError:  # the reasoning budget no longer fits under the cap
         return None
     return candidate if candidate.max_tokens == cap and _differs_only_by_cap(sent, candidate) else None
 

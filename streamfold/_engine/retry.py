@@ -1,4 +1,4 @@
-"""The retry lanes, as tenacity policies. No tenacity type leaves this module."""
+"""The retry loop. The lanes are tenacity's retry, stop and wait strategies."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from .._vocabulary.status import LaneName, Retrying
 _random = random.SystemRandom()
 
 
-class _Failure(NamedTuple):
+class Failure(NamedTuple):
+    """The result of an attempt that may be repeated. Any other attempt's result is `None`."""
+
     error: StreamfoldError
     #: What `x-should-retry` said, if anything.
     verdict: bool | None
@@ -26,33 +28,33 @@ class _Failure(NamedTuple):
 
 class _Lane(NamedTuple):
     name: LaneName
-    takes: Callable[[_Failure], bool]
+    takes: Callable[[Failure], bool]
     stop: Callable[[RetryCallState], bool]
     wait: Callable[[RetryCallState], float]
 
 
-def _failure(state: RetryCallState) -> _Failure:
+def _failure(state: RetryCallState) -> Failure:
     assert state.outcome
-    failure: _Failure = state.outcome.result()
+    failure: Failure = state.outcome.result()
     return failure
 
 
 def _lanes(retry: Retry, budget: int) -> tuple[_Lane, ...]:
-    """The first lane that takes a failure rules. One that none takes is terminal."""
+    """The first lane that takes a failure decides. A failure that none takes is not retried."""
     doubling = tenacity.wait_exponential(multiplier=retry.delay, max=retry.max_delay)
 
     def backoff(state: RetryCallState) -> float:
         own = min(doubling(state) * _random.uniform(1, 1.25), retry.max_delay)
         return max(own, _failure(state).error.retry_after or 0)
 
-    def unreachable(failure: _Failure) -> bool:
+    def unreachable(failure: Failure) -> bool:
         lane_is_on = retry.connect_retries < budget
         return lane_is_on and isinstance(failure.error, ProviderConnectionError) and failure.error.unreachable
 
-    def timed_out(failure: _Failure) -> bool:
+    def timed_out(failure: Failure) -> bool:
         return isinstance(failure.error, StreamTimeoutError) and failure.error.transient
 
-    def transient(failure: _Failure) -> bool:
+    def transient(failure: Failure) -> bool:
         return failure.verdict is None and failure.error.transient
 
     used: Counter[str] = Counter()
@@ -72,43 +74,30 @@ def _lanes(retry: Retry, budget: int) -> tuple[_Lane, ...]:
     )
 
 
-class RetryPolicy:
-    """Decides on one request's failures in turn. The caller does the waiting, so that it can be cancelled."""
+def retry_loop(retry: Retry, budget: int, wait: Callable[[Retrying], None]) -> tenacity.Retrying:
+    """One target's attempts. `wait` passes the time between two, so that it can be reported and cancelled."""
+    lanes = _lanes(retry, budget)
+    out_of_budget = tenacity.stop_after_attempt(budget + 1)
 
-    def __init__(self, retry: Retry, budget: int) -> None:
-        lanes = _lanes(retry, budget)
-        out_of_budget = tenacity.stop_after_attempt(budget + 1)
-        self._decisions: list[Retrying] = []
-        decisions = self._decisions
+    def lane(state: RetryCallState) -> _Lane:
+        return next(lane for lane in lanes if lane.takes(_failure(state)))
 
-        def lane(state: RetryCallState) -> _Lane:
-            return next(lane for lane in lanes if lane.takes(_failure(state)))
+    def stop(state: RetryCallState) -> bool:
+        server_wait_is_too_long = (_failure(state).error.retry_after or 0) > retry.max_retry_after
+        return out_of_budget(state) or server_wait_is_too_long or lane(state).stop(state)
 
-        def server_wait_is_too_long(state: RetryCallState) -> bool:
-            return (_failure(state).error.retry_after or 0) > retry.max_retry_after
+    def wait_out(state: RetryCallState) -> None:
+        cause = _failure(state).error
+        wait(Retrying(state.attempt_number, budget, lane(state).name, state.upcoming_sleep, cause))
 
-        def decide(state: RetryCallState) -> None:
-            cause = _failure(state).error
-            decisions.append(
-                Retrying(state.attempt_number, budget, lane(state).name, state.upcoming_sleep, cause)
-            )
-
-        self._attempts = iter(
-            tenacity.Retrying(
-                retry=tenacity.retry_if_result(lambda failure: any(lane.takes(failure) for lane in lanes)),
-                stop=lambda state: (
-                    out_of_budget(state) or server_wait_is_too_long(state) or lane(state).stop(state)
-                ),
-                wait=lambda state: lane(state).wait(state),
-                before_sleep=decide,
-                sleep=lambda seconds: None,
-                retry_error_callback=lambda state: None,
-            )
-        )
-        self._state = next(self._attempts).retry_state
-
-    def after(self, error: StreamfoldError, verdict: bool | None) -> Retrying | None:
-        """The retry that this failure earns, if any."""
-        self._state.set_result(_Failure(error, verdict))
-        next(self._attempts, None)
-        return self._decisions.pop() if self._decisions else None
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_result(
+            lambda failure: failure is not None and any(lane.takes(failure) for lane in lanes)
+        ),
+        stop=stop,
+        wait=lambda state: lane(state).wait(state),
+        # Unlike `sleep`, this hook is told the cause.
+        before_sleep=wait_out,
+        sleep=lambda seconds: None,
+        retry_error_callback=lambda state: None,
+    )

@@ -1,43 +1,90 @@
-"""One call's request for one target."""
+"""One call's request for one target, and the changes that the host's refusals ask for."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 import attrs
 
-from .._providers.adapter import HttpRequest
-from .._vocabulary.errors import ContextOverflowError
+from .._providers.adapter import Cure, HttpRequest
+from .._vocabulary.chunks import Finish
+from .._vocabulary.errors import ConfigError, ContextOverflowError, StreamfoldError
 from .._vocabulary.prompt import Prompt
+from .._vocabulary.status import CapLowered
 from .cap import with_lower_cap
-from .target import Target, is_credential
+from .redaction import is_credential
+from .reporter import Reporter, logger
+from .target import Target
 
 # Enough to halve the largest caps down to the smallest.
 _MOST_LOWERINGS = 10
 
 
 class TargetRequest:
-    """The request is built at once, so that what a format cannot express is refused before any is sent."""
+    """Raises `ConfigError` for a prompt that the target's format cannot express."""
 
-    def __init__(self, target: Target, prompt: Prompt, budget: int) -> None:
+    def __init__(self, target: Target, prompt: Prompt) -> None:
         self.target = target
-        self.budget = budget
-        self._prompt = prompt
-        self._lowerings = 0
-        self.request = self._build(prompt)
+        self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
+        self._overflows: list[ContextOverflowError] = []
+        #: The cures that the host has not yet accepted a request with, and the refusal behind each.
+        self._unproven: list[tuple[Cure, StreamfoldError]] = []
+        self.request = self._build(self._prompt)
 
-    def lower_cap(self, error: ContextOverflowError) -> bool:
-        """Replace the request by one with a lower cap, if that can help."""
+    def cure(self, error: StreamfoldError, reporter: Reporter) -> bool:
+        """Change the request as `error` asks, if that is possible and has not been tried."""
+        if isinstance(error, ContextOverflowError):
+            return self._lower_cap(error, reporter)
+        endpoint = self.target.endpoint
+        cure = endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
+        if cure is None or cure.name in self._prompt.cures:
+            return False
+        prompt = attrs.evolve(self._prompt, cures=self._prompt.cures | {cure.name})
+        try:
+            request = self._build(prompt)
+        except ConfigError:
+            return False
+        if request == self.request:
+            return False
+        logger.warning("sending again after %s: %s", cure.description, error)
+        self._prompt, self.request = prompt, request
+        self._unproven.append((cure, error))
+        return True
 
-        def rebuild(cap: int) -> HttpRequest:
-            return self._build(attrs.evolve(self._prompt, max_tokens=cap, cap_was_lowered=True))
+    def _lower_cap(self, error: ContextOverflowError, reporter: Reporter) -> bool:
+        def with_cap(cap: int | None) -> Prompt:
+            return attrs.evolve(self._prompt, max_tokens=cap, cap_was_lowered=True)
 
-        self._lowerings += 1
-        candidate = (
-            with_lower_cap(self.request, error, rebuild) if self._lowerings <= _MOST_LOWERINGS else None
-        )
-        self.request = candidate or self.request
-        return candidate is not None
+        self._overflows.append(error)
+        sent = self.request
+        if len(self._overflows) > _MOST_LOWERINGS:
+            return False
+        request = with_lower_cap(sent, error, lambda cap: self._build(with_cap(cap)))
+        if request is None:
+            return False
+        self._prompt, self.request = with_cap(request.max_tokens), request
+        if len(self._overflows) == 1:
+            self._unproven.append((Cure("lower_cap", "lowering the output cap"), error))
+        reporter.report(CapLowered(sent.max_tokens or 0, request.max_tokens or 0, error))
+        return True
+
+    def accepted(self) -> None:
+        """The host began to answer, so the cures worked."""
+        self.target.remembered_cures.update(cure.name for cure, _ in self._unproven if cure.remember)
+        self._unproven, self._overflows = [], []
+
+    def with_cures_named(self, finish: Finish) -> Finish:
+        """The target's last failure, with the refusals that came before it."""
+        error = finish.error
+        if error is None or not self._unproven:
+            return finish
+        if isinstance(error, ContextOverflowError) and len(self._overflows) > 1:
+            # The first has the numbers of the request that the caller made.
+            first = self._overflows[0]
+            first.message += f" (after lowering the output cap, the host said: {error.message})"
+            return attrs.evolve(finish, error=first)
+        for cure, refusal in self._unproven:
+            error.message += f" (this was after {cure.description}, for the refusal: {refusal.message})"
+        error.__context__ = self._unproven[-1][1]
+        return finish
 
     def _build(self, prompt: Prompt) -> HttpRequest:
         endpoint = self.target.endpoint
@@ -48,17 +95,11 @@ class TargetRequest:
         )
 
 
-def plan_legs(targets: Sequence[Target], prompt: Prompt, max_retries: int | None) -> Iterator[TargetRequest]:
-    first = targets[0].endpoint
-    for position, target in enumerate(targets):
-        fitted = prompt
-        # Passthrough is written for the first host: another format rejects it, and another server
-        # must not see its credentials.
-        if target.endpoint.host.adapter.format != first.host.adapter.format:
-            fitted = attrs.evolve(fitted, extra_body={})
-        if target.endpoint.base_url != first.base_url:
-            headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
-            fitted = attrs.evolve(fitted, extra_headers=headers)
-        yield TargetRequest(
-            target, fitted, target.budget(max_retries, has_fallback=position < len(targets) - 1)
-        )
+def prompt_for_fallback(prompt: Prompt, first: Target, fallback: Target) -> Prompt:
+    """Without what was meant for the first host: another format's fields, and its credentials."""
+    if fallback.endpoint.host.adapter.format != first.endpoint.host.adapter.format:
+        prompt = attrs.evolve(prompt, extra_body={})
+    if fallback.endpoint.base_url != first.endpoint.base_url:
+        headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
+        prompt = attrs.evolve(prompt, extra_headers=headers)
+    return prompt

@@ -24,8 +24,6 @@ from .._vocabulary.chunks import (
     TextDelta,
     ToolCallDelta,
     UsageUpdate,
-    broken_finish,
-    is_useful_block,
 )
 from .._vocabulary.citations import Citation, fit_citations
 from .._vocabulary.errors import GenerationError
@@ -33,6 +31,7 @@ from .._vocabulary.headers import NO_HEADERS
 from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.response import Response, failure_of
 from .._vocabulary.schema import Schema
+from .output import Output
 from .pull import cut_short
 from .textbuffer import TextBuffer
 
@@ -206,6 +205,7 @@ class Accumulator:
             error=error,
             time_to_first_token=finish.time_to_first_token,
             duration=finish.duration,
+            billed_usage=finish.billed_usage,
             extra=finish.extra or {},
         )
         self._annotate(-1, finish.citations, finish.logprobs)
@@ -264,8 +264,7 @@ def final_response(accumulator: Accumulator) -> Response:
     """The response once the chunks have run out: without a `Finish` it is a cut one."""
     response = accumulator.snapshot()
     if not response.done:
-        useful = any(map(is_useful_block, response.blocks))
-        accumulator.push(broken_finish(cut_short(), useful=useful))
+        accumulator.push(Output.of_blocks(response.blocks).broken_finish(cut_short()))
         response = accumulator.snapshot()
     if response.error and response.error.response is None:
         response.error.response = response

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from .._vocabulary.chunks import Chunk, Finish, ToolCallDelta, broken_finish, useful_after
+from .._vocabulary.chunks import Chunk, Finish, ToolCallDelta
 from .._vocabulary.errors import LimitExceededError, ProtocolError, StreamfoldError
 from .._vocabulary.settings import Limits
 from .framer import DEFAULT_LIMITS, ByteSource, EventParser, ServerSentEvent
+from .output import Output
 from .pull import cut_short, pull
 
 EventFunction = Callable[[ServerSentEvent], Iterable[Chunk] | Chunk | None]
@@ -21,7 +22,7 @@ class EventMapper:
         self._events = EventParser(limits)
         self._fn = fn
         self._done = done
-        self._useful = False
+        self._output = Output.NOTHING
         self._has_calls = False
 
     def feed(self, piece: bytes) -> Iterator[Chunk]:
@@ -50,7 +51,7 @@ class EventMapper:
             else:
                 produced = self._fn(event) or ()
             for chunk in [produced] if isinstance(produced, Chunk) else produced:
-                self._useful = useful_after(chunk, before=self._useful)
+                self._output = self._output.after(chunk)
                 self._has_calls |= isinstance(chunk, ToolCallDelta)
                 self.finished = isinstance(chunk, Finish)
                 yield chunk
@@ -59,7 +60,7 @@ class EventMapper:
 
     def _fail(self, error: StreamfoldError) -> Finish:
         self.finished = True
-        return broken_finish(error, useful=self._useful)
+        return self._output.broken_finish(error)
 
 
 def map_event_stream(

@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
 import attrs
@@ -178,7 +178,7 @@ class Endpoint:
 @with_pickle_defaults
 @attrs.frozen
 class HttpRequest:
-    """A POST. Overflow recovery may change the body only at `cap_paths`, which are dotted."""
+    """A request. Overflow recovery may change the body only at `cap_paths`, which are dotted."""
 
     url: str
     headers: Mapping[str, str] = attrs.field(repr=False)
@@ -186,6 +186,7 @@ class HttpRequest:
     #: The output cap that the body carries.
     max_tokens: int | None = attrs.field(default=None, kw_only=True)
     cap_paths: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    method: str = attrs.field(default="POST", kw_only=True)
 
     @classmethod
     def from_json(
@@ -217,6 +218,17 @@ def _merge(body: Json, extra: Json) -> Json:
     return merged
 
 
+class Cure(NamedTuple):
+    """A change of the request that a refusal asks for."""
+
+    #: Added to `Prompt.cures`, where `build_request` looks for it.
+    name: str
+    #: What the change does, to follow "after" in a log line or an error: "dropping stale thinking".
+    description: str
+    #: The need depends only on the model, so the client applies it to its later calls too.
+    remember: bool = False
+
+
 class Adapter(ABC):
     """A wire format. It keeps no state. Provisional: see docs/architecture.md."""
 
@@ -232,3 +244,7 @@ class Adapter(ABC):
 
     def read_error(self, status_code: int, body: str) -> StreamfoldError:
         return read_http_error(status_code, body)
+
+    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
+        """The change that would make the host accept `prompt`, if `error` names one."""
+        return None

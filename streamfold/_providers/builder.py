@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from .._pipeline.output import Output
 from .._pipeline.textbuffer import TextBuffer
 from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Replay, Text, ToolCall
 from .._vocabulary.chunks import (
@@ -21,7 +22,6 @@ from .._vocabulary.chunks import (
     TextDelta,
     ToolCallDelta,
     UsageUpdate,
-    is_useful,
 )
 from .._vocabulary.citations import Citation
 from .._vocabulary.headers import ResponseHeaders
@@ -90,8 +90,12 @@ class ResponseBuilder:
         self.chunks: list[Chunk] = []
         self.blocks: list[OpenBlock] = []
         self.started = False
+        self.output = Output.NOTHING
         #: Whether asking again would show or run something twice.
         self.useful = False
+        self.usage: Usage | None = None
+        #: Set by a reader whose host bills more than `usage`.
+        self.billed_usage: Usage | None = None
         #: Grows by the characters written, and by one for anything else that moves the answer on.
         self.progress = 0
         #: The block that was last written to.
@@ -110,7 +114,6 @@ class ResponseBuilder:
         self._salt = salt
         self._id: str | None = None
         self._model: str | None = None
-        self._usage: Usage | None = None
         self._empty_call: tuple[OpenBlock, str] | None = None
 
     def identify(self, response_id: Any, model: Any) -> None:
@@ -127,10 +130,10 @@ class ResponseBuilder:
             self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
-        last = self._usage
+        last = self.usage
         if last and (usage, usage.cost, usage.raw) == (last, last.cost, last.raw):
             return
-        self._usage = usage
+        self.usage = usage
         self.start()
         self.chunks.append(UsageUpdate(usage))
 
@@ -170,7 +173,13 @@ class ResponseBuilder:
             The same ending, with `extra` and the last citations and logprobs.
         """
         citations, logprobs = self._take_citations(), self._take_logprobs()
-        return attrs.evolve(finish, citations=citations, logprobs=logprobs, extra=self.extra or None)
+        return attrs.evolve(
+            finish,
+            citations=citations,
+            logprobs=logprobs,
+            extra=self.extra or None,
+            billed_usage=self.billed_usage,
+        )
 
     @property
     def text_length(self) -> int:
@@ -211,7 +220,8 @@ class ResponseBuilder:
 
     def _emit(self, chunk: Chunk) -> None:
         self.chunks.append(chunk)
-        self.useful = self.useful or is_useful(chunk)
+        self.output = self.output.after(chunk)
+        self.useful = self.output >= Output.SHOWN
 
     def write(self, block: OpenBlock, text: str) -> None:
         if block.held or not text.isascii():

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from .._pipeline.accumulator import malformed_call
 from .._vocabulary.blocks import Refusal, ToolCall
-from .._vocabulary.chunks import Finish, FinishReason, broken_finish
+from .._vocabulary.chunks import Finish, FinishReason
 from .._vocabulary.errors import GenerationError, StreamfoldError
 from .._vocabulary.jsontext import Json
 from .builder import ResponseBuilder, string
@@ -92,8 +92,9 @@ class EventReader(ABC):
         if self.error or not self.terminal:
             draft.release_empty_call()
             error = self.error or cause
-            useful = draft.useful and not isinstance(error, GenerationError)
-            return broken_finish(error, useful=useful, raw_reason=self.raw_reason)
+            if isinstance(error, GenerationError):
+                return Finish("error", self.raw_reason, error)
+            return draft.output.broken_finish(error, self.raw_reason)
         draft.start()
         if self._reason == "error":
             said = f"the turn failed with {self.raw_reason}" + (

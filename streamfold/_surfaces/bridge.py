@@ -7,15 +7,14 @@ import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
 from .._client.state import StreamState
-from .._client.tools.loop import ToolLoop
-from .._vocabulary.chunks import Finish
-from .._vocabulary.messages import ToolResult
-from .aio.awaiter import EventLoopAwaiter
+from .._engine.source import WaitForConsumer
+
+Timeout = Callable[[], float | None]
 
 _CAPACITY = 256
 
@@ -30,43 +29,40 @@ class ThreadBridge:
         #: The consumer has dealt with everything so far.
         self._consumer_waiting = False
         self._closed = self._done = False
+        #: A task is waiting for the next batch.
+        self.awaited = False
         self._crash: BaseException | None = None
 
-    @classmethod
-    def of(
-        cls, state: StreamState, *, statuses: bool = False, cleanup: Callable[[], None] = lambda: None
-    ) -> ThreadBridge:
-        source = state.source
-        if isinstance(source, ToolLoop) and isinstance(source.executor.awaiter, EventLoopAwaiter):
-            source.executor.awaiter.adopt_running_loop()
-
-        def tools_are_next(item: Any) -> bool:
-            """Tools must not run ahead of a consumer that may yet stop."""
-            return type(item) is ToolResult or (type(item) is Finish and item is not source.last_finish)
-
-        bridge = cls()
-        state.on_cancel = bridge.close
-        if statuses:
-            source.reporter.listeners.append(bridge.put)
-        if state.over:
-            bridge.close()
-        else:
-            bridge.start(source.produce(), waits_after=tools_are_next, cleanup=cleanup)
-        return bridge
-
-    def start(
-        self,
-        items: Iterator[Any],
-        *,
-        waits_after: Callable[[Any], bool] = lambda item: False,
-        cleanup: Callable[[], None] = lambda: None,
-    ) -> None:
+    def start(self, items: Generator[Any, None, None], *, cleanup: Callable[[], None] = lambda: None) -> None:
         """`cleanup` runs last on the new thread."""
         run = contextvars.copy_context().run
-        arguments = (self._pump, items, waits_after, cleanup)
+        arguments = (self._pump, items, cleanup)
         thread = threading.Thread(target=run, args=arguments, name="streamfold-bridge", daemon=True)
         # Thread.start() waits for the new thread, and hundreds of such waits would stall an event loop.
         _thread.start_new_thread(self._launch, (thread,))
+
+    def batches(self, timeout: Timeout = lambda: None) -> Generator[Iterator[Any], None, None]:
+        """The items, as many at a time as have arrived. After `timeout()` seconds a batch may be empty."""
+        try:
+            while not self._exhausted():
+                with self._condition:
+                    if self._must_wait():
+                        self._condition.wait(timeout())
+                yield self._take()
+        finally:
+            self._stop()
+        yield self._ending()
+
+    async def async_batches(self, timeout: Timeout = lambda: None) -> AsyncGenerator[Iterator[Any], None]:
+        """`batches` for an event loop."""
+        try:
+            while not self._exhausted():
+                await self._wait_async(timeout())
+                yield self._take()
+        finally:
+            # Reached when the task is cancelled, and when the loop finalises a dropped iterator.
+            self._stop()
+        yield self._ending()
 
     def _launch(self, thread: threading.Thread) -> None:
         try:
@@ -74,12 +70,13 @@ class ThreadBridge:
         except RuntimeError as out_of_threads:
             self._finish(out_of_threads)
 
-    def _pump(self, items: Any, waits_after: Callable[[Any], bool], cleanup: Callable[[], None]) -> None:
+    def _pump(self, items: Generator[Any, None, None], cleanup: Callable[[], None]) -> None:
         crash = None
         try:
             for item in items:
-                self.put(item)
-                if len(self._buffer) >= _CAPACITY or waits_after(item):
+                if not (must_wait := type(item) is WaitForConsumer):
+                    self.put(item)
+                if must_wait or len(self._buffer) >= _CAPACITY:
                     with self._condition:
                         self._condition.wait_for(lambda: self._consumer_waiting or self._closed)
                 if self._closed:
@@ -116,15 +113,20 @@ class ThreadBridge:
             with suppress(RuntimeError):  # its loop is closed
                 waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
 
-    @property
-    def exhausted(self) -> bool:
+    def _stop(self) -> None:
+        self.close()
+
+    def _ending(self) -> Iterator[Any]:
+        return iter(())
+
+    def _exhausted(self) -> bool:
         if self._closed or (self._done and not self._buffer):
             if self._crash and not self._closed:
                 raise self._crash
             return True
         return False
 
-    def take(self) -> Iterator[Any]:
+    def _take(self) -> Iterator[Any]:
         """The items that are there now."""
         buffer = self._buffer
         for _ in range(len(buffer)):
@@ -138,13 +140,7 @@ class ThreadBridge:
         self._condition.notify_all()
         return True
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Return when there may be something to take."""
-        with self._condition:
-            if self._must_wait():
-                self._condition.wait(timeout)
-
-    async def wait_async(self, timeout: float | None = None) -> None:
+    async def _wait_async(self, timeout: float | None) -> None:
         loop = asyncio.get_running_loop()
         with self._condition:
             waiter = self._waiter = loop.create_future() if self._must_wait() else None
@@ -152,11 +148,41 @@ class ThreadBridge:
             await asyncio.sleep(0)  # a fast stream must not starve the other tasks
             return
         timer = None if timeout is None else loop.call_later(timeout, _resolve, waiter)
+        self.awaited = True
         try:
             await waiter
         finally:
+            self.awaited = False
             if timer:
                 timer.cancel()
+
+
+class StreamBridge(ThreadBridge):
+    """Starts a stream's source. Leaving the batches cancels the stream, and the last one has its ending."""
+
+    def __init__(
+        self, state: StreamState, *, statuses: bool = False, cleanup: Callable[[], None] = lambda: None
+    ) -> None:
+        super().__init__()
+        self._state = state
+        state.on_cancel = self.close
+        state.source.adopt_event_loop()
+        if statuses:
+            state.source.reporter.listeners.append(self.put)
+        if not state.over:
+            self.start(state.source.produce(), cleanup=cleanup)
+
+    def _exhausted(self) -> bool:
+        return self._state.over or super()._exhausted()
+
+    def _take(self) -> Iterator[Any]:
+        return self._state.deliver(super()._take())
+
+    def _stop(self) -> None:
+        self._state.cancel()
+
+    def _ending(self) -> Iterator[Any]:
+        return self._state.cancelled_finish()
 
 
 def _resolve(waiter: asyncio.Future[None]) -> None:

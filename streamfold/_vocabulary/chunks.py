@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
-from .blocks import Block, Opaque, Refusal, Text, ToolCall
+from .blocks import Block
 from .citations import Citation
 from .errors import StreamfoldError, error_identity
 from .jsontext import Json
@@ -173,6 +173,7 @@ class Finish(Event):
     attempts: int | None = _report()
     time_to_first_token: float | None = _report()
     duration: float | None = _report()
+    billed_usage: Usage | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     citations: tuple[Citation, ...] = _arrived()
     logprobs: tuple[TokenLogprob, ...] = _arrived()
     extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
@@ -195,33 +196,3 @@ Chunk = (
 def citations_of(item: object) -> tuple[Citation, ...]:
     """The citations that a chunk carries. Anything else that a stream yields has none."""
     return item.citations if isinstance(item, TextDelta | BlockEnd | Finish) else ()
-
-
-def is_useful(chunk: Chunk) -> bool:
-    """Whether someone may have seen or acted on this chunk, so that asking again would do harm."""
-    if isinstance(chunk, TextDelta):
-        return bool(chunk.text.strip())
-    if isinstance(chunk, RefusalDelta):
-        return bool(chunk.text)
-    if isinstance(chunk, BlockStart):
-        return chunk.block_type == Opaque.type
-    return isinstance(chunk, BlockEnd) and is_useful_block(chunk.block)
-
-
-def is_useful_block(block: Block) -> bool:
-    if isinstance(block, ToolCall):
-        return block.complete
-    if isinstance(block, Text):
-        return bool(block.text.strip())
-    if isinstance(block, Refusal):
-        return bool(block.text)
-    return isinstance(block, Opaque)
-
-
-def useful_after(chunk: Chunk, *, before: bool) -> bool:
-    """Whether an answer holds anything useful once `chunk` is added. A `Restart` voids it all."""
-    return (before or is_useful(chunk)) and not isinstance(chunk, Restart)
-
-
-def broken_finish(error: StreamfoldError, *, useful: bool, raw_reason: str | None = None) -> Finish:
-    return Finish("interrupted" if useful else "error", raw_reason, error)

@@ -41,8 +41,10 @@ class Prompt:
     tool_choice: str | Tool | None = None
     schema: Json | None = None
     max_tokens: int | None = None
-    #: Overflow recovery chose `max_tokens`, so what hangs on the cap must give way to it.
+    #: True if `max_tokens` was lowered after an overflow; the reasoning budget shrinks to fit.
     cap_was_lowered: bool = False
+    #: The names of the adapter's cures that the request must apply.
+    cures: frozenset[str] = frozenset()
     temperature: float | None = None
     top_p: float | None = None
     stop: tuple[str, ...] = ()

@@ -53,6 +53,7 @@ class Response:
     attempts: int = attrs.field(default=1, kw_only=True)
     time_to_first_token: float | None = attrs.field(default=None, kw_only=True, eq=False)
     duration: float | None = attrs.field(default=None, kw_only=True, eq=False)
+    _billed_usage: Usage | None = attrs.field(default=None, kw_only=True, eq=False)
     _schema: Schema | None = attrs.field(default=None, kw_only=True, eq=False)
     _citations: Iterable[Citation] = attrs.field(default=(), kw_only=True, eq=tuple)
     _logprobs: Iterable[TokenLogprob] = attrs.field(default=(), kw_only=True, eq=tuple)
@@ -89,6 +90,11 @@ class Response:
     def logprobs(self) -> tuple[TokenLogprob, ...]:
         """Each token with its probability, if the call asked for `logprobs`."""
         return tuple(self._logprobs)
+
+    @property
+    def billed_usage(self) -> Usage | None:
+        """All that the hosts reported: `usage`, plus voided attempts, resumed pieces and compaction."""
+        return self._billed_usage or self.usage
 
     @property
     def done(self) -> bool:
@@ -146,6 +152,7 @@ class Response:
             "usage": save_usage(self.usage) if self.usage else None,
             "error": self.error.to_dict() if self.error else None,
             "attempts": self.attempts,
+            **({"billed_usage": save_usage(self._billed_usage)} if self._billed_usage else {}),
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
             **{name: value for name, value in when_set.items() if value},
         }
@@ -156,9 +163,11 @@ class Response:
         if "finish_reason" not in data or data["finish_reason"] not in (None, *get_args(FinishReason)):
             raise damaged(f"'finish_reason' is missing or unknown: {data.get('finish_reason')!r}")
         usage, error = optional(data, "usage", dict), optional(data, "error", dict)
+        billed = optional(data, "billed_usage", dict)
         response = cls(
             tuple(map(block_from_dict, required(data, "blocks", list))),
             usage=None if usage is None else load_usage(usage),
+            billed_usage=None if billed is None else load_usage(billed),
             error=None if error is None else error_from_dict(error),
             attempts=required(data, "attempts", int),
             citations=tuple(map(citation_from_dict, optional(data, "citations", list) or ())),

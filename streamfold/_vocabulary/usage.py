@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import deepcopy
 from decimal import Decimal
 from typing import Any
@@ -72,3 +73,9 @@ def load_usage(data: Any) -> Usage:
         raise damaged(f"'cost' should be a number, not {text!r}") from None
     counts = (required(data, name, int) for name in COUNTS)
     return Usage(*counts, cost=cost, raw=deepcopy(optional(data, "raw", dict)))
+
+
+def total_usage(counts: Iterable[Usage | None]) -> Usage | None:
+    """The sum of the counts that are known, or `None` if none is."""
+    known = [usage for usage in counts if usage is not None]
+    return sum(known[1:], known[0]) if known else None

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from functools import reduce
-from operator import add
+from collections.abc import Generator, Iterator, Sequence
 
 import attrs
 
 from ..._engine.call import Call
+from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
 from ..._pipeline.accumulator import Accumulator
-from ..._vocabulary.chunks import Chunk, Finish, useful_after
+from ..._pipeline.output import Output
+from ..._vocabulary.blocks import ToolCall
+from ..._vocabulary.chunks import Chunk, Finish
 from ..._vocabulary.errors import ConfigError, TurnLimitError
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.schema import Schema
-from ..._vocabulary.usage import Usage
+from ..._vocabulary.usage import Usage, total_usage
 from ..state import StreamState, as_cancelled
 from .executor import ToolExecutor
 
@@ -26,17 +27,16 @@ class _RunTurn:
     def __init__(self, call: Call, schema: Schema | None) -> None:
         self.call = call
         self.accumulator = Accumulator(schema=schema)
-        self.useful = False
         self.results: list[ToolResult] = []
 
 
-class ToolLoop:
+class ToolLoop(ChunkSource):
     """Produces each turn's chunks and then the results of its calls, which run one after another."""
 
     def __init__(self, first: Call, executor: ToolExecutor, max_turns: int, schema: Schema | None) -> None:
         self.reporter = first.reporter
         self.executor = executor
-        self.last_finish: Finish | None = None
+        self._running: tuple[ToolCall, ...] = ()
         self._turns = [_RunTurn(first, schema)]
         self._prompt = first.prompt
         self._max_turns = max_turns
@@ -51,7 +51,15 @@ class ToolLoop:
         self._cancellation = self._turns[-1].call.cancel()
         return self._cancellation
 
-    def produce(self) -> Iterator[Chunk | ToolResult]:
+    def adopt_event_loop(self) -> None:
+        if self.executor.awaiter:
+            self.executor.awaiter.adopt_running_loop()  # type: ignore[attr-defined]
+
+    @property
+    def running_tools(self) -> Sequence[ToolCall]:
+        return () if self._cancellation else self._running
+
+    def produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
         while not self.executor.cancelled:
             turn = self._turns[-1]
             finish = yield from self._stream(turn)
@@ -67,23 +75,29 @@ class ToolLoop:
             if not is_last:
                 yield finish
             for call in calls:
+                yield WaitForConsumer()
                 if self.executor.cancelled:
                     return
                 # Stands if the tool is interrupted, so that the history never says that it did not run.
+                self._running = (call,)
                 turn.results.append(ToolResult(call, INTERRUPTED, is_error=True))
                 turn.results[-1] = self.executor.run(call) or turn.results[-1]
+                self._running = ()
                 yield turn.results[-1]
             if is_last:
                 problem = (
-                    f"the model was still at work after max_turns={self._max_turns}; new_messages can go on"
+                    f"no final answer after max_turns={self._max_turns}; "
+                    "raise it, or continue with messages + run.new_messages"
                 )
                 self.last_finish = attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
                 yield self.last_finish
                 return
+            yield WaitForConsumer()
             try:
                 self._begin_turn()
             except ConfigError as error:  # a result that the host cannot take, such as a PDF
-                self.last_finish = Finish("error", None, error)
+                yield AttemptStart(host=finish.host)
+                self.last_finish = Finish("error", None, error, attempts=0)
                 yield self.last_finish
                 return
 
@@ -92,7 +106,6 @@ class ToolLoop:
             turn.accumulator.push(chunk)
             if isinstance(chunk, Finish):
                 return chunk
-            turn.useful = useful_after(chunk, before=turn.useful)
             yield chunk
         return None
 
@@ -115,20 +128,22 @@ class ToolLoop:
     def new_messages(self) -> list[Response | ToolResult]:
         messages: list[Response | ToolResult] = []
         for turn, response in self._responses():
-            if response.done and (turn.useful or not response.partial):
+            if response.done and (not response.partial or Output.of_blocks(response.blocks) >= Output.SHOWN):
                 messages += [response, *turn.results]
         return messages
 
-    def transcript(self) -> list[Response | ToolResult]:
+    def transcript(self, latest: Response | None = None) -> list[Response | ToolResult]:
         """Everything so far, with the turn that is under way or failed."""
         entries: list[Response | ToolResult] = []
         for turn, response in self._responses():
             entries += [response, *turn.results]
-        return entries
+        return entries[: len(entries) - len(self.running_tools)]
 
-    def usage(self) -> Usage | None:
-        counts = [response.usage for _, response in self._responses() if response.usage]
-        return reduce(add, counts) if counts else None
+    def usage(self, latest: Response | None = None) -> Usage | None:
+        return total_usage(response.usage for _, response in self._responses())
+
+    def billed_usage(self) -> Usage | None:
+        return total_usage(response.billed_usage for _, response in self._responses())
 
 
 class RunHistory:
@@ -145,6 +160,11 @@ class RunHistory:
     def usage(self) -> Usage | None:
         """The sum over all turns, or `None` if the host reported none."""
         return self._loop.usage()
+
+    @property
+    def billed_usage(self) -> Usage | None:
+        """The sum of the turns' `billed_usage`, or `None` if the host reported none."""
+        return self._loop.billed_usage()
 
     @property
     def _loop(self) -> ToolLoop:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._client.base import BaseClient
 from ..._client.batch import Batch, BatchProgress, OnResult, Progress
 from ..._client.options import CallOptions, positive
 from ..._vocabulary.conversation import Messages
+from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.response import Response
 from ..bridge import ThreadBridge
 from .awaiter import EventLoopAwaiter
 from .stream import AsyncRun, AsyncStream
-
-if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
 
 
 class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
@@ -62,10 +60,9 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
 
         try:
             with batch_progress:
-                bridge.start(batch.produce())
-                while not bridge.exhausted:
-                    await bridge.wait_async()
-                    await note(bridge.take())
+                bridge.start(position for position in batch.produce())
+                async for positions in bridge.async_batches():
+                    await note(positions)
         except asyncio.CancelledError as cancelled:
             await note(batch_progress.unrecorded())
             vars(cancelled)["responses"] = batch.responses()

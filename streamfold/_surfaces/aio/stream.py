@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..._client.state import StreamState
 from ..._client.stream import BaseStream
@@ -12,12 +13,10 @@ from ..._client.tools.loop import RunHistory
 from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import StreamConsumedError
+from ..._vocabulary.hints import Self
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
-from ..bridge import ThreadBridge
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
+from ..bridge import StreamBridge
 
 Item = TypeVar("Item")
 
@@ -25,8 +24,8 @@ Item = TypeVar("Item")
 class _AwaitedStream(BaseStream, Generic[Item]):
     def __init__(self, state: StreamState) -> None:
         super().__init__(state)
-        self._bridge: ThreadBridge | None = None
-        self._waiting = False
+        self._bridge: StreamBridge | None = None
+        self._result_lock = asyncio.Lock()
 
     def events(self) -> AsyncIterator[Item]:
         """The chunks. It never raises: a failure is in the last `Finish`."""
@@ -46,37 +45,27 @@ class _AwaitedStream(BaseStream, Generic[Item]):
     async def _read(
         self, *, raises: bool, pick: Callable[[Any], Any] | None = None
     ) -> AsyncGenerator[Any, None]:
-        state = self._state
-        bridge = self._bridge = self._bridge or ThreadBridge.of(state)
-        try:
-            while not (state.over or bridge.exhausted):
-                self._waiting = True
-                await bridge.wait_async()
-                self._waiting = False
-                for item in state.deliver(bridge.take()):
-                    if picked := pick(item) if pick else item:
-                        yield picked
-        finally:
-            # Reached when the task is cancelled, and when the loop finalises a dropped iterator.
-            state.cancel()
-        for finish in state.cancelled_finish():
-            if picked := pick(finish) if pick else finish:
-                yield picked
+        self._bridge = self._bridge or StreamBridge(self._state)
+        async with aclosing(self._bridge.async_batches()) as batches:
+            async for batch in batches:
+                for item in filter(None, map(pick, batch)) if pick else batch:
+                    yield item
         if raises:
-            state.raise_failure()
+            self._state.raise_failure()
 
     async def result(self) -> Response:
         """Read the rest and return the answer, or raise why there is no whole one."""
         state = self._state
-        if not state.over:
-            if self._waiting:
-                raise StreamConsumedError("another task is reading this stream; use snapshot()")
-            if self._bridge is None:
-                state.claim()
-            async with aclosing(self._read(raises=False)) as items:
-                async for _ in items:
-                    pass
-        return state.outcome()
+        async with self._result_lock:
+            if not state.over:
+                if self._bridge is None:
+                    state.claim()
+                elif self._bridge.awaited:
+                    raise StreamConsumedError("another task is reading this stream; use snapshot()")
+                async with aclosing(self._read(raises=False)) as items:
+                    async for _ in items:
+                        pass
+            return state.outcome()
 
     async def display(self) -> None:
         """Show the answer live in a notebook. Showing it again sends nothing."""

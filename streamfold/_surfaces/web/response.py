@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from time import monotonic
+from typing import Any
 
 from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connections
@@ -18,7 +19,7 @@ from ..._client.stream import BaseStream
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
-from ..bridge import ThreadBridge
+from ..bridge import StreamBridge
 from .encoders import EventStreamBody, PlainTextBody
 
 _DEFAULT_HEARTBEAT = 5.0
@@ -93,10 +94,8 @@ class _Feed:
     def blocking(self) -> Iterator[bytes]:
         try:
             yield self._body.opening
-            bridge = self._start()
-            while not (self._state.over or bridge.exhausted):
-                bridge.wait(self._time_to_heartbeat())
-                if data := self._next_bytes(bridge):
+            for batch in self._start().batches(self._time_to_heartbeat):
+                if data := self._next_bytes(batch):
                     yield data
         finally:
             self.finish()
@@ -105,33 +104,31 @@ class _Feed:
     async def awaited(self) -> AsyncIterator[bytes]:
         try:
             yield self._body.opening
-            bridge = self._start()
-            while not (self._state.over or bridge.exhausted):
-                await bridge.wait_async(self._time_to_heartbeat())
-                if data := self._next_bytes(bridge):
+            async for batch in self._start().async_batches(self._time_to_heartbeat):
+                if data := self._next_bytes(batch):
                     yield data
             await sync_to_async(self.finish)()
         finally:
             self.finish_elsewhere()
         yield self._last_bytes()
 
-    def _start(self) -> ThreadBridge:
+    def _start(self) -> StreamBridge:
         self._last_write = monotonic()
         # Tools and status callbacks run on the bridge's thread, and may use the ORM there.
-        return ThreadBridge.of(self._state, statuses=True, cleanup=connections.close_all)
+        return StreamBridge(self._state, statuses=True, cleanup=connections.close_all)
 
     def _time_to_heartbeat(self) -> float | None:
         return self._heartbeat and max(0.0, self._last_write + self._heartbeat - monotonic())
 
-    def _next_bytes(self, bridge: ThreadBridge) -> bytes:
-        data = self._body.encode(self._state.deliver(bridge.take()))
+    def _next_bytes(self, batch: Iterator[Any]) -> bytes:
+        data = self._body.encode(batch)
         if data or self._time_to_heartbeat() == 0:
             self._last_write = monotonic()
             return data or self._body.heartbeat
         return b""
 
     def _last_bytes(self) -> bytes:
-        return self._body.encode(self._state.cancelled_finish()) + self._body.ending(self._state.snapshot())
+        return self._body.ending(self._state.snapshot())
 
     def finish(self) -> None:
         """Hang up if need be, and call `on_finish` unless that has been done. Not for an event loop."""

@@ -1,0 +1,57 @@
+"""What a stream reads from: one call, or a tool loop of several."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from .._vocabulary.blocks import ToolCall
+from .._vocabulary.chunks import Finish, ResponseStart
+from .._vocabulary.messages import ToolResult
+from .._vocabulary.response import Response
+from .._vocabulary.usage import Usage
+from .reporter import Reporter
+
+
+class AttemptStart(ResponseStart):
+    """Opens an attempt before the host has answered, so that a snapshot never shows the one before.
+
+    The caller gets the host's own `ResponseStart` instead.
+    """
+
+    __slots__ = ()
+
+
+class WaitForConsumer:
+    """Produced before a tool runs or a turn begins: a consumer that is behind may still want to cancel."""
+
+
+class ChunkSource(ABC):
+    """Besides chunks and tool results, a source produces the two markers above, which no caller sees."""
+
+    reporter: Reporter
+    #: The `Finish` that ends the whole stream. Set just before it is yielded.
+    last_finish: Finish | None = None
+
+    @abstractmethod
+    def produce(self) -> Generator[Any, None, None]:
+        """Do the work on this thread. Nothing is sent until this is read."""
+
+    @abstractmethod
+    def cancel(self) -> Finish:
+        """Hang up, from any thread. `produce` then ends with no `Finish`: the one to show is returned."""
+
+    def adopt_event_loop(self) -> None:  # noqa: B027
+        """Called on the consumer's thread, before `produce` runs on another."""
+
+    @property
+    def running_tools(self) -> Sequence[ToolCall]:
+        return ()
+
+    def transcript(self, latest: Response) -> list[Response | ToolResult]:
+        """Everything so far. `latest` is the consumer's snapshot."""
+        return [latest]
+
+    def usage(self, latest: Response) -> Usage | None:
+        return latest.usage

@@ -11,9 +11,10 @@ import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
-from time import monotonic, sleep
+from time import sleep
 from typing import Any
 
+from .._engine.timing import monotonic
 from ._dialects import DIALECTS
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep
@@ -59,6 +60,11 @@ class Handler(BaseHTTPRequestHandler):
         except OSError:
             request.hung_up.set()
             raise
+        except _Over:
+            raise
+        except BaseException as error:  # from a function among the steps
+            self.server.script_errors.append(error)
+            raise _Over from None
 
     def _perform(self, reply: Any, input_tokens: int) -> None:
         if isinstance(reply, str):

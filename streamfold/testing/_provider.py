@@ -34,6 +34,8 @@ class _Server(socketserver.ThreadingTCPServer):
         self, port: int, answer: Callable[[RecordedRequest], Any], tls: ssl.SSLContext | None
     ) -> None:
         self.answer = answer
+        #: What the script's own functions raised.
+        self.script_errors: list[BaseException] = []
         #: The open ones, with their numbers.
         self.connections: dict[socket.socket, int] = {}
         self._numbers = itertools.count(1)
@@ -80,7 +82,13 @@ class ScriptedProvider:
             self.requests.append(request)
             number = len(self.requests)
         answer = self._answers[min(number, len(self._answers)) - 1]
-        return number, answer(request) if callable(answer) else answer
+        try:
+            return number, answer(request) if callable(answer) else answer
+        except OSError:  # drops the connection, which a script may do on purpose
+            raise
+        except BaseException as error:  # pytest.fail raises one that is no Exception
+            self._server.script_errors.append(error)
+            return number, ErrorReply(400, f"the scripted provider's answer function raised {error!r}")
 
     def client(self, host: str = "openai-chat", **options: Any) -> Client:
         """A client for this provider that retries with no delay, unless `options` say otherwise."""
@@ -102,9 +110,17 @@ class ScriptedProvider:
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def close(self) -> None:
+        """Stop the server.
+
+        Raises:
+            BaseException: The first error that a function of the script raised, such as a failed `assert`.
+        """
         self._server.shutdown()
         self._server.server_close()
+        errors, self._server.script_errors = self._server.script_errors, []
         self.drop_connections()
+        if errors:
+            raise errors[0]
 
     def __enter__(self) -> Self:
         return self

@@ -32,6 +32,8 @@ from ._vocabulary.chunks import (
 from ._vocabulary.citations import Citation
 from ._vocabulary.conversation import dumps, loads
 from ._vocabulary.errors import (
+    AnswerInProgressError,
+    AnswerStoreError,
     AuthenticationError,
     BadRequestError,
     ConfigError,
@@ -71,6 +73,8 @@ Draft = ResponseBuilder
 __all__ = [
     "Accumulator",
     "Adapter",
+    "AnswerInProgressError",
+    "AnswerStoreError",
     "AuthenticationError",
     "BadRequestError",
     "BatchInterrupted",

@@ -1,6 +1,7 @@
 """Answers as Django responses, from a sync or an async view, under WSGI or ASGI."""
 
+from ._surfaces.web.answers.answers import Answers
 from ._surfaces.web.asgi import cancel_on_disconnect
 from ._surfaces.web.response import stream_response
 
-__all__ = ["cancel_on_disconnect", "stream_response"]
+__all__ = ["Answers", "cancel_on_disconnect", "stream_response"]

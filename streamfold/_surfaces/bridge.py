@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import asyncio
-import contextvars
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
@@ -12,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._client.state import StreamState
+from .._client.threads import in_current_context
 from .._engine.source import WaitForConsumer
 
 Timeout = Callable[[], float | None]
@@ -33,11 +33,9 @@ class ThreadBridge:
         self.awaited = False
         self._crash: BaseException | None = None
 
-    def start(self, items: Generator[Any, None, None], *, cleanup: Callable[[], None] = lambda: None) -> None:
-        """`cleanup` runs last on the new thread."""
-        run = contextvars.copy_context().run
-        arguments = (self._pump, items, cleanup)
-        thread = threading.Thread(target=run, args=arguments, name="streamfold-bridge", daemon=True)
+    def start(self, items: Generator[Any, None, None]) -> None:
+        pump = in_current_context(self._pump, items)
+        thread = threading.Thread(target=pump, name="streamfold-bridge", daemon=True)
         # Thread.start() waits for the new thread, and hundreds of such waits would stall an event loop.
         _thread.start_new_thread(self._launch, (thread,))
 
@@ -70,7 +68,7 @@ class ThreadBridge:
         except RuntimeError as out_of_threads:
             self._finish(out_of_threads)
 
-    def _pump(self, items: Generator[Any, None, None], cleanup: Callable[[], None]) -> None:
+    def _pump(self, items: Generator[Any, None, None]) -> None:
         crash = None
         try:
             for item in items:
@@ -86,7 +84,6 @@ class ThreadBridge:
             crash = error
         finally:
             self._finish(crash)
-            cleanup()
 
     def put(self, item: Any) -> None:
         with self._condition:
@@ -160,9 +157,7 @@ class ThreadBridge:
 class StreamBridge(ThreadBridge):
     """Starts a stream's source. Leaving the batches cancels the stream, and the last one has its ending."""
 
-    def __init__(
-        self, state: StreamState, *, statuses: bool = False, cleanup: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, state: StreamState, *, statuses: bool = False) -> None:
         super().__init__()
         self._state = state
         state.on_cancel = self.close
@@ -170,7 +165,7 @@ class StreamBridge(ThreadBridge):
         if statuses:
             state.source.reporter.listeners.append(self.put)
         if not state.over:
-            self.start(state.source.produce(), cleanup=cleanup)
+            self.start(state.source.produce())
 
     def _exhausted(self) -> bool:
         return self._state.over or super()._exhausted()

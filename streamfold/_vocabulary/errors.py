@@ -221,5 +221,18 @@ class SavedDataError(StreamfoldError, ValueError):
     """A saved conversation is damaged, or was written by a newer streamfold."""
 
 
+class AnswerInProgressError(StreamfoldError):
+    """`Answers` already has a live or reserved answer under this key. Nothing was sent."""
+
+    summary = "An answer is already in progress."
+
+
+class AnswerStoreError(StreamfoldError):
+    """The SQLite file or the Redis server behind `Answers` cannot be used."""
+
+    summary = "The answer cannot be shown right now."
+    transient = True
+
+
 class PartialResponseWarning(UserWarning):
     """A partial answer was returned because of `allow_partial=True`."""

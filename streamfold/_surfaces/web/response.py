@@ -1,26 +1,23 @@
-"""A stream as a Django response, from a sync or an async view, under WSGI or ASGI."""
+"""A stream or a stored answer as a Django response, from a sync or an async view, under WSGI or ASGI."""
 
 from __future__ import annotations
 
-import inspect
-import logging
-import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import aclosing, closing
 from time import monotonic
-from typing import Any
+from typing import Literal, Protocol
 
-from asgiref.sync import async_to_sync, sync_to_async
-from django.db import connections
 from django.http import HttpRequest, StreamingHttpResponse
 
-from ..._client.state import StreamState
 from ..._client.stream import BaseStream
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
-from ..bridge import StreamBridge
-from .encoders import EventStreamBody, PlainTextBody
+from ..bridge import Timeout
+from .answers.follower import Follower, Page
+from .encoders import Encoder, create_encoder
+from .stream_source import StreamSource
 
 _DEFAULT_HEARTBEAT = 5.0
 _HEADERS = {
@@ -34,121 +31,134 @@ _HEADERS = {
 
 def stream_response(
     request: HttpRequest,
-    stream: BaseStream,
+    stream: BaseStream | Follower,
     *,
     on_finish: Callable[[Response], object] | None = None,
     heartbeat: float | None = _DEFAULT_HEARTBEAT,
     plain_text: bool = False,
+    protocol: Literal["events", "ai-sdk"] = "events",
+    tool_results: bool = False,
 ) -> StreamingHttpResponse:
-    """Send an unread stream or run, sync or async, as server-sent events or as plain text.
+    """Send an answer to a browser as it arrives.
 
-    `on_finish(response)` runs exactly once, also after a disconnect or a failure, and may use the ORM.
+    Args:
+        request: The view's request.
+        stream: An unread stream or run from either client, which a disconnect stops; or
+            `answers.follow(key)`, whose answer goes on.
+        on_finish: Gets the `Response` exactly once, also after a disconnect or a failure. It may use
+            the ORM, and may be async. For a stored answer, give it to `Answers.start` instead.
+        heartbeat: The seconds of silence before a comment is sent. 0 or `None` sends none.
+        plain_text: Send only the text, in place of server-sent events.
+        protocol: `"ai-sdk"` speaks the UI message stream of Vercel's AI SDK.
+        tool_results: Send what tools returned too. By default that stays on the server.
+
+    Returns:
+        A streaming response, or a 204 if there is nothing to send. That tells an `EventSource` to stop
+        reconnecting.
+
+    Raises:
+        ConfigError: An argument is wrong.
+        StreamConsumedError: The stream has been read.
     """
-    if not isinstance(stream, BaseStream):
-        raise ConfigError(
-            f"stream must come from client.stream() or client.run(), not be a {type(stream).__name__}"
-        )
-    if "Last-Event-ID" in request.headers:
-        stream.cancel()
-        return StreamingHttpResponse(status=204)  # tells an EventSource to stop reconnecting
+    encoder = create_encoder(protocol=protocol, plain_text=plain_text, tool_results=tool_results)
     if heartbeat is not None and not is_set("heartbeat", heartbeat):
         heartbeat = _DEFAULT_HEARTBEAT
-    stream._state.claim()
-    body = PlainTextBody() if plain_text else EventStreamBody()
-    feed = _Feed(stream._state, body, heartbeat or None, on_finish)
+    source = _open_source(request, stream, on_finish, encoder)
+    if source is None:
+        return StreamingHttpResponse(status=204, headers={"Cache-Control": _HEADERS["Cache-Control"]})
+    body = _Body(source, encoder, heartbeat or None)
     # Django buffers the wrong kind of iterator whole, so the server decides and not the view.
-    return _Response(
-        feed, feed.awaited() if hasattr(request, "scope") else feed.blocking(), body.content_type
-    )
+    return _Response(body.awaited() if hasattr(request, "scope") else body.blocking(), source, encoder)
+
+
+class EventSource(Protocol):
+    """The events of one response. The last page ends with `end`, and a page is empty after a timeout."""
+
+    opening: Page
+
+    def pages(self, timeout: Timeout) -> Generator[Page, None, None]: ...
+
+    def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]: ...
+
+    def close(self) -> None:
+        """May block."""
+
+    def close_soon(self) -> None:
+        """For an event loop or the garbage collector."""
+
+
+def _open_source(
+    request: HttpRequest, stream: object, on_finish: Callable[[Response], object] | None, encoder: Encoder
+) -> EventSource | None:
+    if isinstance(stream, Follower):
+        if on_finish:
+            raise ConfigError("an answer has many followers: give on_finish to answers.start() or record()")
+        return stream.open(request.headers.get("Last-Event-ID", "") if encoder.resumable else "")
+    if not isinstance(stream, BaseStream):
+        raise ConfigError(
+            "stream must come from client.stream(), client.run() or answers.follow(), "
+            f"not be a {type(stream).__name__}"
+        )
+    if "Last-Event-ID" in request.headers:  # a reconnect, which must not run the prompt again
+        stream.cancel()
+        return None
+    return StreamSource(stream._state, on_finish)
 
 
 class _Response(StreamingHttpResponse):
     def __init__(
-        self, feed: _Feed, content: Iterator[bytes] | AsyncIterator[bytes], content_type: str
+        self, content: Iterator[bytes] | AsyncIterator[bytes], source: EventSource, encoder: Encoder
     ) -> None:
-        super().__init__(content, content_type=content_type, headers=_HEADERS)
-        self._feed = feed
+        super().__init__(content, content_type=encoder.content_type, headers={**_HEADERS, **encoder.headers})
+        self._source = source
         # For a response that a middleware replaced, or that ASGI dropped before its first byte.
-        weakref.finalize(self, feed.finish_elsewhere).atexit = False
+        weakref.finalize(self, source.close_soon).atexit = False
 
     def close(self) -> None:
-        self._feed.finish()
+        self._source.close()
         super().close()
 
 
-class _Feed:
-    def __init__(
-        self,
-        state: StreamState,
-        body: EventStreamBody | PlainTextBody,
-        heartbeat: float | None,
-        on_finish: Callable[[Response], object] | None,
-    ) -> None:
-        self._state = state
-        self._body = body
+class _Body:
+    """A source's events as bytes, with heartbeats in the silences."""
+
+    def __init__(self, source: EventSource, encoder: Encoder, heartbeat: float | None) -> None:
+        self._source = source
+        self._encoder = encoder
         self._heartbeat = heartbeat
-        self._on_finish = async_to_sync(on_finish) if inspect.iscoroutinefunction(on_finish) else on_finish
-        self._once = threading.Lock()
         self._last_write = 0.0
 
     def blocking(self) -> Iterator[bytes]:
         try:
-            yield self._body.opening
-            for batch in self._start().batches(self._time_to_heartbeat):
-                if data := self._next_bytes(batch):
-                    yield data
+            yield self._opening()
+            with closing(self._source.pages(self._time_to_heartbeat)) as pages:
+                for page in pages:
+                    if data := self._encode(page):
+                        yield data
         finally:
-            self.finish()
-        yield self._last_bytes()
+            self._source.close()
 
     async def awaited(self) -> AsyncIterator[bytes]:
         try:
-            yield self._body.opening
-            async for batch in self._start().async_batches(self._time_to_heartbeat):
-                if data := self._next_bytes(batch):
-                    yield data
-            await sync_to_async(self.finish)()
+            yield self._opening()
+            async with aclosing(self._source.async_pages(self._time_to_heartbeat)) as pages:
+                async for page in pages:
+                    if data := self._encode(page):
+                        yield data
         finally:
-            self.finish_elsewhere()
-        yield self._last_bytes()
+            self._source.close_soon()
 
-    def _start(self) -> StreamBridge:
+    def _opening(self) -> bytes:
+        """Sent at once, because a server holds the headers back until the first bytes."""
         self._last_write = monotonic()
-        # Tools and status callbacks run on the bridge's thread, and may use the ORM there.
-        return StreamBridge(self._state, statuses=True, cleanup=connections.close_all)
+        return self._encoder.encode(*self._source.opening) or self._encoder.heartbeat
 
     def _time_to_heartbeat(self) -> float | None:
         return self._heartbeat and max(0.0, self._last_write + self._heartbeat - monotonic())
 
-    def _next_bytes(self, batch: Iterator[Any]) -> bytes:
-        data = self._body.encode(batch)
+    def _encode(self, page: Page) -> bytes:
+        data = self._encoder.encode(*page)
         if data or self._time_to_heartbeat() == 0:
             self._last_write = monotonic()
-            return data or self._body.heartbeat
+            return data or self._encoder.heartbeat
         return b""
-
-    def _last_bytes(self) -> bytes:
-        return self._body.ending(self._state.snapshot())
-
-    def finish(self) -> None:
-        """Hang up if need be, and call `on_finish` unless that has been done. Not for an event loop."""
-        self._state.cancel()
-        if self._on_finish and self._once.acquire(blocking=False):
-            try:
-                self._on_finish(self._state.snapshot())
-            except Exception:
-                # The headers are long gone, so the log is the only place left for it.
-                logging.getLogger("django.request").exception("on_finish raised")
-
-    def finish_elsewhere(self) -> None:
-        """After an ASGI disconnect the request's thread may be gone, and nothing can be awaited."""
-
-        def finish_and_tidy() -> None:
-            try:
-                self.finish()
-            finally:
-                connections.close_all()
-
-        self._state.cancel()
-        if self._on_finish and not self._once.locked():
-            threading.Thread(target=finish_and_tidy, name="streamfold-on-finish", daemon=False).start()

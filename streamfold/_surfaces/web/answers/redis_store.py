@@ -1,0 +1,170 @@
+"""Answers in Redis, for the workers of many machines.
+
+A key's head is a JSON string and an answer's batches are a stream. Every operation is one Lua script,
+so it is atomic, takes one round trip for all answers, and uses the server's clock for leases.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ...._vocabulary.errors import AnswerStoreError, ConfigError
+from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
+
+# The number is the version of the layout.
+_HEAD_PREFIX = "streamfold:1:key:"
+_BATCHES_PREFIX = "streamfold:1:answer:"
+
+_COMMON = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local keep = tonumber(ARGV[1])
+
+local function load(key)
+    local text = redis.call('GET', key)
+    return text and cjson.decode(text)
+end
+
+local function is_held(head)
+    return head.status ~= 'ended' and head.held_until > now
+end
+
+local function new_head(id)
+    return {id = id, length = 0, stop_requested = false}
+end
+
+local function save(key, head, status, lease)
+    head.status, head.held_until = status, now + lease
+    redis.call('SET', key, cjson.encode(head), 'PX', lease + keep)
+end
+
+local function describe(head)
+    return head and {head.id, head.status, head.length, head.stop_requested, is_held(head)}
+end
+"""
+_CLAIM = """
+local id, status, lease, adopt = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
+local head = load(KEYS[1])
+if not (head and adopt and head.status == 'reserved') then
+    if head and is_held(head) then return cjson.encode(false) end
+    head = new_head(id)
+end
+save(KEYS[1], head, status, lease)
+return cjson.encode(describe(head))
+"""
+_WRITE = """
+local function apply(key, stream, id, start, last_event, data, is_last)
+    local head = load(key)
+    if head and head.id == id then
+        if head.status == 'ended' then return {head.length, head.stop_requested} end
+        if head.length > 0 and redis.call('EXISTS', stream) == 0 then head.length = 0 end
+    elseif head and (is_held(head) or head.id > id) then
+        return false
+    else
+        redis.call('DEL', stream)
+        head = new_head(id)
+    end
+    if data ~= '' and start == head.length then
+        redis.call('XADD', stream, last_event .. '-0', 'data', data)
+        head.length = last_event
+    end
+    local ended = is_last and head.length == last_event
+    local lease = ended and 0 or tonumber(ARGV[2])
+    save(key, head, ended and 'ended' or 'live', lease)
+    redis.call('PEXPIRE', stream, lease + keep)
+    return {head.length, head.stop_requested}
+end
+
+local receipts = {}
+for i, update in ipairs(cjson.decode(ARGV[3])) do
+    receipts[i] = apply(KEYS[2 * i - 1], KEYS[2 * i], unpack(update))
+end
+return cjson.encode(receipts)
+"""
+_HEADS = """
+local heads = {}
+for i, key in ipairs(KEYS) do heads[i] = describe(load(key)) end
+return cjson.encode(heads)
+"""
+_READ = f"""
+local pages = {{}}
+for i, after in ipairs(cjson.decode(ARGV[2])) do
+    pages[i] = {{}}
+    for j, entry in ipairs(redis.call('XRANGE', KEYS[i], after .. '-1', '+', 'COUNT', {PAGE_SIZE})) do
+        pages[i][j] = {{tonumber(string.match(entry[1], '%d+')), entry[2][2]}}
+    end
+end
+return cjson.encode(pages)
+"""
+_REQUEST_STOP = """
+local head = load(KEYS[1])
+if head and head.id == ARGV[2] then
+    head.stop_requested = true
+    redis.call('SET', KEYS[1], cjson.encode(head), 'KEEPTTL')
+end
+return cjson.encode(true)
+"""
+
+
+class RedisStore:
+    def __init__(self, url: str, keep: float) -> None:
+        try:
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise ConfigError("answers in Redis need the extra: pip install 'streamfold[redis]'") from None
+        try:
+            client = redis.Redis.from_url(
+                url,
+                socket_timeout=STORE_TIMEOUT,
+                socket_connect_timeout=STORE_TIMEOUT,
+                # A claim whose reply was lost must not be sent again; reads and writes are retried above.
+                retry=Retry(NoBackoff(), 0),
+                # Each request thread may need one, and an exhausted pool fails instead of waiting.
+                max_connections=2**31,
+            )
+        except ValueError:
+            # The library's message may quote a part of the password.
+            raise ConfigError("the Redis URL is not valid: write redis://:password@host:port/0") from None
+        self._failures = (redis.RedisError, OSError)
+        self._keep = _milliseconds(keep)
+        scripts = (_CLAIM, _WRITE, _HEADS, _READ, _REQUEST_STOP)
+        self._scripts = {script: client.register_script(_COMMON + script) for script in scripts}
+
+    def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
+        fields = self._run(_CLAIM, [_HEAD_PREFIX + key], answer_id, status, _milliseconds(lease), int(adopt))
+        return Head(*fields) if fields else None
+
+    def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
+        keys = []
+        for update in updates:
+            keys += [_HEAD_PREFIX + update.key, _BATCHES_PREFIX + update.answer_id]
+        receipts = self._run(_WRITE, keys, _milliseconds(LEASE), json.dumps([row[1:] for row in updates]))
+        return [Receipt(*fields) if fields else None for fields in receipts]
+
+    def heads(self, keys: Sequence[str]) -> list[Head | None]:
+        heads = self._run(_HEADS, [_HEAD_PREFIX + key for key in keys])
+        return [Head(*fields) if fields else None for fields in heads]
+
+    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
+        streams = [_BATCHES_PREFIX + answer_id for answer_id, _ in positions]
+        pages = self._run(_READ, streams, json.dumps([after for _, after in positions]))
+        return [[Batch(*fields) for fields in page] for page in pages]
+
+    def request_stop(self, key: str, answer_id: str) -> None:
+        self._run(_REQUEST_STOP, [_HEAD_PREFIX + key], answer_id)
+
+    def _run(self, script: str, keys: list[str], *arguments: str | int) -> Any:
+        # One JSON reply, because redis-py parses a nested reply in Python, many times slower.
+        try:
+            reply: Any = self._scripts[script](keys, [self._keep, *arguments])
+        except self._failures as error:
+            raise AnswerStoreError(f"cannot use the answers in Redis: {error}") from error
+        return json.loads(reply)
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(seconds * 1000))

@@ -1,0 +1,80 @@
+"""What a store keeps for `Answers`, and the operations that it must offer."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+#: Seconds for which a producer holds its key without a write. After that it counts as dead.
+LEASE = 10.0
+#: Seconds for which one operation waits on a locked file or a silent server.
+STORE_TIMEOUT = 3.0
+#: The most batches that one read returns for one answer.
+PAGE_SIZE = 200
+
+Status = Literal["reserved", "live", "ended"]
+
+
+def new_answer_id() -> str:
+    """A unique id. A later answer's id sorts after an earlier one's."""
+    return f"{time.time_ns():016x}{secrets.token_hex(4)}"
+
+
+class Head(NamedTuple):
+    """The latest answer under a key."""
+
+    answer_id: str
+    status: Status
+    #: The number of events stored.
+    length: int
+    stop_requested: bool
+    #: The key is taken: the answer has not ended and its lease has not run out.
+    held: bool
+
+
+class Batch(NamedTuple):
+    #: The answer's length with this batch.
+    end: int
+    data: str
+
+
+class Update(NamedTuple):
+    """A producer's write. It renews the lease, and appends `data` if the stored length is `start`."""
+
+    key: str
+    answer_id: str
+    start: int
+    end: int
+    #: Empty if there are no new events.
+    data: str
+    is_last: bool
+
+
+class Receipt(NamedTuple):
+    #: The stored length, which is where the next update must start.
+    length: int
+    stop_requested: bool
+
+
+class Store(Protocol):
+    """Each method is one round trip, is safe from any thread, and fails with `AnswerStoreError`."""
+
+    def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
+        """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held."""
+
+    def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
+        """Apply updates. `None` for one whose key now belongs to a later answer or to another producer.
+
+        An answer that the store has lost is created again, with a length of 0.
+        """
+
+    def heads(self, keys: Sequence[str]) -> list[Head | None]:
+        """The latest answer under each key, unless it has expired."""
+
+    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
+        """For each answer id and position, the next batches that end after that position."""
+
+    def request_stop(self, key: str, answer_id: str) -> None:
+        """Mark the answer, so that its producer learns of it with the next write."""

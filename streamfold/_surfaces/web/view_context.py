@@ -1,0 +1,79 @@
+"""What a view had set when it handed over a stream, for code that runs later or on another thread."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeVar
+
+from asgiref.sync import async_to_sync
+from django import urls
+from django.apps import apps
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db import connections
+from django.utils import timezone, translation
+
+from ..._client.threads import THREAD_SCOPE
+from ..._vocabulary.response import Response
+
+Result = TypeVar("Result")
+OnFinish = Callable[[Response], object]
+
+
+class ViewContext:
+    """The context variables, language, time zone and URL settings of the code that creates it."""
+
+    def __init__(self) -> None:
+        self._context = contextvars.Context()
+        for variable, value in contextvars.copy_context().items():
+            # asgiref's locals belong to the view's thread, and one holds an executor that ends with the view.
+            if variable.name != "asgiref.local":
+                self._context.run(variable.set, value)
+        self._has_django = apps.ready  # a task may use `Answers` with no Django project
+        if self._has_django:
+            self._language, self._zone = translation.get_language(), timezone.get_current_timezone()
+            self._urlconf, self._script_prefix = urls.get_urlconf(), urls.get_script_prefix()
+            self._context.run(THREAD_SCOPE.set, self._thread_scope)
+
+    def run(self, function: Callable[[], Result]) -> Result:
+        """Call `function` on this thread. The threads that it starts get the context too."""
+
+        def call() -> Result:
+            with self._activated() if self._has_django else nullcontext():
+                return function()
+
+        return self._context.copy().run(call)
+
+    def call_on_finish(self, on_finish: Callable[[Response], Any], response: Response) -> None:
+        """Not for an event loop. A failure is logged, since the response's headers are already sent."""
+        if inspect.iscoroutinefunction(on_finish):
+            on_finish = async_to_sync(on_finish)
+        try:
+            self.run(lambda: on_finish(response))
+        except Exception:
+            logging.getLogger("django.request").exception("on_finish raised")
+
+    @contextmanager
+    def _activated(self) -> Iterator[None]:
+        urls.set_urlconf(self._urlconf)
+        urls.set_script_prefix(self._script_prefix)
+        with translation.override(self._language), timezone.override(self._zone):
+            yield
+
+    @contextmanager
+    def _thread_scope(self) -> Iterator[None]:
+        try:
+            with self._activated():
+                yield
+        finally:
+            close_connections()
+
+
+def close_connections() -> None:
+    """Close the database connections that this thread opened."""
+    if apps.ready:
+        with suppress(SynchronousOnlyOperation):  # a task's queries run on another thread
+            connections.close_all()

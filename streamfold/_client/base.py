@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 import requests
 
 from .._engine.call import Call
-from .._engine.redaction import is_credential
 from .._engine.reporter import Listener, Reporter
 from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
@@ -23,8 +22,9 @@ from .._vocabulary.prompt import Prompt
 from .._vocabulary.schema import Schema, json_schema_of
 from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
 from . import options as check
+from .access import ApiKey, place_for, resolve_access
 from .borrowed_session import has_credentials, without_credentials
-from .endpoint import check_headers, resolve_endpoint, split_model
+from .endpoint import check_headers, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
 from .stream import BaseStream
@@ -55,8 +55,10 @@ class BaseClient(Generic[StreamType, RunType]):
         self,
         model: str,
         *,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         base_url: str | None = None,
+        region: str | None = None,
+        project: str | None = None,
         host: Host | None = None,
         headers: Mapping[str, str] | None = None,
         retry: Retry = _DEFAULT_RETRY,
@@ -72,38 +74,51 @@ class BaseClient(Generic[StreamType, RunType]):
         if on_status is not None and (not callable(on_status) or inspect.iscoroutinefunction(on_status)):
             raise ConfigError("on_status must be a plain function: it is called on the thread that reads")
         signed_in = session is not None and has_credentials(session)
-        has_other_credentials = signed_in or any(map(is_credential, headers))
+        access: dict[str, Any] = {
+            "model": model,
+            "api_key": api_key,
+            "base_url": base_url,
+            "region": region,
+            "project": project,
+            "host": host,
+            "headers": headers,
+            "session": session,
+        }
+        endpoint, auth = resolve_access(access)
         self._target = Target(
-            resolve_endpoint(model, host, api_key, base_url, has_other_credentials=has_other_credentials),
+            endpoint,
             SessionProvider(session),
             headers,
             check.of_type("retry", retry, Retry) or _DEFAULT_RETRY,
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
             remembered_cures=set(),
+            auth=auth,
         )
         fallbacks = _check_fallbacks(fallbacks)
         if signed_in and any(isinstance(item, str) for item in fallbacks):
             raise ConfigError("the session's credentials must not reach a fallback: give that as a Client")
         self._fallbacks: list[BaseClient[Any, Any]] = [
-            BaseClient(item, retry=retry, timeouts=timeouts, limits=limits, session=session)
+            BaseClient(
+                item,
+                **place_for(split_model(item, None)[0], endpoint.host, access),
+                retry=retry,
+                timeouts=timeouts,
+                limits=limits,
+                session=session,
+            )
             if isinstance(item, str)
             else item
             for item in fallbacks
         ]
         #: As given, so that a copy or a pickle reads the environment for itself.
         self._arguments: dict[str, Any] = {
-            "model": model,
-            "api_key": api_key,
-            "base_url": base_url,
-            "host": host,
-            "headers": headers,
+            **access,
             "retry": retry,
             "timeouts": timeouts,
             "limits": limits,
             "on_status": on_status,
             "allow_partial": allow_partial,
-            "session": session,
             "fallbacks": fallbacks,
         }
 
@@ -119,9 +134,11 @@ class BaseClient(Generic[StreamType, RunType]):
     def with_options(self, **changes: Any) -> Self:
         """A client with some of the constructor's arguments replaced. It shares this one's connections."""
         arguments = {**self._arguments, **changes}
-        if split_model(arguments["model"], arguments["host"])[0].name != self.host.name:
+        host = split_model(arguments["model"], arguments["host"])[0]
+        if host.name != self.host.name:
             # One host's address and credentials must not follow the client to another.
-            arguments = {**arguments, "api_key": None, "base_url": None, "headers": None, **changes}
+            arguments = {**arguments, "api_key": None, "base_url": None, "headers": None}
+            arguments |= place_for(host, self.host, self._arguments) | changes
             session, url = arguments["session"], str(arguments["base_url"]).strip()
             same_server = urlsplit(url)[:2] == urlsplit(self._target.endpoint.base_url)[:2]
             if session and "session" not in changes and has_credentials(session) and not same_server:
@@ -129,6 +146,8 @@ class BaseClient(Generic[StreamType, RunType]):
         derived = type(self)(**arguments)
         if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(pool=self._target.pool)
+        if derived._target.auth and derived._target.auth == self._target.auth:
+            derived._target = derived._target._replace(auth=self._target.auth)  # and so its token
         return derived
 
     @check.known_keywords

@@ -12,18 +12,18 @@ from .._providers.adapter import Endpoint, Host
 from .._vocabulary.errors import ConfigError
 
 
-def _tidy(name: str, value: object) -> str:
+def tidy(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise ConfigError(f"{name} must be a string, not {type(value).__name__}")
     return value.strip().removeprefix("\ufeff").strip()
 
 
-def _from_environment(name: str) -> str:
-    return _tidy(name, os.environ.get(name, ""))
+def from_environment(name: str) -> str:
+    return tidy(name, os.environ.get(name, ""))
 
 
 def split_model(model: str, host: Host | None) -> tuple[Host, str]:
-    model = _tidy("model", model)
+    model = tidy("model", model)
     if host is None:
         host_name, colon, name = model.partition(":")
         if not colon:
@@ -46,10 +46,10 @@ def resolve_endpoint(
     host, name = split_model(model, host)
     url_from_environment = _base_url_from_environment(host)
     url = _check_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
-    key, source = None if api_key is None else _tidy("api_key", api_key), None
+    key, source = None if api_key is None else tidy("api_key", api_key), None
     if key is None and not (host.generic and base_url is not None):
-        source = next(filter(_from_environment, host.key_env), None)
-        key = _from_environment(source) if source else None
+        source = next(filter(from_environment, host.key_env), None)
+        key = from_environment(source) if source else None
     if key and not re.fullmatch(r"[ -~]+", key):
         raise ConfigError(
             f"{source or 'api_key'} holds a line break or a character that no key has: copy it again"
@@ -62,7 +62,7 @@ def resolve_endpoint(
 
 def _base_url_from_environment(host: Host) -> str:
     """With the path that the vendor's SDK would add, unless the value has it already."""
-    text = _from_environment(host.base_url_env) if host.base_url_env else ""
+    text = from_environment(host.base_url_env) if host.base_url_env else ""
     if not text or not host.rules.env_base_path:
         return text
     return Endpoint(host, "", _check_base_url(host, text)).url(host.rules.env_base_path)
@@ -72,7 +72,7 @@ def _check_base_url(host: Host, given: str | None) -> str:
     if given is None:
         variable = f"set {host.base_url_env}, or " if host.base_url_env else ""
         raise ConfigError(f"no base URL: {variable}pass base_url=", host=host.name)
-    text = _tidy("base_url", given)
+    text = tidy("base_url", given)
     try:
         url = urlsplit(text)
         valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and " " not in url.netloc
@@ -97,7 +97,7 @@ def check_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str
     for field, value in (headers or {}).items():
         if not isinstance(field, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", field, re.ASCII):
             raise ConfigError(f"{name} has a key that is not a header's name")
-        checked[field] = _tidy(f"{name}[{field!r}]", value)
+        checked[field] = tidy(f"{name}[{field!r}]", value)
         if not re.fullmatch(r"[ -~\t\xa0-\xff]*", checked[field]):
             raise ConfigError(f"{name}[{field!r}] holds a line break or a character that a header cannot")
     return checked

@@ -13,6 +13,7 @@ from .._providers.parser import BodyParser
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
 from .._vocabulary.usage import Usage
+from .auth import authorize, has_expired
 from .clocks import Clocks
 from .redaction import redact, secrets_in
 from .repetition import RepetitionGuard
@@ -38,7 +39,6 @@ class Attempt:
         self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
-        self._request = request
         self._deadline = deadline
         self._exchange = HttpExchange(target.pool, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.line.hang_up, reporter)
@@ -59,11 +59,11 @@ class Attempt:
         exchange = self._exchange
         try:
             self._clocks.enter("first_byte")
-            exchange.send(self._deadline - monotonic())
+            fault = self._send()
             self.builder.request_id = headers.request_id(exchange.headers)
             last_chunks: list[Chunk] = []
-            if exchange.fault:
-                finish, self.output = Finish("error", None, exchange.fault), Output.NOTHING
+            if fault:
+                finish, self.output = Finish("error", None, fault), Output.NOTHING
             elif 200 <= exchange.status_code < 300:
                 last_chunks, finish = yield from self._stream_body()
             else:
@@ -77,10 +77,21 @@ class Attempt:
         yield from last_chunks
         return finish
 
+    def _send(self) -> StreamfoldError | None:
+        """Return once the headers are in, or with the reason why they never will be."""
+        exchange = self._exchange
+        if self._target.auth:
+            authorized = authorize(self._target.auth, exchange.request, lambda: exchange.fault)
+            if isinstance(authorized, StreamfoldError):
+                return authorized
+            exchange.request = authorized
+        exchange.send(self._deadline - monotonic())
+        return exchange.fault
+
     def _secrets(self) -> list[str | None]:
-        request, session = self._request, self._target.pool.borrowed
+        request, session = self._exchange.request, self._target.pool.borrowed
         given = {**(session.headers if session else {}), **request.headers}
-        return [self._target.endpoint.api_key, *secrets_in(request.url, given)]
+        return [self._target.endpoint.api_key, *request.secrets, *secrets_in(request.url, given)]
 
     def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
         builder, clocks, read = self.builder, self._clocks, self._exchange.read
@@ -136,7 +147,11 @@ class Attempt:
             body += piece
             self._clocks.heard(content=False)
         adapter = self._target.endpoint.host.adapter
-        error = adapter.read_error(exchange.status_code, body.decode("utf-8-sig", "replace"))
+        error = adapter.read_error_response(
+            exchange.status_code, exchange.headers, body.decode("utf-8-sig", "replace")
+        )
         if (wait := headers.server_wait(exchange.headers)) is not None:
             error.retry_after = wait
+        if self._target.auth and has_expired(error):
+            self._target.auth.discard(exchange.request)
         return error

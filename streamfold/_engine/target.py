@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._providers.adapter import Endpoint
 from .._vocabulary.settings import Limits, Retry, Timeouts
+from .auth import Auth
 from .transport.headers import read_amount
 from .transport.session import SessionProvider
 
@@ -25,6 +26,7 @@ class Target(NamedTuple):
     limits: Limits
     #: The names of the cures that this model always needs.
     remembered_cures: set[str]
+    auth: Auth | None = None
 
     def __repr__(self) -> str:
         return f"Target({self.endpoint!r})"

@@ -9,6 +9,7 @@ from .._vocabulary.chunks import Finish
 from .._vocabulary.errors import ConfigError, ContextOverflowError, StreamfoldError
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.status import CapLowered
+from .auth import has_expired
 from .cap import with_lower_cap
 from .redaction import is_credential
 from .reporter import Reporter, logger
@@ -27,12 +28,17 @@ class TargetRequest:
         self._overflows: list[ContextOverflowError] = []
         #: The cures that the host has not yet accepted a request with, and the refusal behind each.
         self._unproven: list[tuple[Cure, StreamfoldError]] = []
+        self._may_renew = target.auth is not None
         self.request = self._build(self._prompt)
 
     def cure(self, error: StreamfoldError, reporter: Reporter) -> bool:
         """Change the request as `error` asks, if that is possible and has not been tried."""
         if isinstance(error, ContextOverflowError):
             return self._lower_cap(error, reporter)
+        if self._may_renew and has_expired(error):
+            logger.warning("sending again with new credentials: %s", error)
+            self._may_renew = False
+            return True
         endpoint = self.target.endpoint
         cure = endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
         if cure is None or cure.name in self._prompt.cures:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import attrs
 
-from .._vocabulary.errors import ConfigError, LimitExceededError
+from .._vocabulary.errors import ConfigError, LimitExceededError, ProtocolError
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.settings import Limits
 
@@ -30,6 +30,26 @@ class ServerSentEvent:
     data: str = ""
     id: str | None = None
     retry: int | None = None
+
+
+class Decoder(Protocol):
+    """Cuts a response body into frames. `Framer` is the one for server-sent events."""
+
+    @property
+    def error(self) -> ProtocolError | None:
+        """Why it takes no more bytes, if it does not."""
+
+    @property
+    def untouched(self) -> bool:
+        """No byte has arrived."""
+
+    def feed(self, piece: bytes) -> list[Frame]: ...
+
+    def close(self) -> list[Frame]: ...
+
+
+def too_large(what: str, setting: str, limits: Limits) -> LimitExceededError:
+    return LimitExceededError(f"{what} is larger than Limits({setting}={getattr(limits, setting)})")
 
 
 class Framer:
@@ -91,8 +111,7 @@ class Framer:
         return frames
 
     def _refuse(self, what: str, setting: str) -> None:
-        limit = getattr(self._limits, setting)
-        self.error = self.error or LimitExceededError(f"{what} is larger than Limits({setting}={limit})")
+        self.error = self.error or too_large(what, setting, self._limits)
         self._room = -1
         self._unfinished_line = bytearray()
         self._data.clear()

@@ -12,17 +12,20 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from .._pipeline.framer import Decoder, Framer
 from .._vocabulary.errors import ConfigError, StreamfoldError
 from .._vocabulary.jsontext import Json
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
+from .._vocabulary.settings import Limits
 from .builder import ResponseBuilder
+from .cloud import Cloud
 from .failures import read_http_error
 from .host_rules import HostRules
 from .host_table import ALIASES, HOST_TABLE
 from .reader import EventReader
 
-FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse")
 
 
 def _names(names: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
@@ -43,6 +46,10 @@ def _rules(rules: HostRules | Mapping[str, Any]) -> HostRules:
     except TypeError:
         known = ", ".join(attrs.fields_dict(HostRules))
         raise ConfigError(f"rules must be a dict with keys from {known}, not {rules!r}") from None
+
+
+def _cloud(cloud: Cloud | Mapping[str, Any] | None) -> Cloud | None:
+    return Cloud(**cloud) if isinstance(cloud, Mapping) else cloud
 
 
 @with_pickle_defaults
@@ -67,6 +74,7 @@ class Host:
         accepts_schema: Chat: whether it takes a schema.
         accepts_pdf: Chat: whether it takes a PDF.
         cumulative_text: Gemini: each chunk resends the whole text so far, as some gateways do.
+        cloud: For Bedrock, Vertex and Azure: where its region comes from, and how to sign in. Provisional.
         rules: What else its requests must keep to, given as a dict. The keys are provisional. By
             default they are those of the built-in host of this name.
     """
@@ -87,6 +95,7 @@ class Host:
     accepts_schema: bool = attrs.field(default=True, kw_only=True)
     accepts_pdf: bool = attrs.field(default=True, kw_only=True)
     cumulative_text: bool = attrs.field(default=False, kw_only=True)
+    cloud: Cloud | None = attrs.field(default=None, converter=_cloud, kw_only=True)
     rules: HostRules = attrs.field(converter=_rules, kw_only=True)
 
     @rules.default
@@ -152,6 +161,8 @@ class Endpoint:
     api_key: str | None = attrs.field(default=None, repr=False)
     #: The environment variable that held the key, if one did.
     key_source: str | None = None
+    #: The key goes as a Bearer token, wherever the format usually has it.
+    key_is_token: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def origin(self) -> str:
@@ -169,6 +180,8 @@ class Endpoint:
         return base._replace(path=root + path, query="&".join(filter(None, [base.query, query]))).geturl()
 
     def key_header(self, name: str = "authorization", prefix: str = "Bearer ") -> dict[str, str]:
+        if self.key_is_token:
+            name, prefix = "authorization", "Bearer "
         return {name: prefix + self.api_key} if self.api_key else {}
 
     def cannot(self, what: str, advice: str) -> ConfigError:
@@ -187,6 +200,8 @@ class HttpRequest:
     max_tokens: int | None = attrs.field(default=None, kw_only=True)
     cap_paths: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     method: str = attrs.field(default="POST", kw_only=True)
+    #: What signing in added to it, which no error may show.
+    secrets: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
 
     @classmethod
     def from_json(
@@ -244,6 +259,30 @@ class Adapter(ABC):
 
     def read_error(self, status_code: int, body: str) -> StreamfoldError:
         return read_http_error(status_code, body)
+
+    def read_error_response(self, status_code: int, headers: Mapping[str, str], body: str) -> StreamfoldError:
+        """Like `read_error`, for a format whose headers say more.
+
+        Args:
+            status_code: The HTTP status, 400 or above.
+            headers: The response's headers, by name in any case.
+            body: The response's body.
+
+        Returns:
+            The error.
+        """
+        return self.read_error(status_code, body)
+
+    def make_decoder(self, limits: Limits) -> Decoder:
+        """Choose how one response body is cut into events.
+
+        Args:
+            limits: What an event and the body may not exceed.
+
+        Returns:
+            By default, a framer of server-sent events.
+        """
+        return Framer(limits)
 
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         """The change that would make the host accept `prompt`, if `error` names one."""

@@ -23,6 +23,17 @@ _LOCAL: Row = {
     # These servers render the model's own chat template, and many templates raise on either.
     "rules": {"later_system": False, "repeated_roles": False},
 }
+_AWS: Row = {"name": "aws", "region_env": ("AWS_REGION", "AWS_DEFAULT_REGION"), "service": "bedrock"}
+_MANTLE: Row = {
+    "base_url": "https://bedrock-mantle.{region}.api.aws",
+    "key_env": "AWS_BEARER_TOKEN_BEDROCK",
+    "cloud": {**_AWS, "service": "bedrock-mantle"},
+}
+_AZURE_OPENAI: Row = {
+    "key_env": ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
+    "base_url_env": "AZURE_OPENAI_ENDPOINT",
+    "base_path": "/openai/v1",
+}
 
 #: A row without a format speaks "openai-chat".
 HOST_TABLE: dict[str, Row] = {
@@ -110,11 +121,62 @@ HOST_TABLE: dict[str, Row] = {
         },
     },
     "azure": {
-        "key_env": "AZURE_OPENAI_API_KEY",
-        "base_url_env": "AZURE_OPENAI_ENDPOINT",
-        "base_path": "/openai/v1",
+        **_AZURE_OPENAI,
         "cap_field": "max_completion_tokens",
         "accepts_pdf": False,
+        "cloud": {"name": "azure", "keyless_gateways": True},
+    },
+    "azure-responses": {**_AZURE_OPENAI, "format": "openai-responses", "cloud": {"name": "azure"}},
+    "azure-anthropic": {
+        "format": "anthropic",
+        "base_url": "https://{resource}.services.ai.azure.com",
+        "key_env": "ANTHROPIC_FOUNDRY_API_KEY",
+        "base_url_env": "ANTHROPIC_FOUNDRY_BASE_URL",
+        "base_path": "/anthropic",
+        "cloud": {"name": "azure", "resource_env": "ANTHROPIC_FOUNDRY_RESOURCE"},
+    },
+    "bedrock": {
+        "format": "bedrock-converse",
+        "base_url": "https://bedrock-runtime.{region}.amazonaws.com",
+        "key_env": "AWS_BEARER_TOKEN_BEDROCK",
+        "base_url_env": "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        "cloud": _AWS,
+    },
+    "bedrock-anthropic": {
+        **_MANTLE,
+        "format": "anthropic",
+        "base_url_env": "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
+        "base_path": "/anthropic",
+    },
+    "bedrock-openai": {
+        **_MANTLE,
+        "format": "openai-responses",
+        "base_url_env": "AWS_BEDROCK_BASE_URL",
+        "base_path": "/openai/v1",
+    },
+    "vertex": {
+        "format": "gemini",
+        "key_env": "GOOGLE_API_KEY",
+        "base_url_env": "GOOGLE_VERTEX_BASE_URL",
+        "base_path": "/v1beta1",
+        "cloud": {
+            "name": "gcp",
+            "region_env": ("GOOGLE_CLOUD_LOCATION",),
+            "default_region": "global",
+            "project_env": ("GOOGLE_CLOUD_PROJECT",),
+            "service": "google",
+        },
+    },
+    "vertex-anthropic": {
+        "format": "anthropic",
+        "base_url_env": "ANTHROPIC_VERTEX_BASE_URL",
+        "base_path": "/v1",
+        "cloud": {
+            "name": "gcp",
+            "region_env": ("CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION"),
+            "project_env": ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"),
+            "service": "anthropic",
+        },
     },
     "ollama": {**_LOCAL, "base_url": "http://localhost:11434/v1", "key_env": "OLLAMA_API_KEY"},
     "vllm": {**_LOCAL, "base_url": "http://localhost:8000/v1", "key_env": "VLLM_API_KEY"},
@@ -123,4 +185,4 @@ HOST_TABLE: dict[str, Row] = {
 }
 
 #: Other names that people use.
-ALIASES = {"azure-v1": "azure"}
+ALIASES = {"azure-v1": "azure", "bedrock-converse": "bedrock"}

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, Framer, split_piece
+from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, split_piece
 from .._pipeline.pull import cut_short, pull
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
@@ -26,7 +26,7 @@ class BodyParser:
         self.draft = draft
         self.reader = host.adapter.make_reader(draft, host)
         self._format = host.adapter.format
-        self._framer = Framer(limits)
+        self._framer = host.adapter.make_decoder(limits)
         self._non_sse = NonSseLines(limits.event_bytes)
         self._first_event = ""
         self._ending = False

@@ -1,10 +1,10 @@
-"""The four formats from the server's side."""
+"""The formats of server-sent events, from the server's side."""
 
 from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import attrs
@@ -38,6 +38,8 @@ def _typed(kind: str, **fields: Any) -> bytes:
 
 
 class Dialect(ABC):
+    content_type: ClassVar[str] = "text/event-stream"
+    request_id_header: ClassVar[str] = "x-request-id"
     ping: ClassVar[bytes] = b": keep-alive\n\n"
     sentinel: ClassVar[bytes] = b""
     #: From streamfold's finish reasons. Any other word is sent as it is.
@@ -60,6 +62,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events: ...
+
+    def error_headers(self, status: int) -> Mapping[str, str]:
+        return {}
 
     def error_body(self, status: int, message: str) -> Json:
         kinds = {401: "invalid_api_key", 402: "insufficient_quota", 429: "rate_limit_exceeded"}
@@ -283,11 +288,3 @@ class Gemini(Dialect):
             503: "UNAVAILABLE",
         }
         return {"error": {"code": status, "message": message, "status": names.get(status, "UNKNOWN")}}
-
-
-DIALECTS: dict[str, type[Chat | Responses | Anthropic | Gemini]] = {
-    "openai-chat": Chat,
-    "openai-responses": Responses,
-    "anthropic": Anthropic,
-    "gemini": Gemini,
-}

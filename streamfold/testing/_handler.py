@@ -15,12 +15,17 @@ from time import sleep
 from typing import Any
 
 from .._engine.timing import monotonic
-from ._dialects import DIALECTS
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep
-from ._wire import render
+from ._wire import DIALECTS, render
 
-_FORMATS_BY_PATH = {"/responses": "openai-responses", "/messages": "anthropic", "enerateContent": "gemini"}
+_FORMATS_BY_PATH = {
+    "/responses": "openai-responses",
+    "/messages": "anthropic",
+    ":streamRawPredict": "anthropic",
+    "enerateContent": "gemini",
+    "/converse-stream": "bedrock-converse",
+}
 # A reset discards what the peer has not been handed yet, on some systems.
 _BEFORE_A_RESET = 0.02
 
@@ -73,9 +78,8 @@ class Handler(BaseHTTPRequestHandler):
             self._respond(200, reply.headers, reply.framing, render(self._dialect, reply, input_tokens))
         elif isinstance(reply, ErrorReply):
             body = json.dumps(self._dialect.error_body(reply.status, reply.message)).encode()
-            self._respond(
-                reply.status, {"content-type": "application/json", **reply.headers}, "chunked", [body]
-            )
+            headers = {"content-type": "application/json", **self._dialect.error_headers(reply.status)}
+            self._respond(reply.status, {**headers, **reply.headers}, "chunked", [body])
         elif isinstance(reply, HttpReply):
             content = reply.body.encode() if isinstance(reply.body, str) else reply.body
             self._respond(
@@ -91,7 +95,10 @@ class Handler(BaseHTTPRequestHandler):
     def _respond(
         self, status: int, headers: Mapping[str, str], framing: Framing, steps: Iterable[WireStep]
     ) -> None:
-        fields = {"content-type": "text/event-stream", "x-request-id": self._request_id}
+        fields = {
+            "content-type": self._dialect.content_type,
+            self._dialect.request_id_header: self._request_id,
+        }
         fields |= {"connection": "close"} if framing == "close" else {"transfer-encoding": "chunked"}
         if framing == "gzip":
             fields["content-encoding"] = "gzip"

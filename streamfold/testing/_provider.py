@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._client.client import Client
+from .._providers.adapter import Host
 from .._vocabulary.settings import Retry
 from ._handler import Handler
 from ._request import RecordedRequest
@@ -92,14 +93,17 @@ class ScriptedProvider:
 
     def client(self, host: str = "openai-chat", **options: Any) -> Client:
         """A client for this provider that retries with no delay, unless `options` say otherwise."""
-        return Client(f"{host}:scripted", **self._options(options))
+        return Client(f"{host}:scripted", **self._options(host, options))
 
     def async_client(self, host: str = "openai-chat", **options: Any) -> AsyncClient:
         from .._surfaces.aio.client import AsyncClient
 
-        return AsyncClient(f"{host}:scripted", **self._options(options))
+        return AsyncClient(f"{host}:scripted", **self._options(host, options))
 
-    def _options(self, options: dict[str, Any]) -> dict[str, Any]:
+    def _options(self, host: str, options: dict[str, Any]) -> dict[str, Any]:
+        cloud = (options.get("host") or Host.named(host)).cloud
+        if cloud and cloud.project_env:  # they are part of the path
+            options = {"region": "global", "project": "scripted", **options}
         # An explicit key, so that a real one from the environment is never sent or recorded.
         return {"base_url": self.url, "api_key": "scripted-key", "retry": Retry(delay=0), **options}
 

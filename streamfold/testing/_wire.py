@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
-from ._dialects import DIALECTS, Dialect, Events, Gemini, Part
+from ._converse import Converse
+from ._dialects import Anthropic, Chat, Dialect, Events, Gemini, Part, Responses
 from ._script import CallTool, Cut, End, Fail, Pause, Refuse, Reply, Stall, Think, WireStep
+
+DIALECTS: dict[str, Callable[[str, str], Dialect]] = {
+    "openai-chat": Chat,
+    "openai-responses": Responses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "bedrock-converse": Converse,
+}
 
 
 class _Performance:

@@ -46,7 +46,9 @@ def vendors(serve, tmp_path):
     (tmp_path / "captured.sse").write_bytes(Reply("Hello").body("anthropic"))
     url = serve(answer).url
     hosts = [host for host in HOSTS if host.base_url_env]
-    return {host.base_url_env: url for host in hosts} | {host.key_env[0]: "docs-key" for host in hosts}
+    return {host.base_url_env: url for host in hosts} | {
+        name: "docs-key" for host in hosts for name in host.key_env[:1]
+    }
 
 
 def run(*command, cwd, **variables):

@@ -48,7 +48,8 @@ class HttpExchange:
         self.status_code = 0
         self.headers: Mapping[str, str] = {}
         self._pool = pool
-        self._request = request
+        #: It may be replaced until `send`.
+        self.request = request
         self._timeouts = timeouts
         self._fault: StreamfoldError | None = None
         self._at_end = False
@@ -73,7 +74,7 @@ class HttpExchange:
             # urllib3 calls a silent proxy and a slow handshake read timeouts, so only the time can tell.
             clock = next((name for name, limit in limits.items() if waited >= limit), "connect")
             stage = "hook" if responses else clock
-            self._fault = translate(error, ambient, self._request.url, self._timeouts, stage)
+            self._fault = translate(error, ambient, self.request.url, self._timeouts, stage)
         finally:
             CURRENT_SOCKET.reset(current)
 
@@ -85,7 +86,7 @@ class HttpExchange:
                 responses.append(response)
                 self._take_over(response)
 
-        session, request = self._pool.session, self._request
+        session, request = self._pool.session, self.request
         # Only our own connections can be hung up before the headers.
         header_timeout = _soonest(self._timeouts.first_byte, time_left) if self._pool.borrowed else None
         credentials = requests.utils.get_auth_from_url(request.url)
@@ -142,7 +143,7 @@ class HttpExchange:
                 return piece
             self._at_end = True
         except Exception as error:
-            self._fault = translate(error, None, self._request.url, self._timeouts, "body")
+            self._fault = translate(error, None, self.request.url, self._timeouts, "body")
         return b""
 
     def close(self) -> None:

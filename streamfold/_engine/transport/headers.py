@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
-_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id")
+_REQUEST_IDS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:

@@ -1,0 +1,138 @@
+"""Turns as Converse's messages and content blocks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..._vocabulary.attachments import Attachment, Image
+from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.messages import ToolResult
+from ..adapter import Endpoint
+from ..history import HistoryTurn, arguments_object, result_text, state_of
+from .reader import REDACTED
+
+_IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
+_DOCUMENT_FORMATS = {
+    "application/pdf": "pdf",
+    "application/msword": "doc",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+    "text/csv": "csv",
+    "text/html": "html",
+    "text/markdown": "md",
+    "text/plain": "txt",
+}
+# Converse refuses blank text, so these fill the places where it needs some.
+_FIRST_TURN = "(The conversation begins.)"
+_BESIDE_A_DOCUMENT = "(See the document.)"
+_NO_OUTPUT = "(No output.)"
+
+
+class ContentWriter:
+    """For one request, in which the names of documents must be unique."""
+
+    def __init__(self, endpoint: Endpoint, *, has_tools: bool, has_reasoning: bool, has_status: bool) -> None:
+        self._endpoint = endpoint
+        #: Calls and results are refused in a request that offers no tools, so there they go as text.
+        self._has_tools = has_tools
+        self._has_reasoning = has_reasoning
+        #: The model takes a result's `status`.
+        self._has_status = has_status
+        self._document_names: set[str] = set()
+
+    def messages(self, turns: Iterable[HistoryTurn]) -> list[Json]:
+        messages: list[Json] = []
+        for turn in turns:
+            role, blocks = "assistant" if turn.role == "assistant" else "user", self.blocks(turn.parts)
+            if blocks and messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            elif blocks:
+                messages.append({"role": role, "content": blocks})
+        for message in messages:
+            kinds = {kind for block in message["content"] for kind in block}
+            if "document" in kinds and "text" not in kinds:
+                message["content"].append({"text": _BESIDE_A_DOCUMENT})
+        if messages and messages[0]["role"] != "user":
+            messages.insert(0, {"role": "user", "content": [{"text": _FIRST_TURN}]})
+        return messages
+
+    def blocks(self, parts: Iterable[Any]) -> list[Json]:
+        blocks: list[Json] = []
+        for block in (block for part in parts for block in self._blocks_of(part)):
+            if "text" not in block or block["text"].strip():
+                blocks.append(block)
+            elif blocks and "text" in blocks[-1]:  # such as the space between two cited passages
+                blocks[-1] = {"text": blocks[-1]["text"] + block["text"]}
+        return blocks
+
+    def _blocks_of(self, part: Any) -> list[Json]:
+        if isinstance(part, ToolResult):
+            return self._result(part)
+        if isinstance(part, ToolCall):
+            return [self._call(part)]
+        if isinstance(part, Attachment):
+            return [self._image(part) if isinstance(part, Image) else self._document(part)]
+        if isinstance(part, Reasoning):
+            signed = {"reasoningText": {"text": part.text, **state_of(part)}}
+            return [{"reasoningContent": signed}] if self._has_reasoning else []
+        if isinstance(part, Opaque) and part.kind == REDACTED:
+            return (
+                [{"reasoningContent": {"redactedContent": part.data["data"]}}] if self._has_reasoning else []
+            )
+        if isinstance(part, Opaque):
+            is_server_tool = part.kind in ("toolUse", "toolResult")
+            return [{part.kind: part.data}] if is_server_tool and self._has_tools else []
+        return [{"text": part.text}]
+
+    def _call(self, call: ToolCall) -> Json:
+        if not self._has_tools:
+            return {"text": f"(Called the tool {call.name} with {call.arguments.strip() or '{}'})"}
+        name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64]  # another host may have allowed more
+        return {"toolUse": {"toolUseId": call.id, "name": name, "input": arguments_object(call)}}
+
+    def _result(self, result: ToolResult) -> list[Json]:
+        flagged = self._has_tools and self._has_status
+        text = result.text if flagged else result_text(result)
+        attachments = self.blocks(result.attachments)
+        if not self._has_tools:
+            return [{"text": f"(The tool {result.call.name} returned: {text})"}, *attachments]
+        content = [{"text": text}, *attachments] if text.strip() else attachments or [{"text": _NO_OUTPUT}]
+        status = {"status": "error" if result.is_error else "success"} if flagged else {}
+        return [{"toolResult": {"toolUseId": result.call.id, "content": content, **status}}]
+
+    def _image(self, image: Attachment) -> Json:
+        source = self._source(image)
+        return {"image": {"format": self._format(image, _IMAGE_FORMATS), "source": source}}
+
+    def _document(self, document: Attachment) -> Json:
+        source, name = self._source(document), self._unique_name(document.filename or "")
+        return {
+            "document": {"format": self._format(document, _DOCUMENT_FORMATS), "name": name, "source": source}
+        }
+
+    def _source(self, attachment: Attachment) -> Json:
+        if attachment.base64 is not None:
+            return {"bytes": attachment.base64}
+        if attachment.url.startswith("s3://"):
+            return {"s3Location": {"uri": attachment.url}}
+        advice = "download it and pass the bytes, or give an s3:// URL"
+        raise self._endpoint.cannot(f"{attachment!r} by URL", advice)
+
+    def _format(self, attachment: Attachment, formats: dict[str, str]) -> str:
+        if attachment.media_type not in formats:
+            what = f"{attachment!r}, whose media_type is {attachment.media_type}"
+            raise self._endpoint.cannot(what, f"it must be one of {', '.join(formats.values())}")
+        return formats[attachment.media_type]
+
+    def _unique_name(self, wanted: str) -> str:
+        stem = " ".join(re.sub(r"[^a-zA-Z0-9()\[\]-]", " ", wanted)[:190].split()) or "document"
+        name, number = stem, len(self._document_names)
+        while name in self._document_names:
+            number += 1
+            name = f"{stem} ({number})"
+        self._document_names.add(name)
+        return name

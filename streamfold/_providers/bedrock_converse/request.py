@@ -1,0 +1,114 @@
+"""A prompt as a ConverseStream request."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import quote
+
+from ..._vocabulary.jsontext import Json, compact_json, without_none
+from ..._vocabulary.prompt import Prompt, Tool
+from ..adapter import Cure, Endpoint, HttpRequest
+from ..history import SYSTEM_ROLES, prepare, refuse_blank_ending
+from ..strict import anthropic_strict
+from .content import ContentWriter
+
+_NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
+#: By the words of Bedrock's refusal.
+CURES = {
+    "bound to a different conversation|Invalid `signature`|support.* reasoning ?[cC]ontent": _NO_REASONING,
+}
+_CAP_PATHS = ("inferenceConfig.maxTokens", "additionalModelRequestFields.thinking.budget_tokens")
+_SMALLEST_BUDGET = 1024
+
+
+def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
+    turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}")
+    refuse_blank_ending(turns, endpoint)
+    if prompt.temperature is not None and prompt.temperature > 1:
+        raise endpoint.cannot(f"temperature={prompt.temperature}", "it is at most 1 here")
+    tool_config = _tool_config(endpoint, prompt)
+    writer = ContentWriter(
+        endpoint,
+        has_tools=tool_config is not None,
+        has_reasoning=_NO_REASONING.name not in prompt.cures,
+        has_status=_is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova"),
+    )
+    inference = without_none(
+        maxTokens=prompt.max_tokens,
+        temperature=prompt.temperature,
+        topP=prompt.top_p,
+        stopSequences=list(prompt.stop) or None,
+    )
+    model_fields, effort = _reasoning(endpoint, prompt)
+    body = without_none(
+        system=writer.blocks(part for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts)
+        or None,
+        messages=writer.messages(turn for turn in turns if turn.role not in SYSTEM_ROLES),
+        inferenceConfig=inference or None,
+        toolConfig=tool_config,
+        outputConfig=without_none(textFormat=_text_format(prompt.schema), effort=effort) or None,
+        additionalModelRequestFields=model_fields,
+    )
+    url = endpoint.url(f"/model/{quote(endpoint.model, safe='')}/converse-stream")
+    headers = {"accept": "application/vnd.amazon.eventstream", **endpoint.key_header()}
+    return HttpRequest.from_json(url, headers, body, prompt, _CAP_PATHS)
+
+
+def _is_by(endpoint: Endpoint, maker: str) -> bool:
+    """An id names its maker, after any region or ARN. An application's inference profile does not."""
+    return bool(re.search(rf"(?:^|[./]){re.escape(maker)}", endpoint.model))
+
+
+def _reasoning(endpoint: Endpoint, prompt: Prompt) -> tuple[Json | None, str | None]:
+    """The model's own fields for it, or else the effort in Converse's common field."""
+    effort, budget = prompt.reasoning, prompt.reasoning_budget
+    if effort is None:
+        return None, None
+    if budget is not None:  # only Claude takes one
+        if prompt.cap_was_lowered:
+            budget = max(budget, _SMALLEST_BUDGET)
+        if budget < _SMALLEST_BUDGET or (prompt.max_tokens and budget >= prompt.max_tokens):
+            advice = f"it must be at least {_SMALLEST_BUDGET}, and below max_tokens"
+            raise endpoint.cannot(f"a reasoning budget of {budget}", advice)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}, None
+    if _is_by(endpoint, "openai."):
+        return {"reasoning_effort": effort}, None
+    is_claude = _is_by(endpoint, "anthropic.")
+    if is_claude and effort == "none":
+        return {"thinking": {"type": "disabled"}}, None
+    if effort in ("none", "minimal"):
+        raise endpoint.cannot(f'reasoning="{effort}"', 'the lowest effort is "low"')
+    if is_claude:
+        thinking = {"type": "adaptive", "display": "summarized"}
+        return {"thinking": thinking, "output_config": {"effort": effort}}, None
+    return None, str(effort)
+
+
+def _text_format(schema: Json | None) -> Json | None:
+    if schema is None:
+        return None
+    name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(schema.get("title") or "answer"))[:64]
+    definition = {"name": name, "schema": compact_json(anthropic_strict(schema))}
+    return {"type": "json_schema", "structure": {"jsonSchema": definition}}
+
+
+def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
+    choice = prompt.tool_choice
+    if not prompt.tools or choice == "none":  # the only way to say "none" is to offer no tools
+        return None
+    config: Json = {"tools": [_tool(endpoint, tool) for tool in prompt.tools]}
+    if isinstance(choice, Tool):
+        config["toolChoice"] = {"tool": {"name": choice.name}}
+    elif choice == "required":  # "auto" is the default, and many models refuse any choice
+        config["toolChoice"] = {"any": {}}
+    return config
+
+
+def _tool(endpoint: Endpoint, tool: Tool | Json) -> Json:
+    if not isinstance(tool, Tool):
+        return tool
+    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool.name):
+        raise endpoint.cannot(f"the tool {tool.name!r}", "a name has at most 64 letters, digits, _ and -")
+    schema = anthropic_strict(tool.parameters) if tool.strict else tool.parameters
+    fields = without_none(name=tool.name, description=tool.description or None, strict=tool.strict or None)
+    return {"toolSpec": {**fields, "inputSchema": {"json": schema}, **tool.extra}}

@@ -12,8 +12,8 @@ from support import PATIENCE
 def running_kernel():
     manager, client = start_new_kernel(startup_timeout=90)
 
-    def run_cell(code, interrupt_at=None):
-        """The cell's output messages. It is interrupted once a display shows the text `interrupt_at`."""
+    def run_cell(code, interrupt_at=None, queued=None):
+        """The cell's output messages. When it shows `interrupt_at`, queue `queued` and press Stop."""
         outputs = []
 
         def note(message):
@@ -22,9 +22,16 @@ def running_kernel():
                 outputs.append({"kind": message["msg_type"], **message["content"]})
             if interrupt_at and interrupt_at in message["content"].get("data", {}).get("text/plain", ""):
                 interrupt_at = None
+                if queued:
+                    client.execute(queued)
                 manager.interrupt_kernel()
 
-        client.execute_interactive(code, output_hook=note, timeout=3 * PATIENCE, stop_on_error=False)
+        # The kernel drops the cells that come soon after a failed one.
+        while (
+            client.execute_interactive(code, output_hook=note, timeout=3 * PATIENCE)["content"]["status"]
+            == "aborted"
+        ):
+            pass
         return outputs
 
     try:

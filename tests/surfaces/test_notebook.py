@@ -47,13 +47,61 @@ def test_live_at_no_more_than_ten_updates_a_second_and_shown_again_for_free(run_
     assert len(provider.requests) == 1
 
 
-def test_an_interrupt_hangs_up_keeps_the_text_and_prints_no_traceback(run_cell, serve, cell_for):
+def errors_in(outputs):
+    return [output["traceback"] for output in outputs if output["kind"] == "error"]
+
+
+def test_stop_hangs_up_keeps_the_text_and_ends_the_queue_with_no_traceback(run_cell, serve, cell_for):
     provider = serve(Reply("So far", Stall()))
-    outputs = run_cell(cell_for(provider), interrupt_at="So far")
-    assert {output["kind"] for output in outputs} == {"display_data", "update_display_data"}
-    assert outputs[-1]["data"]["text/plain"] == "So far\n[Stopped.]"
+    outputs = run_cell(
+        f"went_on = False; {cell_for(provider)}", interrupt_at="So far", queued="went_on = True"
+    )
+    assert outputs[-2]["data"]["text/plain"] == "So far\n[Stopped.]"
+    assert errors_in(outputs) == [["Interrupted"]]
     assert provider.requests[0].hung_up.wait(PATIENCE)
-    assert run_cell("stream.snapshot().text")[0]["data"]["text/plain"] == "'So far'"
+    assert run_cell("stream.snapshot().text, went_on")[0]["data"]["text/plain"] == "('So far', False)"
+
+
+@pytest.mark.parametrize(
+    ("step", "requests"),
+    [
+        ("Client({0}).stream('Hi').display()", 1),
+        ("display(Client({0}).stream('Hi'))", 1),
+        ("await AsyncClient({0}).stream('Hi').display()", 1),
+        ("await asyncio.gather(*(AsyncClient({0}).stream('Hi').display() for _ in 'ab'))", 2),
+        ("await asyncio.create_task(blocking(Client({0}).stream('Hi')))", 1),
+    ],
+)
+def test_stop_ends_a_loop_of_displays(run_cell, serve, step, requests):
+    last = Reply("So far", Stall())
+    provider = serve(*[Reply("Other", Stall())] * (requests - 1), last)
+    run_cell("import asyncio\nasync def blocking(stream): stream.display()")
+    step = step.format(f"'anthropic:m', base_url='{provider.url}'")
+    assert len(errors_in(run_cell(f"for _ in range(3): {step}", interrupt_at="So far"))) == 1
+    assert [request.hung_up.wait(PATIENCE) for request in provider.requests] == [True] * requests
+    assert run_cell("1 + 1")[0]["data"]["text/plain"] == "2"
+
+
+def test_a_run_shows_its_reasoning_open_and_its_running_tool(run_cell, serve):
+    provider = serve(Reply(Think("Hm"), CallTool("slow", {})))
+    outputs = run_cell(
+        "import time\ndef slow(): time.sleep(60)\n"
+        f"Client('anthropic:m', base_url='{provider.url}').run('Hi', tools=[slow])",
+        interrupt_at="[Running slow...]",
+    )
+    *_, running, stopped, _ = (output.get("data", {}).get("text/html") for output in outputs)
+    assert "<details open" in running and "Running slow..." in running
+    assert "<details open" not in stopped and "Running" not in stopped and "Stopped." in stopped
+
+
+def test_a_half_read_stream_says_so(run_cell, serve):
+    provider = serve(Reply("So far", Stall()))
+    client = f"Client('anthropic:m', base_url='{provider.url}')"
+    html = run_cell(f"stream = {client}.stream('Hi'); text = stream.iter_text(); next(text); stream")[-1][
+        "data"
+    ]["text/html"]
+    assert "not read to the end" in html and "streaming" not in html
+    run_cell("stream.cancel()")
 
 
 def test_a_retry_and_a_failure_show_beside_the_text(run_cell, serve, cell_for):
@@ -88,7 +136,11 @@ def test_what_a_saved_notebook_holds(serve):
     assert "5/5" in "".join(output.text for output in cells[3].outputs)
 
 
-def test_the_example_notebook():
-    notebook = executed(nbformat.read(ROOT / "examples" / "notebook.ipynb", as_version=4))
-    shown = str([cell.get("outputs") for cell in notebook.cells])
-    assert "<table>" in shown and "The answer is incomplete" in shown
+def test_the_example_notebook_gives_the_same_answers_in_any_order():
+    notebook = nbformat.read(ROOT / "examples" / "notebook.ipynb", as_version=4)
+    setup, *cells = (cell.source for cell in notebook.cells if cell.cell_type == "code")
+    outputs = [cell.outputs[-1].data for cell in executed([setup, *cells, *reversed(cells)]).cells[1:]]
+    texts = [output["text/plain"] for output in outputs]
+    assert texts == texts[::-1]
+    shown = "".join(output["text/html"] for output in outputs)
+    assert all(part in shown for part in ("<table", "<mfrac", "It is snowing", "717710", "is incomplete"))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextvars
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.rendering.page import Page
 from ..._vocabulary.status import Status
 from ..state import StreamState
-from ..tools.loop import INTERRUPTED, ToolLoop
 from .notebook import in_notebook
 from .terminal import TerminalView
 
@@ -25,14 +22,17 @@ _CHARACTERS_A_SECOND = 200_000
 _LARGEST_SHARE_OF_CPU = 0.2
 
 
-def _page(state: StreamState, status: str = "") -> Page:
-    latest, loop = state.snapshot(), state.source
-    if not isinstance(loop, ToolLoop):
-        return Page([latest], latest, latest.usage, status)
-    entries = loop.transcript()
-    if not state.over and isinstance(entries[-1], ToolResult) and entries[-1].content == INTERRUPTED:
-        entries.pop()  # it is still running
-    return Page(entries, latest, loop.usage(), status)
+def _page(state: StreamState, status: str, *, live: bool) -> Page:
+    latest, source = state.snapshot(), state.source
+    return Page(
+        source.transcript(latest),
+        latest,
+        source.usage(latest),
+        status,
+        live=live,
+        unfinished=not state.over,
+        running=source.running_tools,
+    )
 
 
 class NotebookView:
@@ -47,15 +47,15 @@ class NotebookView:
         self._closed = threading.Event()
         handle_class: Any = DisplayHandle
         self._handle = handle_class()
-        self._handle.display(self._bundle(), raw=True)
+        self._handle.display(self._bundle(live=not state.claimed), raw=True)
         run = contextvars.copy_context().run
         self._painter = threading.Thread(
             target=run, args=(self._paint,), name="streamfold-display", daemon=True
         )
         self._painter.start()
 
-    def _bundle(self) -> dict[str, str]:
-        page = _page(self._state, self._status)
+    def _bundle(self, *, live: bool) -> dict[str, str]:
+        page = _page(self._state, self._status, live=live)
         return {"text/html": page.html(), "text/plain": page.text()}
 
     def note(self, item: Any) -> None:
@@ -65,11 +65,13 @@ class NotebookView:
         self._status, self._changed = str(status), True
 
     def _paint(self) -> None:
-        interval = _SHORTEST_INTERVAL
+        interval, shown_running = _SHORTEST_INTERVAL, self._state.source.running_tools
         while not self._closed.wait(interval):
-            if self._changed:
+            running = self._state.source.running_tools  # no chunk says that a tool has begun
+            if self._changed or running != shown_running:
+                shown_running = running
                 self._changed, began = False, monotonic()
-                self._handle.update(bundle := self._bundle(), raw=True)
+                self._handle.update(bundle := self._bundle(live=True), raw=True)
                 by_size = len(bundle["text/html"]) / _CHARACTERS_A_SECOND
                 interval = max(_SHORTEST_INTERVAL, by_size, (monotonic() - began) / _LARGEST_SHARE_OF_CPU)
 
@@ -77,23 +79,7 @@ class NotebookView:
         self._closed.set()
         self._painter.join()
         self._status = ""
-        self._handle.update(self._bundle(), raw=True)
-
-
-@contextmanager
-def _own_interrupt(on_interrupt: Callable[[], None] | None) -> Iterator[None]:
-    """Under top-level await the kernel would cancel the cell, with a traceback, or only once it is idle."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(
-        signal.SIGINT, (lambda *_: on_interrupt()) if on_interrupt else signal.default_int_handler
-    )
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
+        self._handle.update(self._bundle(live=False), raw=True)
 
 
 @contextmanager
@@ -110,7 +96,9 @@ def showing(
                 view.write(state.snapshot().text)
             yield None
         elif isinstance(view, NotebookView):
-            with _own_interrupt(on_interrupt):
+            from .interrupt import stoppable  # it imports asyncio
+
+            with stoppable(on_interrupt):
                 yield view
         else:
             yield view

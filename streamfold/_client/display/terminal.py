@@ -6,10 +6,18 @@ from typing import Any, TextIO
 
 from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.chunks import BlockEnd, RefusalDelta
+from ..._vocabulary.chunks import BlockEnd, RefusalDelta, Restart, citations_of
 from ..._vocabulary.messages import ToolResult
-from ..._vocabulary.rendering.text import ending_note, printable
+from ..._vocabulary.rendering.text import call_text, ending_note, printable, shortened, source_text
 from ..._vocabulary.response import Response
+from ..._vocabulary.sources import SourceList
+
+
+def _print(text: str, file: TextIO) -> None:
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    print(
+        printable(text).encode(encoding, "backslashreplace").decode(encoding), end="", file=file, flush=True
+    )
 
 
 class TerminalView:
@@ -18,24 +26,28 @@ class TerminalView:
     def __init__(self, out: TextIO, err: TextIO) -> None:
         self._out, self._err = out, err
         self._filter = TextFilter()
+        self._sources = SourceList()
         self._mid_line = False
 
     def note(self, item: Any) -> None:
+        if isinstance(item, Restart):
+            self._sources = SourceList()
+        self._sources.add(citations_of(item))
         if isinstance(item, BlockEnd) and isinstance(item.block, ToolCall):
-            self.say(f"tool call: {item.block.name}({item.block.arguments})")
+            self.say(f"tool call: {call_text(item.block)}")
         elif isinstance(item, ToolResult):
-            self.say(f"tool result: {item.text[:200]}")
+            self.say(f"tool result: {shortened(item.text, 200)}")
         else:
             self.write(item.text if isinstance(item, RefusalDelta) else self._filter.text_of(item))
 
     def write(self, text: str) -> None:
         if text:
             self._mid_line = not text.endswith("\n")
-            print(printable(text), end="", file=self._out, flush=True)
+            _print(text, self._out)
 
     def say(self, note: object) -> None:
         self.end_line()
-        print(printable(str(note)), file=self._err, flush=True)
+        _print(f"{note}\n", self._err)
 
     def end_line(self) -> None:
         if self._mid_line:
@@ -43,5 +55,8 @@ class TerminalView:
 
     def close(self, response: Response) -> None:
         self.end_line()
+        self._sources.add(response.citations)
+        for source in self._sources:
+            self.say(source_text(source))
         if note := ending_note(response):
             self.say(note)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 
+from ..blocks import ToolCall
 from ..response import Response
+from ..sources import Source
+from .code import readable_json
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _ENDINGS = {
     "length": "The answer reached the output limit.",
     "content_filter": "The provider's content filter ended the answer.",
@@ -18,7 +21,7 @@ _ENDINGS = {
 
 def printable(text: str) -> str:
     """Text that cannot move the cursor, recolour the screen or write to the clipboard."""
-    return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else f"\\x{ord(found[0]):02x}", text)
+    return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
 def ending_note(response: Response) -> str:
@@ -31,3 +34,16 @@ def ending_note(response: Response) -> str:
         )
         return f"{lead}. {type(response.error).__name__}: {response.error}"
     return _ENDINGS.get(response.finish_reason or "", "")
+
+
+def call_text(call: ToolCall) -> str:
+    return f"{call.name}({readable_json(call.arguments)}" + (")" if call.complete else " ...")
+
+
+def source_text(source: Source) -> str:
+    link = f" {source.link}" if source.link and source.link != source.label else ""
+    return f"[{source.number}] {source.label}{link}"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}... [{len(text) - limit:,} more characters]"

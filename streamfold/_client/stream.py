@@ -14,6 +14,7 @@ from .._vocabulary.hints import Self
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .display.notebook import display
+from .partial import PartialValues
 from .state import StreamState
 from .tools.loop import RunHistory
 
@@ -71,6 +72,24 @@ class _BlockingStream(BaseStream, Generic[Item]):
     def iter_text(self) -> Iterator[str]:
         """The answer's text as it arrives. A failure is raised after all that arrived."""
         return (text for text in map(TextFilter().text_of, self) if text)
+
+    def iter_partial(self) -> Iterator[Any]:
+        """Read a JSON answer as a value that grows. It needs the `partial` extra.
+
+        Returns:
+            Plain dicts and lists, each newly made. Only the last is whole and checked against the schema.
+
+        Raises:
+            ConfigError: jiter is not installed.
+            ParseError: The finished answer is not whole JSON, or does not fit the schema.
+            StreamfoldError: The stream failed. It is raised after all that arrived, as in `iter_text`.
+        """
+        return self._values(PartialValues(self._state), self.events())
+
+    def _values(self, values: PartialValues, items: Iterator[Item]) -> Iterator[Any]:
+        for item in items:
+            yield from values.after(item)
+        yield from values.ending()
 
     def result(self) -> Response:
         """Read the rest and return the answer, or raise why there is no whole one."""

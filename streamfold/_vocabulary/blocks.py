@@ -9,6 +9,7 @@ import attrs
 
 from .errors import ParseError
 from .jsontext import Json, is_json, parse_json
+from .partial_json import parse_partial_json
 from .pickling import with_pickle_defaults
 from .saved import damaged, optional, required
 
@@ -86,12 +87,23 @@ class ToolCall(_Block):
     def _is_well_formed(self) -> bool:
         return bool(self.name) and (not self.arguments.strip() or is_json(self.arguments))
 
-    def parse_arguments(self) -> Any:
-        """The arguments as a value; empty text means `{}`. Raises `ParseError` for half a call."""
-        if not self.complete:
+    def parse_arguments(self, *, partial: bool = False) -> Any:
+        """Read the arguments.
+
+        Args:
+            partial: Give what half a call has so far, for showing it. It needs the `partial` extra.
+
+        Returns:
+            The arguments as a value. Empty text means `{}`.
+
+        Raises:
+            ParseError: The arguments are not JSON, or the call is not complete and `partial` is false.
+            ConfigError: `partial` is true and jiter is not installed.
+        """
+        if not (self.complete or partial):
             raise ParseError(f"the call to {self.name!r} is cut or is not JSON", body=self.arguments)
         try:
-            return parse_json(self.arguments.strip() or "{}")
+            return (parse_json if self.complete else parse_partial_json)(self.arguments.lstrip() or "{}")
         except ValueError as error:
             problem = f"the arguments for {self.name!r} are not JSON: {error}"
             raise ParseError(problem, body=self.arguments) from None

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from typing import Any, Generic, TypeVar
 
+from ..._client.partial import PartialValues
 from ..._client.state import StreamState
 from ..._client.stream import BaseStream
 from ..._client.tools.loop import RunHistory
@@ -41,6 +42,29 @@ class _AwaitedStream(BaseStream, Generic[Item]):
         """The answer's text as it arrives. A failure is raised after all that arrived."""
         self._state.claim()
         return self._read(raises=True, pick=TextFilter().text_of)
+
+    def iter_partial(self) -> AsyncIterator[Any]:
+        """Read a JSON answer as a value that grows. It needs the `partial` extra.
+
+        Returns:
+            Plain dicts and lists, each newly made. Only the last is whole and checked against the schema.
+
+        Raises:
+            ConfigError: jiter is not installed.
+            ParseError: The finished answer is not whole JSON, or does not fit the schema.
+            StreamfoldError: The stream failed. It is raised after all that arrived, as in `iter_text`.
+        """
+        values = PartialValues(self._state)
+        self._state.claim()
+        return self._values(values)
+
+    async def _values(self, values: PartialValues) -> AsyncIterator[Any]:
+        async with aclosing(self._read(raises=False)) as items:
+            async for item in items:
+                for value in values.after(item):
+                    yield value
+        for value in values.ending():
+            yield value
 
     async def _read(
         self, *, raises: bool, pick: Callable[[Any], Any] | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
-from time import monotonic
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
@@ -19,6 +18,7 @@ from .redaction import redact, secrets_in
 from .repetition import RepetitionGuard
 from .reporter import Reporter
 from .target import Target
+from .timing import monotonic
 from .transport import headers
 from .transport.exchange import HttpExchange
 
@@ -41,7 +41,7 @@ class Attempt:
         self._target = target
         self._deadline = deadline
         self._exchange = HttpExchange(target.pool, request, target.timeouts)
-        self._clocks = Clocks(target.timeouts, deadline, self._exchange.line.hang_up, reporter)
+        self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
 
     @property
     def billed_usage(self) -> Usage | None:
@@ -49,7 +49,7 @@ class Attempt:
 
     def cancel(self) -> None:
         """From any thread."""
-        self._exchange.line.hang_up(StreamCancelledError("the stream was cancelled"))
+        self._exchange.socket.hang_up(StreamCancelledError("the stream was cancelled"))
         self._clocks.stop()
         # A reader that resumes sees the hang-up first, so nobody is in the response now or will be.
         if self._clocks.paused:

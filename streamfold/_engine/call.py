@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Generator, Iterator, Sequence
-from time import monotonic
 
 import attrs
 
@@ -22,6 +20,7 @@ from .shared_backoff import SharedBackoff
 from .source import AttemptStart, ChunkSource
 from .target import Target
 from .target_request import TargetRequest, prompt_for_fallback
+from .timing import Flag, monotonic
 
 
 class _OutOfTimeError(Exception):
@@ -42,7 +41,7 @@ class Call(ChunkSource):
         # Built at once, so that what the format cannot express is refused before anything is sent.
         self._first_request: TargetRequest | None = TargetRequest(targets[0], prompt)
         self._target = targets[0]
-        self._cancelled = threading.Event()
+        self._cancelled = Flag()
         #: The attempt whose output stands.
         self._attempt: Attempt | None = None
         self._attempts = 0
@@ -160,7 +159,6 @@ class Call(ChunkSource):
     def _wait_to_retry(self, status: Retrying) -> None:
         if monotonic() + status.wait >= self._deadline:
             raise _OutOfTimeError
-        # Counted down, not read from the clock, which a test may have frozen.
         for reminder in range(max(1, math.ceil(status.wait / STATUS_INTERVAL))):
             left = status.wait - reminder * STATUS_INTERVAL
             self.reporter.report(attrs.evolve(status, wait=left))

@@ -32,3 +32,21 @@ class Wakeup:
     def wait(self, seconds: float = _LONGEST_WAIT) -> bool:
         """Say whether a wake-up came. A wait of more than an hour ends early."""
         return self._lock.acquire(timeout=max(0.0, min(seconds, _LONGEST_WAIT)))
+
+
+class Flag:
+    """A `threading.Event` for one waiting thread, which is as safe as a `Wakeup`."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._wakeup = Wakeup()
+
+    def set(self) -> None:
+        self._is_set = True
+        self._wakeup.send()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def wait(self, seconds: float) -> bool:
+        return self._is_set or self._wakeup.wait(seconds)

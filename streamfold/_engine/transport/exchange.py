@@ -44,7 +44,7 @@ class HttpExchange:
     """A fault never raises here: it ends the body, and `fault` says what it was."""
 
     def __init__(self, pool: SessionProvider, request: HttpRequest, timeouts: Timeouts) -> None:
-        self.line = SocketHandle()
+        self.socket = SocketHandle()
         self.status_code = 0
         self.headers: Mapping[str, str] = {}
         self._pool = pool
@@ -60,12 +60,12 @@ class HttpExchange:
     @property
     def fault(self) -> StreamfoldError | None:
         # After a hang-up, a read may fail in any way, or even return well-formed headers.
-        return self.line.cause or self._fault
+        return self.socket.cause or self._fault
 
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
         began, ambient, responses = monotonic(), sys.exc_info()[1], list[requests.Response]()
-        current = CURRENT_SOCKET.set(self.line)
+        current = CURRENT_SOCKET.set(self.socket)
         try:
             self._read = self._body_reader(self._request_response(time_left, responses))
         except Exception as error:
@@ -93,7 +93,7 @@ class HttpExchange:
         hooks: Any = session.hooks.get("response") or []
         try:
             response = session.request(
-                "POST",
+                request.method,
                 request.url,
                 data=request.body,
                 headers={**_HEADERS, **request.headers},
@@ -125,7 +125,7 @@ class HttpExchange:
         # Once the connection is in the pool, a hang-up would cut its next user.
         self._open.append((response, internals.defer_release(raw)))
         if self._pool.borrowed and (transport := internals.socket_of(raw)) is not None:
-            self.line.attach(transport)
+            self.socket.attach(transport)
             if hasattr(transport, "settimeout"):
                 transport.settimeout(None)
 
@@ -136,7 +136,7 @@ class HttpExchange:
 
     def read(self) -> bytes:
         """The next bytes as soon as there are any, or none at the end."""
-        if self.line.cause:
+        if self.socket.cause:
             return b""
         try:
             if piece := self._read():
@@ -148,7 +148,7 @@ class HttpExchange:
 
     def close(self) -> None:
         """Return the connection to the pool if the body was read to its end, and else hang up."""
-        reusable = self.line.detach(keep_open=self._at_end)
+        reusable = self.socket.detach(keep_open=self._at_end)
         self._read = bytes
         while True:
             try:

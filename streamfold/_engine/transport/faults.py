@@ -85,5 +85,5 @@ def _classify(links: list[BaseException], place: str, timeouts: Timeouts, stage:
     error.unreachable = no_address or isinstance(root, ConnectionRefusedError)
     # A bad certificate, or a peer that does not speak TLS, will be the same next time.
     cut = isinstance(root, _TLS_CUTS) or (isinstance(root, OSError) and not isinstance(root, ssl.SSLError))
-    error.transient = cut or not has(requests.exceptions.SSLError)
+    error.transient = cut or not has(requests.exceptions.SSLError, urllib3.exceptions.SSLError)
     return error

@@ -43,7 +43,7 @@ def defer_release(raw: urllib3.HTTPResponse) -> Callable[[], None]:
 def content_is_loaded(response: requests.Response) -> bool:
     """Whether a hook or an adapter has already put the body in `response.content`."""
     loaded = getattr(response, "_content", None)
-    return response.raw.tell() > 0 if loaded is None else loaded is not False
+    return response.raw.isclosed() if loaded is None else loaded is not False
 
 
 def live_reader(raw: urllib3.HTTPResponse) -> Callable[[], bytes]:

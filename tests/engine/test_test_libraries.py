@@ -1,0 +1,94 @@
+"""The libraries that people test with: responses, requests-mock, vcrpy and freezegun."""
+
+import freezegun
+import pytest
+import requests
+import requests_mock
+import responses
+import vcr
+from support import PATIENCE, free_port, in_thread, run_python
+
+import streamfold as sf
+from streamfold.testing import ErrorReply, Pause, Reply, Stall
+
+BODY = Reply("Hello there").body("openai-chat")
+COOKIE = {"set-cookie": "a=b"}
+
+
+@pytest.fixture(params=["own", "borrowed"])
+def session(request):
+    return requests.Session() if request.param == "borrowed" else None
+
+
+@pytest.fixture
+def mocked(session):
+    """A client, and the URL that it posts to. Nothing listens there."""
+    base_url = f"https://127.0.0.1:{free_port()}/v1"
+    client = sf.Client("openai-chat:m", base_url=base_url, session=session, retry=sf.Retry(delay=0))
+    return client, f"{base_url}/chat/completions"
+
+
+@pytest.mark.parametrize("headers", [None, COOKIE])
+def test_responses(mocked, session, headers):
+    client, url = mocked
+    with responses.RequestsMock() as mock:
+        mock.post(url, body=requests.ConnectionError("The network is down"))
+        mock.post(url, status=503, json={"error": {"message": "Busy"}})
+        mock.post(url, body=BODY, headers=headers)
+        response = client.complete("Hi")
+    assert (response.text, response.attempts) == ("Hello there", 3)
+    assert session is None or not session.cookies
+
+
+@pytest.mark.parametrize("headers", [{}, COOKIE])
+def test_requests_mock(mocked, headers):
+    client, url = mocked
+    with requests_mock.Mocker() as mock:
+        failures = [{"exc": requests.ConnectTimeout}, {"status_code": 503, "text": "Busy"}]
+        mock.post(url, [*failures, {"content": BODY, "headers": headers}])
+        response = client.complete("Hi")
+    assert (response.text, response.attempts) == ("Hello there", 3)
+    assert mock.last_request.json()["messages"] == [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_one_client_records_and_replays_several_cassettes(serve, session, tls, authority, tmp_path):
+    provider = serve("Before", "One", "Two", "After", tls=authority.server if tls else None)
+    client = provider.client(session=session)
+
+    def in_cassette(name):
+        with vcr.use_cassette(str(tmp_path / name)):
+            return client.complete("Hi").text
+
+    assert client.complete("Hi").text == "Before"
+    assert list(map(in_cassette, ["one", "two", "one", "two"])) == ["One", "Two", "One", "Two"]
+    assert client.complete("Hi").text == "After" and len(provider.requests) == 4
+
+
+def test_a_stall_is_cut_while_a_cassette_records(serve, tmp_path):
+    client = serve(Stall()).client(timeouts=sf.Timeouts(first_byte=0.5))
+    with vcr.use_cassette(str(tmp_path / "cassette")):
+        reading = in_thread(sf.fold, client.stream("Hi", max_retries=0).events())
+        assert reading.result(PATIENCE).error.clock == "first_byte"
+
+
+@pytest.mark.parametrize("clock", ["idle", "total"])
+def test_waits_and_clocks_take_real_time_while_time_is_frozen(serve, clock):
+    busy = ErrorReply(429, headers={"retry-after-ms": "20"})
+    provider = serve(busy, Reply("One", Pause(0.01), " two"), Reply("Half", Stall()))
+    client = provider.client(retry=sf.Retry(delay=0.02))
+    with freezegun.freeze_time("2024-01-01"):
+        assert in_thread(client.complete, "Hi").result(PATIENCE).text == "One two"
+        stalled = client.stream("Hi", stall_hints=sf.Timeouts(**{clock: 0.3}))
+        assert in_thread(sf.fold, stalled.events()).result(PATIENCE).error.clock == clock
+
+
+def test_importing_while_time_is_frozen(serve):
+    code = """
+        import sys, freezegun
+        with freezegun.freeze_time("2024-01-01"):
+            import streamfold as sf
+            client = sf.Client("openai-chat:m", base_url=sys.argv[1], timeouts=sf.Timeouts(idle=0.1))
+            print(sf.fold(client.stream("Hi").events()).error.clock)
+    """
+    assert run_python(code, serve(Reply("Half", Stall())).url) == "idle\n"

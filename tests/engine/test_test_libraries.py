@@ -1,6 +1,5 @@
 """The libraries that people test with: responses, requests-mock, vcrpy and freezegun."""
 
-import freezegun
 import pytest
 import requests
 import requests_mock
@@ -9,7 +8,7 @@ import vcr
 from support import PATIENCE, free_port, in_thread, run_python
 
 import streamfold as sf
-from streamfold.testing import ErrorReply, Pause, Reply, Stall
+from streamfold.testing import Reply, Stall
 
 BODY = Reply("Hello there").body("openai-chat")
 COOKIE = {"set-cookie": "a=b"}
@@ -72,23 +71,20 @@ def test_a_stall_is_cut_while_a_cassette_records(serve, tmp_path):
         assert reading.result(PATIENCE).error.clock == "first_byte"
 
 
-@pytest.mark.parametrize("clock", ["idle", "total"])
-def test_waits_and_clocks_take_real_time_while_time_is_frozen(serve, clock):
-    busy = ErrorReply(429, headers={"retry-after-ms": "20"})
-    provider = serve(busy, Reply("One", Pause(0.01), " two"), Reply("Half", Stall()))
-    client = provider.client(retry=sf.Retry(delay=0.02))
-    with freezegun.freeze_time("2024-01-01"):
-        assert in_thread(client.complete, "Hi").result(PATIENCE).text == "One two"
-        stalled = client.stream("Hi", stall_hints=sf.Timeouts(**{clock: 0.3}))
-        assert in_thread(sf.fold, stalled.events()).result(PATIENCE).error.clock == clock
-
-
-def test_importing_while_time_is_frozen(serve):
-    code = """
-        import sys, freezegun
+@pytest.mark.parametrize("first", ["import streamfold.testing", "pass"])
+def test_waits_and_clocks_take_real_time_while_time_is_frozen(first):
+    """In a process of its own: freezegun reads every loaded module's attributes, and some go online then."""
+    code = f"""
+        {first}
+        import freezegun
         with freezegun.freeze_time("2024-01-01"):
             import streamfold as sf
-            client = sf.Client("openai-chat:m", base_url=sys.argv[1], timeouts=sf.Timeouts(idle=0.1))
-            print(sf.fold(client.stream("Hi").events()).error.clock)
+            from streamfold.testing import *
+            busy = ErrorReply(429, headers={{"retry-after-ms": "20"}})
+            provider = ScriptedProvider(busy, Reply("One", Pause(0.01), " two"), Reply("Half", Stall()))
+            client = provider.client(retry=sf.Retry(delay=0.02))
+            print(client.complete("Hi").text)
+            for timeouts in (sf.Timeouts(idle=0.1), sf.Timeouts(total=0.2)):
+                print(sf.fold(client.stream("Hi", stall_hints=timeouts).events()).error.clock)
     """
-    assert run_python(code, serve(Reply("Half", Stall())).url) == "idle\n"
+    assert run_python(code).splitlines() == ["One two", "idle", "total"]

@@ -24,7 +24,6 @@ from .._vocabulary.chunks import (
     UsageUpdate,
 )
 from .._vocabulary.citations import Citation
-from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.jsontext import Json
 from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.usage import Usage
@@ -85,7 +84,7 @@ class ResponseBuilder:
         request_id: str | None = None,
         attempt: int | None = None,
         salt: str = "",
-        headers: Mapping[str, str] | None = None,
+        max_tokens: int | None = None,
     ) -> None:
         self.chunks: list[Chunk] = []
         self.blocks: list[OpenBlock] = []
@@ -104,7 +103,9 @@ class ResponseBuilder:
         self.request_id = request_id
         #: The answer's fields that have no neutral name.
         self.extra: Json = {}
-        self._headers = ResponseHeaders(headers) if headers else None
+        #: The output cap that the request carried.
+        self.max_tokens = max_tokens
+        self.headers: Mapping[str, str] | None = None
         self._last_text: OpenBlock | None = None
         #: Citations and logprobs that wait for a chunk to carry them.
         self._citations: list[Citation] = []
@@ -126,7 +127,7 @@ class ResponseBuilder:
     def start(self) -> None:
         if not self.started:
             self.started = True
-            reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self._headers}
+            reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self.headers}
             self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
@@ -145,7 +146,6 @@ class ResponseBuilder:
             block: A text block that is still open, if the passage is all of it.
         """
         self._citations.append(attrs.evolve(citation, start=block.offset, end=None) if block else citation)
-        self.progress += 1
 
     def add_logprobs(self, tokens: list[TokenLogprob]) -> None:
         """Add tokens' probabilities. Call it before `write`, so that their own text carries them.
@@ -185,6 +185,24 @@ class ResponseBuilder:
     def text_length(self) -> int:
         """The length of the answer's text so far."""
         return self._last_text.offset + self._last_text.buffer.length if self._last_text else 0
+
+    def text_from(self, start: int) -> str:
+        """Read the end of the answer's text, at a cost that does not grow with what comes before.
+
+        Args:
+            start: An index into the text.
+
+        Returns:
+            The text from there on.
+        """
+        pieces, wanted = [], self.text_length - start
+        for block in reversed(self.blocks):
+            if wanted <= 0:
+                break
+            if block.type == Text.type:
+                pieces.append(block.buffer.tail(wanted))
+                wanted -= len(pieces[-1])
+        return "".join(reversed(pieces))
 
     def open(self, block_type: str) -> OpenBlock:
         block = self._add(block_type)

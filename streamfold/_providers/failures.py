@@ -16,6 +16,7 @@ from .._vocabulary.errors import (
     StreamfoldError,
 )
 from .._vocabulary.jsontext import Json, compact_json, parse_json
+from .metadata import objects
 from .overflow import read_overflow
 
 _SPENT_QUOTA = {
@@ -24,20 +25,27 @@ _SPENT_QUOTA = {
     "contract_spend_limit_reached",
     "credit_balance_exhausted",
     "enforced_spend_limit_reached",
+    "insufficient_balance",
+    "insufficient_balance_error",
+    "insufficient_credits",
     "insufficient_quota",
     "organization_spend_limit_exceeded",
     "organization_usage_limit_exceeded",
     "project_spend_limit_exceeded",
     "usage_limit_reached",
 }
+_SPENT_QUOTA_PHRASES = (
+    r"credit balance is too low|insufficient[ _](account[ _])?(balance|credits?|funds|quota)"
+    r"|balance is (insufficient|not enough)|reached your specified (workspace )?api usage limits"
+)
 # Gemini and xAI answer a bad key with 400.
 _BAD_KEY = r"api_key_invalid|invalid_api_key|incorrect api key"
 
 #: Inside a 200 stream these words stand in for the status.
 _IN_BAND: dict[type[StreamfoldError], str] = {
-    RateLimitError: "rate_limit_error rate_limit_exceeded too_many_requests resource_exhausted",
+    RateLimitError: "rate_limit_error rate_limit_exceeded too_many_requests resource_exhausted slow_down",
     ServerError: "overloaded_error api_error timeout_error server_error server_is_overloaded "
-    "service_unavailable unavailable internal deadline_exceeded",
+    "overloaded service_unavailable service_unavailable_error unavailable internal deadline_exceeded",
     AuthenticationError: "authentication_error permission_error unauthenticated permission_denied",
     BadRequestError: "invalid_request_error not_found_error request_too_large invalid_argument",
 }
@@ -67,6 +75,7 @@ def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> Stream
     message, status_code, codes = _message(detail) or body, _status_in(detail), _codes(detail)
     error = _by_wording(message, detail, status_code)
     if error is None:
+        codes.add(message.strip(" .").lower())  # some hosts send only the word
         named = next((kind for kind, words in _IN_BAND.items() if codes & set(words.split())), None)
         kind = named or (_by_status(status_code) if status_code else None)
         if "tool_use_failed" in codes:  # Groq: the model wrote a bad call, whatever else the error says
@@ -91,10 +100,18 @@ def describe_page(text: str) -> str:
 
 def _by_wording(message: str, detail: Json, status_code: int | None) -> StreamfoldError | None:
     codes = _codes(detail)
-    violations = (found for item in _details(detail) for found in _objects(item.get("violations")))
+    violations = (found for item in _details(detail) for found in objects(item.get("violations")))
     daily = any("PerDay" in str(violation.get("quotaId")) for violation in violations)
-    if daily or codes & _SPENT_QUOTA or "credit balance is too low" in message:
+    words = message[:4000].lower()
+    # Gemini's status also covers "User location is not supported".
+    unbilled = "failed_precondition" in codes and "enable billing" in words
+    if daily or unbilled or codes & _SPENT_QUOTA or re.search(_SPENT_QUOTA_PHRASES, words):
         return QuotaExceededError(message)
+    # OpenRouter's moderation answers 403, though the key is good.
+    if any(
+        "flagged_input" in metadata or metadata.get("reasons") for metadata in objects(detail.get("metadata"))
+    ):
+        return BadRequestError(message)
     if status_code in (None, 400) and re.search(_BAD_KEY, " ".join([message.lower(), *codes])):
         return AuthenticationError(message)
     # A rate limit on tokens also asks for a shorter prompt.
@@ -134,18 +151,14 @@ def _message(detail: Json) -> str:
     said = detail.get("message") or detail.get("error") or detail.get("detail") or ""
     message = said if isinstance(said, str) else compact_json(said)
     # OpenRouter says only "Provider returned error", and passes the real cause on beside it.
-    for metadata in _objects(detail.get("metadata")):
+    for metadata in objects(detail.get("metadata")):
         if isinstance(metadata.get("raw"), str):
             message += f": {metadata['raw']}"
     return message
 
 
-def _objects(value: Any) -> list[Json]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
-
-
 def _details(detail: Json) -> list[Json]:
-    return _objects(detail.get("details"))
+    return objects(detail.get("details"))
 
 
 def _codes(detail: Json) -> set[str]:

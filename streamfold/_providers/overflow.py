@@ -13,6 +13,8 @@ _PHRASES = (
     r"|(prompt|input) (is )?too long|number of tokens allowed"
     r"|(exceed\w*|greater than|longer than) (the )?(available |model's )?context (limit|size|window|length)"
     r"|model is loaded with context length"
+    r"|`?inputs`? tokens \+ `?max_new_tokens`? must be|`?inputs`? must have less than \d+ tokens"
+    r"|exceeded model token limit|context (size|length|window) (has been |was |is )?exceeded"
 )
 
 # N stands for the number.
@@ -24,12 +26,14 @@ _LIMIT = (
     r"n_ctx: N",
     r"N maximum context",
     r"tokens allowed \(N",
+    r"(?:must be <=|must have less than|model token limit:?) N",
 )
 _OUTPUT = (
     r"\d \+ N >",
     r"N (?:tokens )?(?:in|for) the (?:completion|output)",
     r"is too large: N",
     r"requested N output tokens",
+    r"and N `?max_new_tokens",
 )
 # vLLM's "at least N input tokens" is left out on purpose: it derives N from the cap and measures nothing.
 _INPUT = (
@@ -41,6 +45,7 @@ _INPUT = (
     r"n_keep: N",
     r"keep the first N",
     r"token count \(N",
+    r"Given: N",
 )
 _INPUT_PART = r"N (?:in (?:the|your) (?:messages|functions|tools|prompt)|of \w+ input|tokens from the input)"
 

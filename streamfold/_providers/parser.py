@@ -47,8 +47,12 @@ class BodyParser:
             cause.message += ": the body is empty"
         self._read(self._framer.close())
         self._read([("message", self._non_sse.take_rest(), None, None)])
-        if reader.wrote_past_finish and (self._half_event or (fault and not reader.over)):
-            reader.error = reader.error or cause
+        try:
+            reader.flush()
+        except Exception as problem:
+            reader.error = reader.error or self._unreadable(problem, "")
+        if reader.finish_is_doubtful and (self._half_event or (fault and not reader.over)):
+            reader.error, reader.terminal = reader.error or cause, False
         if not (reader.recognised or reader.error):
             reader.error = self._wrong_format() or self._non_sse.not_a_stream()
         finish = self.draft.complete_finish(reader.conclude(cause))
@@ -77,10 +81,13 @@ class BodyParser:
         except StreamfoldError as error:
             self._abort(error)
         except Exception as cause:
-            problem = f"an event does not fit the {self._format} format ({cause}): {data[:200]!r}"
-            unreadable = ProtocolError(problem, body=data[:65536])
-            unreadable.__cause__ = cause
-            self._abort(unreadable)
+            self._abort(self._unreadable(cause, data))
+
+    def _unreadable(self, cause: Exception, data: str) -> ProtocolError:
+        problem = f"an event does not fit the {self._format} format ({cause}): {data[:200]!r}"
+        error = ProtocolError(problem, body=data[:65536])
+        error.__cause__ = cause
+        return error
 
     def _read_non_sse(self, line: str) -> None:
         name, _, value = line.lstrip().partition(":")
@@ -101,6 +108,8 @@ class BodyParser:
                 reader.mark_terminal()
         elif event not in _KEEP_ALIVES and data.lower() not in _KEEP_ALIVES:
             for payload in self._documents(data):
+                if payload is None:
+                    continue
                 if not isinstance(payload, dict):
                     raise TypeError("it is not a JSON object")
                 self._first_event = self._first_event or data[:200]

@@ -1,27 +1,28 @@
-"""What the formats' readers share: how a turn ends."""
+"""What the formats' readers share: usage, fields with no neutral name, and how a turn ends."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, ClassVar
 
 from .._pipeline.accumulator import malformed_call
+from .._pipeline.output import Output
 from .._vocabulary.blocks import Refusal, ToolCall
 from .._vocabulary.chunks import Finish, FinishReason
-from .._vocabulary.errors import GenerationError, StreamfoldError
+from .._vocabulary.errors import GenerationError, ServerError, StreamfoldError
 from .._vocabulary.jsontext import Json
+from .._vocabulary.usage import Usage
 from .builder import ResponseBuilder, string
 from .failures import read_in_band_error
+from .finish_words import reason_for
+from .metadata import read_cost
 
 #: Gateways append their usual "stop" to any ending, which must not erase a graver one.
-_GRAVITY = {"error": 2, "length": 1, "content_filter": 1}
-
-
-def reasons(**words: str) -> dict[str, Any]:
-    """A table from the provider's words to ours, written as `ours="their words"`."""
-    return {word: reason for reason, theirs in words.items() for word in theirs.split()}
+_GRAVITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
+#: OpenRouter sends its finish reason twice. A host that sends it more often does so while it still writes.
+_MOST_FINISHES = 2
 
 
 class EventReader(ABC):
@@ -30,10 +31,12 @@ class EventReader(ABC):
     A reader may assume that an event has the right shape: whatever it raises becomes a `ProtocolError`.
     """
 
-    #: The provider's finish reasons. One that is not listed is `other`.
+    #: Finish reasons of this provider's own. Those of the built-in formats are known already.
     finish_reasons: ClassVar[Mapping[str, FinishReason]] = {}
     #: Whether `data: [DONE]` alone ends a turn in good order.
     done_is_terminal: ClassVar[bool] = False
+    #: Whether a finish reason is a field that any chunk may have, so that gateways send it too early.
+    finish_may_come_early: ClassVar[bool] = False
 
     def __init__(self, draft: ResponseBuilder) -> None:
         self.draft = draft
@@ -48,19 +51,44 @@ class EventReader(ABC):
         self._reason: FinishReason = "stop"
         self._explanation = ""
         self._progress_at_first_reason: int | None = None
+        self._finishes = 0
         self._counts: dict[str, int] = defaultdict(int)
 
     @abstractmethod
     def read(self, event: str, payload: Json) -> None:
         """Take one event, or one whole document that came instead of a stream."""
 
+    def flush(self) -> None:  # noqa: B027
+        """Write whatever was held back. It is called once, when the body has ended."""
+
+    def reason_for(self, raw_reason: Any) -> FinishReason:
+        """Translate a finish reason.
+
+        Args:
+            raw_reason: The provider's word.
+
+        Returns:
+            Our reason. It is `other` for an unknown word, and `interrupted` for one such as "abort".
+        """
+        return self.finish_reasons.get(string(raw_reason)) or reason_for(string(raw_reason))
+
     def finish(self, raw_reason: Any, explanation: Any = None, *, reason: FinishReason | None = None) -> None:
-        """Note a finish reason. Unless `reason` is given, `finish_reasons` translates it."""
-        reason = reason or self.finish_reasons.get(string(raw_reason), "other")
+        """Note a finish reason.
+
+        Args:
+            raw_reason: The provider's word.
+            explanation: What it said beside that word.
+            reason: Our reason, if it is not the word's usual one.
+        """
+        reason = reason or self.reason_for(raw_reason)
         if _GRAVITY.get(reason, 0) >= _GRAVITY.get(self._reason, 0):
             self.raw_reason, self._reason, self._explanation = string(raw_reason), reason, string(explanation)
+        if reason == "interrupted":
+            self.error = self.error or ServerError(f"the host broke off the answer with {raw_reason!r}")
+            self.terminal = False
         if self._progress_at_first_reason is None:
             self._progress_at_first_reason = self.draft.progress
+        self._finishes += 1
         self.mark_terminal()
 
     def mark_terminal(self) -> None:
@@ -80,6 +108,39 @@ class EventReader(ABC):
             if value is not None:
                 counts[name] = int(value)
         return counts
+
+    def report_usage(self, wire: Json, *counts: int) -> None:
+        """Report the totals so far, with the host's cost and its own object.
+
+        Args:
+            wire: The host's usage object. A member that it leaves out keeps its earlier value.
+            *counts: The positional fields of `Usage`.
+        """
+        if earlier := self.draft.usage and self.draft.usage.raw:
+            wire = {**wire, **{name: value for name, value in earlier.items() if wire.get(name) is None}}
+        self.draft.report(Usage(*counts, cost=read_cost(wire), raw=wire))
+
+    def keep_extra(self, wire: Json, known: Container[str]) -> None:
+        """Put fields in `Response.extra`. A later value replaces an earlier one, but objects are merged.
+
+        Args:
+            wire: An object of the host's.
+            known: The names in it that are read in another way, or are padding.
+        """
+        extra = self.draft.extra
+        for name, value in wire.items():
+            if name not in known and (value or value in (0, False)):
+                earlier = extra.get(name)
+                extra[name] = {**earlier, **value} if type(earlier) is type(value) is dict else value
+
+    @property
+    def finish_is_doubtful(self) -> bool:
+        """Whether more may follow the finish reason, so that only the body's own end ends the turn."""
+        if self.wrote_past_finish:
+            return True
+        early = self.finish_may_come_early and self.terminal and self._reason == "stop"
+        unanswered = self.draft.output < Output.SHOWN
+        return early and self._finishes > 0 and (unanswered or self._finishes > _MOST_FINISHES)
 
     @property
     def wrote_past_finish(self) -> bool:

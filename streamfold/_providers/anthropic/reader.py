@@ -1,32 +1,46 @@
-"""Messages events to a draft."""
+"""Reads Messages events."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from typing import Any
 
+import attrs
+
+from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import Usage
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
-from ..reader import EventReader, reasons
+from ..metadata import first_text, objects
+from ..reader import EventReader
 
 #: Opaque blocks in which the provider does nothing that must not happen twice.
 _PASSIVE = ("redacted_thinking", "compaction")
 _TOOL_USE_FIELDS = ("type", "id", "name", "input")
+_READ_FIELDS = frozenset({"type", "id", "model", "role", "content", "delta", "usage", "stop_reason"})
+
+
+def _read_citation(wire: Json) -> Citation:
+    """Its ranges point into the source. The passage that it supports is its whole block."""
+    numbers = {"document": wire.get("document_index"), "search result": wire.get("search_result_index")}
+    names = (f"{kind} {index + 1}" for kind, index in numbers.items() if type(index) is int)
+    url, title = first_text(wire, "url", "source"), first_text(wire, "title", "document_title")
+    return Citation(url, title, first_text(wire, "cited_text"), data=wire, source_id=next(names, None))
+
+
+def _counts_in(usage: Json) -> Json:
+    return {
+        "uncached": usage.get("input_tokens"),
+        "output": usage.get("output_tokens"),
+        "read": usage.get("cache_read_input_tokens"),
+        "write": usage.get("cache_creation_input_tokens"),
+        "thinking": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+    }
 
 
 class AnthropicReader(EventReader):
-    finish_reasons = reasons(
-        stop="end_turn stop_sequence",
-        tool_calls="tool_use",
-        length="max_tokens model_context_window_exceeded",
-        refusal="refusal",
-        pause="pause_turn compaction server_timeout",
-        error="schema_enforcement_failed",
-    )
-
     def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
         #: By the wire's index: each unfinished block's start, and its block once it has one.
@@ -49,8 +63,10 @@ class AnthropicReader(EventReader):
         elif kind == "message_start":
             self._read_message(payload["message"])
         elif kind == "message_delta":
+            self.keep_extra(payload, _READ_FIELDS)
             self._read_ending(payload.get("delta") or {}, payload.get("usage"))
         elif kind == "message_stop":
+            self.keep_extra(payload, _READ_FIELDS)
             self.over = True
             if not self._starts:
                 self.mark_terminal()
@@ -76,6 +92,7 @@ class AnthropicReader(EventReader):
         self._stop_block(index)
         self._starts[index], kind = start, start["type"]
         if kind == "text":
+            self._cite(index, start.get("citations"))
             if start.get("text"):
                 self.draft.write(self._prose(index, "text"), start["text"])
         elif kind == "thinking":
@@ -110,8 +127,13 @@ class AnthropicReader(EventReader):
             start = self._starts[index]
             start["citations"] = start.get("citations") or []
             start["citations"].append(delta["citation"])
+            self._cite(index, delta["citation"])
         elif (block := self._blocks.get(index)) and block.type == "opaque":
             self._extend_opaque(block, delta)
+
+    def _cite(self, index: Any, citations: Any) -> None:
+        for wire in objects(citations):
+            self.draft.cite(_read_citation(wire), block=self._prose(index, "text"))
 
     def _extend_opaque(self, block: OpenBlock, delta: Json) -> None:
         self.draft.progress += 1
@@ -142,12 +164,13 @@ class AnthropicReader(EventReader):
         self.draft.close(block, empty_arguments="{}")
 
     def _read_ending(self, ending: Json, usage: Json | None) -> None:
+        self.keep_extra(ending, _READ_FIELDS)
         self._container = ending.get("container") or self._container
         if usage:
             self._read_usage(usage)
         if not ending.get("stop_reason"):
             return
-        if self.finish_reasons.get(ending["stop_reason"]) in ("stop", "tool_calls", "pause"):
+        if self.reason_for(ending["stop_reason"]) in ("stop", "tool_calls", "pause"):
             for index in list(self._starts):
                 self._stop_block(index)
             if self._container:
@@ -158,14 +181,19 @@ class AnthropicReader(EventReader):
         self.finish(ending["stop_reason"], (ending.get("stop_details") or {}).get("explanation"))
 
     def _read_usage(self, usage: Json) -> None:
-        counts = self.count(
-            uncached=usage.get("input_tokens"),
-            output=usage.get("output_tokens"),
-            read=usage.get("cache_read_input_tokens"),
-            write=usage.get("cache_creation_input_tokens"),
-            thinking=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-        )
-        read, write = counts["read"], counts["write"]
-        self.draft.report(
-            Usage(counts["uncached"] + read + write, counts["output"], read, write, counts["thinking"])
-        )
+        counts = self.count(**_counts_in(usage))
+        read, write, thinking = counts["read"], counts["write"], counts["thinking"]
+        self.report_usage(usage, counts["uncached"] + read + write, counts["output"], read, write, thinking)
+        # The totals leave out what compaction and advisors used, though it is billed.
+        if steps := [_counts_in(step) for step in objects(usage.get("iterations"))]:
+            sums = {name: sum(int(step[name] or 0) for step in steps) for name in steps[0]}
+            inputs, thinking = (
+                sums["uncached"] + sums["read"] + sums["write"],
+                max(thinking, sums["thinking"]),
+            )
+            billed, reported = (
+                Usage(inputs, sums["output"], sums["read"], sums["write"], thinking),
+                self.draft.usage,
+            )
+            if reported and billed.total_tokens > reported.total_tokens:
+                self.draft.billed_usage = attrs.evolve(billed, cost=reported.cost)

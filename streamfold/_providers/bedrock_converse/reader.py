@@ -13,7 +13,7 @@ from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import Usage
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
-from ..reader import EventReader, reasons
+from ..reader import EventReader
 from .errors import read_exception
 from .framer import EXCEPTION
 
@@ -24,15 +24,6 @@ _NOT_EXTRA = ("p", "role", "stopReason", "usage", "output")
 
 class ConverseReader(EventReader):
     """An opaque block's kind is Converse's key for it, and its data the object under that key."""
-
-    finish_reasons = reasons(
-        stop="end_turn stop_sequence",
-        tool_calls="tool_use",
-        length="max_tokens model_context_window_exceeded",
-        content_filter="guardrail_intervened content_filtered",
-        refusal="refusal",
-        error="malformed_model_output malformed_tool_use",
-    )
 
     def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
@@ -156,7 +147,7 @@ class ConverseReader(EventReader):
                 Usage(counts["uncached"] + read + write, counts["output"], read, write, raw=usage)
             )
         if reason := payload.get("stopReason"):
-            if self.finish_reasons.get(reason) in ("stop", "tool_calls"):
+            if self.reason_for(reason) in ("stop", "tool_calls"):
                 for index in list(self._blocks):
                     self._stop_block(index)
             for block in self._blocks.values():

@@ -1,66 +1,111 @@
-"""generateContent chunks to a draft."""
+"""Reads generateContent chunks."""
 
 from __future__ import annotations
 
+from itertools import zip_longest
+from typing import Any
+
 from ..._vocabulary.jsontext import Json, compact_json
-from ..._vocabulary.usage import Usage
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
-from ..reader import EventReader, reasons
+from ..metadata import objects, read_logprob
+from ..reader import EventReader
+from .grounding import GroundingReader
 from .partial_args import PartialArguments
+from .usage import UsageCounts
 
-_COUNTS = {
-    "promptTokenCount",
-    "toolUsePromptTokenCount",
-    "cachedContentTokenCount",
-    "candidatesTokenCount",
-    "thoughtsTokenCount",
+_ROUTINE_FIELDS = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId"})
+_READ_FIELDS = _ROUTINE_FIELDS | {"error"}
+_ROUTINE_CANDIDATE_FIELDS = frozenset({"content", "index"})
+_READ_CANDIDATE_FIELDS = _ROUTINE_CANDIDATE_FIELDS | {
+    "finishReason",
+    "continuationToken",
+    "citationMetadata",
+    "logprobsResult",
 }
 _PART_LABELS = ("thought", "thoughtSignature", "partMetadata")
+#: Usage comes with every delta. Until the finish, it is passed on when the output has grown by this share.
+_USAGE_STEP = 1 / 32
 
 
 class GeminiReader(EventReader):
-    finish_reasons = reasons(
-        stop="STOP",
-        length="MAX_TOKENS",
-        content_filter="SAFETY RECITATION PROHIBITED_CONTENT IMAGE_SAFETY IMAGE_RECITATION "
-        "IMAGE_PROHIBITED_CONTENT BLOCKLIST SPII MODEL_ARMOR ESCALATION",
-        pause="CONTINUATION",
-        error="MALFORMED_FUNCTION_CALL MALFORMED_RESPONSE UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS "
-        "MISSING_THOUGHT_SIGNATURE PUP_LIMITED_DISABLED",
-    )
+    finish_may_come_early = True
 
     def __init__(self, draft: ResponseBuilder, *, cumulative_text: bool = False) -> None:
         super().__init__(draft)
         self._prose: OpenBlock | None = None
         self._streamed_call: tuple[OpenBlock, PartialArguments] | None = None
-        self._last_usage: Json | None = None
+        self._grounding = GroundingReader(draft)
+        self._usage = UsageCounts()
+        self._skipped_usage: Json | None = None
+        #: A report whose total is in this range is skipped.
+        self._small_totals = range(0)
         self._text_so_far = {"text": "", "reasoning": ""} if cumulative_text else None
+        #: A chunk that has only these fields needs no look at any but its candidates and usage.
+        self._routine: frozenset[str] = frozenset()
 
     def read(self, event: str, payload: Json) -> None:
+        candidates = payload.get("candidates") or ()
+        if not (candidates and self._routine.issuperset(payload)):
+            self._read_envelope(payload)
+        for candidate in candidates:
+            if candidate.get("index"):
+                continue
+            routine = _ROUTINE_CANDIDATE_FIELDS.issuperset(candidate)
+            if not routine:
+                self._read_logprobs(candidate.get("logprobsResult"))
+            content = candidate.get("content")
+            for part in (content.get("parts") or ()) if content else ():
+                prose = self._prose
+                if (
+                    len(part) == 1
+                    and "text" in part
+                    and prose
+                    and prose.type == "text"
+                    and not self._text_so_far
+                ):
+                    self.draft.write(prose, part["text"])
+                else:
+                    self._read_part(part)
+            if not routine:
+                self._read_candidate_fields(candidate)
+        if usage := payload.get("usageMetadata"):
+            if (usage.get("totalTokenCount") or 0) in self._small_totals and not self.terminal:
+                self._skipped_usage = usage
+            else:
+                self._read_usage(usage)
+
+    def _read_envelope(self, payload: Json) -> None:
         if not self.draft.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             self.recognised = True
             self.draft.request_id = self.draft.request_id or string(payload.get("responseId")) or None
             self.draft.identify(payload.get("responseId"), payload.get("modelVersion"))
-        candidates = payload.get("candidates") or ()
-        if payload.get("error") if candidates else is_error(payload):
+        if payload.get("error") if payload.get("candidates") else is_error(payload):
             self.fail(payload)
-        for candidate in candidates:
-            if not candidate.get("index"):
-                self._read_candidate(candidate)
+        elif self.recognised:
+            self.keep_extra(payload, _READ_FIELDS)
+        if self.draft.started:  # Vertex repeats createTime on every chunk
+            self._routine = _ROUTINE_FIELDS | ({"createTime"} & self.draft.extra.keys())
         if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
             self.finish(feedback["blockReason"], reason="content_filter")
-        if (usage := payload.get("usageMetadata")) and usage != self._last_usage:
-            self._read_usage(usage)
 
-    def _read_candidate(self, candidate: Json) -> None:
-        content = candidate.get("content")
-        for part in (content.get("parts") or ()) if content else ():
-            prose = self._prose
-            if len(part) == 1 and "text" in part and prose and prose.type == "text" and not self._text_so_far:
-                self.draft.write(prose, part["text"])
-            else:
-                self._read_part(part)
+    def _read_logprobs(self, result: Any) -> None:
+        for wire in objects(result):
+            pairs = zip_longest(objects(wire.get("chosenCandidates")), objects(wire.get("topCandidates")))
+            self.draft.add_logprobs(
+                [
+                    read_logprob(token, top and top.get("candidates"))
+                    for token, top in pairs
+                    if token is not None
+                ]
+            )
+
+    def _read_candidate_fields(self, candidate: Json) -> None:
+        self.keep_extra(candidate, _READ_CANDIDATE_FIELDS)
+        for metadata in objects(candidate.get("groundingMetadata")):
+            self._grounding.read_grounding(metadata)
+        for metadata in objects(candidate.get("citationMetadata")):
+            self._grounding.read_recitations(metadata)
         if candidate.get("continuationToken"):
             self._close_prose()
             state = {"continuationToken": candidate["continuationToken"]}
@@ -122,14 +167,16 @@ class GeminiReader(EventReader):
             )
             self.draft.close(call)
 
-    def _read_usage(self, usage: Json) -> None:
-        """It comes with every delta, so this is `count` without its cost."""
-        self._last_usage, counts = usage, self._counts
-        for name in usage:
-            if name in _COUNTS and usage[name] is not None:
-                counts[name] = int(usage[name])
-        if counts:  # Vertex starts with metadata that counts nothing
-            thoughts, cached = counts["thoughtsTokenCount"], counts["cachedContentTokenCount"]
-            output_tokens = counts["candidatesTokenCount"] + thoughts
-            input_tokens = counts["promptTokenCount"] + counts["toolUsePromptTokenCount"]
-            self.draft.report(Usage(input_tokens, output_tokens, cached, 0, thoughts))
+    def _read_usage(self, report: Json) -> None:
+        if self._skipped_usage:  # it may hold a count that this report leaves out
+            self._usage.merge(self._skipped_usage)
+            self._skipped_usage = None
+        if usage := self._usage.merge(report):
+            self.draft.report(usage)
+            total = usage.total_tokens
+            self._small_totals = range(total + 1, total + int(usage.output_tokens * _USAGE_STEP))
+
+    def flush(self) -> None:
+        self._grounding.flush()
+        if self._skipped_usage:
+            self._read_usage(self._skipped_usage)

@@ -38,6 +38,8 @@ class CallAssembler:
         #: The calls that have grown since they were last checked for wholeness.
         self._grown: dict[int, OpenBlock] = {}
         self._braces: dict[TextBuffer, _Braces] = defaultdict(_Braces)
+        #: Calls whose arguments so far are "{}", which some hosts send ahead of the real ones.
+        self._placeholders: dict[OpenBlock, str] = {}
 
     def read(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -48,12 +50,10 @@ class CallAssembler:
         index = fragment.get("index")
         if call_id and arguments.startswith("{") and self._is_repeat(call_id, name, arguments):
             return
-        call = self._find(index, call_id, name)
-        if call and (name or call_id) and arguments.startswith("{") and self._is_whole_object(call):
-            if call_id == call.id != "" and not call.closed and call.buffer.read() == "{}":
-                call.buffer = TextBuffer()  # it only held the place of the real arguments
-            elif name:
-                call = None
+        call = self._find(index, call_id, name, arguments)
+        fills_place = call in self._placeholders and call and call_id == call.id != ""
+        if call and name and arguments.startswith("{") and self._is_whole_object(call) and not fills_place:
+            call = None
         if call is None:
             if not (call_id or name or arguments):
                 return
@@ -64,13 +64,23 @@ class CallAssembler:
         self._by_index[index] = self._by_id[call.id] = self._latest = self._grown[call.index] = call
         if fragment.get("extra_content"):  # Gemini's signature
             call.state["extra_content"] = fragment["extra_content"]
-        if not call.closed or arguments.strip():
+        self._write(call, arguments)
+
+    def _write(self, call: OpenBlock, arguments: str) -> None:
+        visible = arguments.strip()
+        if visible == "{}" and not call.buffer.length:
+            self._placeholders[call] = arguments
+            self._draft.progress += 1
+        elif visible == "{}" and self._is_whole_object(call):
+            return
+        elif visible or not (call.closed or call in self._placeholders):
+            self._placeholders.pop(call, None)
             call.closed = False
             self._draft.write(call, arguments)
 
     def _is_whole_object(self, call: OpenBlock) -> bool:
         buffer = call.buffer
-        return (
+        return call in self._placeholders or (
             buffer.last_visible() == "}"
             and self._braces[buffer].are_closed(buffer)
             and is_json(buffer.compact())
@@ -81,25 +91,42 @@ class CallAssembler:
         call = self._by_id.get(call_id)
         if call is None or name not in ("", call.name) or not self._is_whole_object(call):
             return False
-        return is_json(arguments) and parse_json(arguments) == parse_json(call.buffer.read())
+        return is_json(arguments) and parse_json(arguments) == parse_json(call.buffer.read() or "{}")
 
-    def _find(self, index: Any, call_id: str, name: str) -> OpenBlock | None:
+    def _find(self, index: Any, call_id: str, name: str, arguments: str) -> OpenBlock | None:
         """The call that a fragment continues. Some hosts omit the index, or always send 0."""
         call = self._latest if index is None else self._by_index.get(index)
         if call is None:
-            if name or call_id:
-                return None if name else self._by_id.get(call_id)
             # Others count fragments rather than calls.
-            return None if self._latest is None or self._is_whole_object(self._latest) else self._latest
+            call = self._by_id.get(call_id) if call_id else None if name else self._latest
+            if call is None or (call_id and not name):
+                return call
+            if name and (name != call.name or (call.buffer.length and arguments.startswith("{"))):
+                return None
+            return None if call.buffer.length and self._is_whole_object(call) else call
         if call_id and call.id and call_id != call.id:
             return self._by_id.get(call_id) or (None if name else call)
         if name and call.name and name != call.name and (not call_id or self._is_whole_object(call)):
             return None
         return call
 
-    def close_whole_calls(self) -> None:
-        """Chat has no close event, but nothing can follow a whole object."""
+    def close_whole_calls(self, *, at_finish: bool = False) -> None:
+        """Chat has no close event, but nothing can follow a whole object other than "{}"."""
+        if at_finish:
+            self._grown = dict(sorted({**self._grown, **self._write_placeholders()}.items()))
         for call in self._grown.values():
-            if self._is_whole_object(call):
+            if call not in self._placeholders and self._is_whole_object(call):
                 self._draft.close(call)
         self._grown.clear()
+
+    def _write_placeholders(self) -> dict[int, OpenBlock]:
+        placeholders, self._placeholders = self._placeholders, {}
+        for call, arguments in placeholders.items():
+            self._draft.write(call, arguments)
+        return {call.index: call for call in placeholders}
+
+    def flush(self) -> None:
+        """At the end of the body "{}" is all there is, and a call that another followed is whole."""
+        for call in self._write_placeholders().values():
+            if call is not self._latest:
+                self._draft.close(call)

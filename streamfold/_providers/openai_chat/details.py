@@ -1,4 +1,4 @@
-"""OpenRouter's `reasoning_details`, which stream as fragments and go back whole."""
+"""`reasoning_details` and `thinking_blocks`, which stream as fragments and go back whole."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import groupby
 from ..._vocabulary.jsontext import Json
 from ..builder import string
 
-PROSE_FIELDS = ("text", "summary")
+PROSE_FIELDS = ("text", "summary", "thinking")
 
 
 def join_details(fragments: Iterable[Json]) -> list[Json]:
@@ -18,7 +18,7 @@ def join_details(fragments: Iterable[Json]) -> list[Json]:
         run: list[Json] = []
         for fragment in group:
             # The signature comes last, so text after it belongs to another thought.
-            signed = run and run[-1].get("signature") and fragment.get("text")
+            signed = run and run[-1].get("signature") and (fragment.get("text") or fragment.get("thinking"))
             if run and (signed or fragment.get("data")):
                 joined.append(_join(run))
                 run = []

@@ -1,145 +1,162 @@
-"""Chat chunks to a draft."""
+"""Reads Chat chunks."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..._vocabulary.chunks import Finish
-from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.usage import Usage
-from ..builder import OpenBlock, ResponseBuilder, string
+from ..builder import OpenBlock, ResponseBuilder
 from ..failures import is_error
-from ..reader import EventReader, reasons
+from ..metadata import objects, read_logprobs
+from ..reader import EventReader
 from .calls import CallAssembler
-from .details import PROSE_FIELDS, join_details
+from .choices import ChoicePicker
+from .sources import SourceReader
+from .thoughts import THOUGHT_FIELDS, ThoughtAssembler
 
-_FRAGMENTS_PER_JOIN = 256
+#: "obfuscation" and "p" are padding.
+_ROUTINE_FIELDS = frozenset({"id", "object", "model", "choices", "usage", "obfuscation", "p"})
+_READ_FIELDS = _ROUTINE_FIELDS | {"error", "citations", "search_results"}
+#: The same on every chunk, so they are kept once.
+_CONSTANT_FIELDS = frozenset({"created", "system_fingerprint", "service_tier", "provider"})
+_ROUTINE_CHOICE_FIELDS = frozenset({"index", "delta", "finish_reason", "logprobs"})
+#: "text" and "message" repeat the delta.
+_READ_CHOICE_FIELDS = _ROUTINE_CHOICE_FIELDS | {"error", "text", "message"}
+#: Groq's server tools, and OpenRouter's pictures.
+_OPAQUE_FIELDS = ("executed_tools", "images")
+_ROUTINE_DELTA_FIELDS = THOUGHT_FIELDS | {
+    *("content", "refusal", "tool_calls", "function_call"),
+    *("role", "index", "token_id", "channel"),
+}
 
 
 class ChatReader(EventReader):
-    finish_reasons = reasons(
-        stop="stop eos",
-        tool_calls="tool_calls function_call",
-        length="length model_length",
-        content_filter="content_filter",
-        error="error insufficient_system_resource",
-    )
     done_is_terminal = True
+    finish_may_come_early = True
 
     def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
+        self._choices = ChoicePicker()
         self._calls = CallAssembler(draft)
+        self._thoughts = ThoughtAssembler(draft)
+        self._sources = SourceReader(draft)
         self._text: OpenBlock | None = None
         self._refusal: OpenBlock | None = None
-        self._reasoning: OpenBlock | None = None
-        self._details: list[Json] = []
-        self._fragments: list[Json] = []
+        #: A chunk that has only these fields needs no look at any but its choices and usage.
+        self._routine: frozenset[str] = frozenset()
 
     def read(self, event: str, payload: Json) -> None:
-        if not self.draft.started:
-            self.recognised = self.recognised or "choices" in payload
-            if "choices" in payload:
-                self.draft.identify(payload.get("id"), payload.get("model"))
         choices = payload.get("choices") or ()
-        if payload.get("error") if choices else is_error(payload):
-            self.fail(payload)
+        if not (choices and self._routine.issuperset(payload)):
+            self._read_envelope(payload)
         for choice in choices:
-            self.recognised = True
-            if not choice.get("index"):
+            if not self._choices.only_zero:
+                self._pick_choice(choice)
+            elif not choice.get("index"):
                 self._read_choice(choice)
         if payload.get("usage"):
             self._read_usage(payload["usage"])
-        elif "x_groq" in payload:
-            self._read_groq(payload["x_groq"] or {})
+
+    def _read_envelope(self, payload: Json) -> None:
+        if "choices" in payload:
+            self.recognised = True
+            if not self.draft.started:
+                self.draft.identify(payload.get("id"), payload.get("model"))
+        if payload.get("error") if payload.get("choices") else is_error(payload):
+            self.fail(payload)
+        elif self.recognised:
+            self.keep_extra(payload, _READ_FIELDS)
+        if self.draft.started:
+            self._routine = _ROUTINE_FIELDS | _CONSTANT_FIELDS.intersection(self.draft.extra)
+        if "citations" in payload or "search_results" in payload:
+            self._sources.read_lists(payload.get("citations"), payload.get("search_results"))
+        if groq := payload.get("x_groq"):
+            if groq.get("usage") and not payload.get("usage"):
+                self._read_usage(groq["usage"])
+            if groq.get("error"):
+                self.fail(groq["error"])
+
+    def _pick_choice(self, choice: Json) -> None:
+        picked = self._choices.take(choice)
+        self.draft.progress += not picked
+        for each in picked:
+            self._read_choice(each)
 
     def _read_choice(self, choice: Json) -> None:
-        delta = choice.get("delta")
-        # Perplexity sends the whole `message` so far beside each delta.
-        if not delta and choice.get("message") and not self.draft.blocks:
-            delta = dict(choice["message"])
-            delta["tool_calls"] = [
-                {**call, "index": n} for n, call in enumerate(delta.get("tool_calls") or ())
-            ]
-        if delta:
+        if choice.get("logprobs"):
+            self._read_logprobs(choice["logprobs"])
+        if delta := choice.get("delta"):
             content = delta.get("content")
-            if len(delta) == 1 and type(content) is str and self._text and not self._reasoning:
+            if len(delta) == 1 and type(content) is str and self._text and not self._thoughts.block:
                 self.draft.write(self._text, content)
             else:
                 self._read_delta(delta)
-        if choice.get("error"):
-            self.fail(choice["error"])
-        if choice.get("finish_reason"):
-            if choice["finish_reason"] != "error" and not self.error:
-                self._calls.close_whole_calls()
-            self.finish(choice["finish_reason"])
+        elif choice.get("message"):
+            self._read_message(choice["message"])
+        if not _ROUTINE_CHOICE_FIELDS.issuperset(choice):
+            self.keep_extra(choice, _READ_CHOICE_FIELDS)
+            if choice.get("error"):
+                self.fail(choice["error"])
+        if word := choice.get("finish_reason"):
+            if self.reason_for(word) not in ("error", "interrupted") and not self.error:
+                self._calls.close_whole_calls(at_finish=True)
+            self.finish(word)
+
+    def _read_message(self, message: Json) -> None:
+        """A whole answer. Perplexity also sends the `message` so far beside its deltas."""
+        if self.draft.blocks:
+            self._sources.read_annotations(message.get("annotations"))
+        else:
+            calls = [{**call, "index": n} for n, call in enumerate(message.get("tool_calls") or ())]
+            self._read_delta({**message, "tool_calls": calls})
 
     def _read_delta(self, delta: Json) -> None:
-        # Hosts mirror the same reasoning in up to three fields.
-        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
-        if delta.get(field):
-            self._think(delta[field], field)
-        for fragment in delta.get("reasoning_details") or ():
-            self._read_detail(fragment, mirrored=bool(delta.get(field)))
+        if not THOUGHT_FIELDS.isdisjoint(delta):
+            self._thoughts.read(delta)
         if content := delta.get("content"):
             self._read_content(content)
         if delta.get("refusal"):
             self._refusal = self._refusal or self.draft.open("refusal")
             self.draft.write(self._refusal, delta["refusal"])
         if delta.get("tool_calls") or delta.get("function_call"):
-            self._close_reasoning()
+            self._thoughts.close()
             for fragment in delta.get("tool_calls") or [{"function": delta["function_call"]}]:
                 self._calls.read(fragment)
-        for kind in ("executed_tools", "images"):  # Groq's server tools, OpenRouter's pictures
-            for item in delta.get(kind) or ():
-                self.draft.close(self.draft.open_opaque(kind, dict(item), acts=True))
+        if not _ROUTINE_DELTA_FIELDS.issuperset(delta):
+            for name, value in delta.items():
+                if value and name not in _ROUTINE_DELTA_FIELDS:
+                    self._read_rare_field(name, value)
+
+    def _read_rare_field(self, name: str, value: Any) -> None:
+        if name == "annotations":
+            self._sources.read_annotations(value)
+        elif name in _OPAQUE_FIELDS:
+            for item in value:
+                self.draft.close(self.draft.open_opaque(name, dict(item), acts=True))
+        else:  # such as audio. It comes in pieces, so every piece is kept.
+            self.draft.extra.setdefault("deltas", []).append({name: value})
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, list):
-            self._close_reasoning()
+            self._thoughts.close()
             self._text = self._text or self.draft.open("text")
             self.draft.write(self._text, content)
             return
-        for part in content:  # Mistral
-            if part["type"] == "thinking":
-                thinking = part.get("thinking") or ()
-                for piece in [{"text": thinking}] if isinstance(thinking, str) else thinking:
-                    self._think(piece.get("text") or "", "content")
-            elif part["type"] == "text" and part.get("text"):
+        for part in content:
+            if part["type"] in ("thinking", "reasoning"):
+                self._thoughts.read_part(part)
+            elif part["type"] not in ("text", "output_text"):
+                self._read_rare_field("content", [part])
+            elif part.get("text"):
                 self._read_content(part["text"])
 
-    def _think(self, text: str, field: str | None) -> None:
-        self._reasoning = self._reasoning or self.draft.open("reasoning")
-        if field:
-            self._reasoning.state["field"] = field
-        self.draft.write(self._reasoning, text)
-
-    def _read_detail(self, fragment: Json, *, mirrored: bool) -> None:
-        text = "".join([string(fragment.get(field)) for field in PROSE_FIELDS])
-        if text or fragment.get("signature") or fragment.get("data"):
-            self._think("" if mirrored else text, None)
-            self.draft.progress += 1
-            self._fragments.append(fragment)
-            if len(self._fragments) == _FRAGMENTS_PER_JOIN:  # a dict a token would outweigh the text
-                self._details += join_details(self._fragments)
-                self._fragments.clear()
-
-    def _keep_details(self) -> None:
-        if self._reasoning and (self._details or self._fragments):
-            self._reasoning.state["reasoning_details"] = join_details(self._details + self._fragments)
-            self._details, self._fragments = [], []
-
-    def _close_reasoning(self) -> None:
-        if self._reasoning:
-            self._keep_details()
-            self.draft.close(self._reasoning)
-            self._reasoning = None
-
-    def _read_groq(self, extras: Json) -> None:
-        if extras.get("usage"):
-            self._read_usage(extras["usage"])
-        if extras.get("error"):
-            self.fail(extras["error"])
+    def _read_logprobs(self, logprobs: Any) -> None:
+        for wire in objects(logprobs):
+            tokens = wire.get("content") or wire.get("refusal")
+            if type(wire.get("tokens")) is type(wire.get("token_logprobs")) is list:  # Together
+                pairs = zip(wire["tokens"], wire["token_logprobs"], strict=False)
+                tokens = tokens or [{"token": token, "logprob": logprob} for token, logprob in pairs]
+            self.draft.add_logprobs(read_logprobs(tokens))
 
     def _read_usage(self, usage: Json) -> None:
         prompt = usage.get("prompt_tokens_details") or {}
@@ -160,10 +177,12 @@ class ChatReader(EventReader):
         # xAI leaves reasoning out of the completion, which shows in the total.
         if counts["total"] == counts["input"] + output + reasoning:
             output += reasoning
-        self.draft.report(
-            Usage(counts["input"], output, counts["cache_read"], counts["cache_write"], reasoning)
+        self.report_usage(
+            usage, counts["input"], output, counts["cache_read"], counts["cache_write"], reasoning
         )
 
-    def conclude(self, cause: StreamfoldError) -> Finish:
-        self._keep_details()
-        return super().conclude(cause)
+    def flush(self) -> None:
+        for choice in self._choices.release():
+            self._read_choice(choice)
+        self._thoughts.keep_fragments()
+        self._calls.flush()

@@ -1,4 +1,4 @@
-"""Responses events to a draft."""
+"""Reads Responses events."""
 
 from __future__ import annotations
 
@@ -6,69 +6,72 @@ from collections import defaultdict, deque
 from typing import Any
 
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.usage import COUNTS, Usage
+from ..._vocabulary.usage import COUNTS
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
-from ..reader import EventReader, reasons
+from ..metadata import read_logprobs
+from ..reader import EventReader
+from .message import MessageItem
+from .thoughts import ReasoningItem
 
-#: By event: the type of the item, and of the block.
+#: By event: the type of the item, what the delta adds to, and the field that numbers the item's parts.
 _DELTAS = {
-    "response.output_text.delta": ("message", "text"),
-    "response.refusal.delta": ("message", "refusal"),
-    "response.reasoning_summary_text.delta": ("reasoning", "reasoning"),
-    "response.reasoning_text.delta": ("reasoning", "reasoning"),
-    "response.reasoning.delta": ("reasoning", "reasoning"),
-    "response.function_call_arguments.delta": ("function_call", "tool_call"),
+    "response.output_text.delta": ("message", "text", "content_index"),
+    "response.refusal.delta": ("message", "refusal", "content_index"),
+    "response.reasoning_summary_text.delta": ("reasoning", "summary", "summary_index"),
+    "response.reasoning_text.delta": ("reasoning", "content", "content_index"),
+    "response.reasoning.delta": ("reasoning", "content", "content_index"),
+    "response.function_call_arguments.delta": ("function_call", "arguments", "content_index"),
 }
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
 #: Events that show that the host is alive, but not that the answer moves on.
 _IDLE = ("created", "queued", "in_progress", "keepalive", "content_part", "reasoning_summary_part")
 #: What a function call's block holds already, and what no host wants back.
 _CALL_FIELDS = ("type", "call_id", "name", "arguments", "status")
+_READ_EVENT_FIELDS = frozenset({"type", "sequence_number", "response"})
+_READ_FIELDS = frozenset(
+    {"id", "object", "model", "status", "output", "output_text", "usage", "error", "incomplete_details"}
+    | {"instructions", "input", "prompt", "tools", "text"}  # the caller's own words, sent back
+)
 
 
 class _Item:
-    __slots__ = ("blocks", "done", "early_arguments", "type")
+    __slots__ = ("block", "done", "early_arguments", "message", "reasoning", "type")
 
     def __init__(self, item_type: str) -> None:
         self.type = item_type
-        self.blocks: dict[str, OpenBlock] = {}
+        #: A call or an opaque item is one block. The other two kinds may be several.
+        self.block: OpenBlock | None = None
+        self.message: MessageItem | None = None
+        self.reasoning: ReasoningItem | None = None
         self.done = False
         #: A call's arguments in the event that added it. They count only if no others come.
         self.early_arguments = ""
 
 
-def _joined(parts: Any, field: str) -> str:
-    return "".join([part.get(field) or "" for part in parts or ()])
-
-
 class ResponsesReader(EventReader):
-    finish_reasons = reasons(
-        stop="completed",
-        length="max_output_tokens max_tokens max_messages reasoning_deadline_exceeded",
-        content_filter="content_filter",
-        error="failed cancelled",
-    )
-
     def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
         self._items: list[_Item] = []
         self._by_index: dict[Any, _Item] = {}
         self._by_id: dict[Any, _Item] = {}
         self._latest: dict[str, _Item] = {}
+        #: If the last event was a delta: its type, output index, part field and part, and its block.
+        self._last_delta: tuple[str, Any, str, Any, OpenBlock] | None = None
 
     def read(self, event: str, payload: Json) -> None:
         kind = payload.get("type") or event
+        if self._last_delta:
+            last_kind, index, part_field, part, block = self._last_delta
+            same_place = payload.get("output_index") == index and payload.get(part_field) == part
+            if kind == last_kind and same_place and not payload.get("logprobs"):
+                self.draft.write(block, payload["delta"])
+                return
+            self._last_delta = None
         if kind in _DELTAS:
             self.recognised = True
             if payload["delta"] != "":
-                item_type, block_type = _DELTAS[kind]
-                item = self._by_index.get(payload.get("output_index"))
-                if item is None or item.type != item_type:
-                    item = self._item(payload, item_type, payload.get("item_id"))
-                if not item.done:
-                    block = item.blocks.get(block_type) or self._open(item, block_type)
-                    self.draft.write(block, payload["delta"])
+                self._read_delta(kind, payload)
         elif kind.startswith("response."):
             self.recognised = True
             self._read_structure(kind.removeprefix("response."), payload)
@@ -78,9 +81,34 @@ class ResponsesReader(EventReader):
         elif kind == "error" or is_error(payload):
             self.fail(payload)
 
+    def _read_delta(self, kind: str, payload: Json) -> None:
+        item_type, field, part_field = _DELTAS[kind]
+        index, part, text = payload.get("output_index"), payload.get(part_field), payload["delta"]
+        item = self._by_index.get(index)
+        if item is None or item.type != item_type:
+            item = self._item(payload, item_type, payload.get("item_id"))
+        if item.done:
+            return
+        if item_type == "reasoning":
+            block = self._reasoning(item).write(field, part, text)
+        else:
+            if tokens := payload.get("logprobs"):
+                self.draft.add_logprobs(read_logprobs(tokens))
+                self._message(item).has_logprobs = True
+            block = (
+                self._message(item).block_for(field, part)
+                if item_type == "message"
+                else self._block(item, {})
+            )
+            self.draft.write(block, text)
+        if block and index is not None:
+            self._last_delta = kind, index, part_field, part, block
+
     def _read_structure(self, kind: str, payload: Json) -> None:
         if response := payload.get("response"):
             self.draft.identify(response.get("id"), response.get("model"))
+            self.keep_extra(response, _READ_FIELDS)
+            self.keep_extra(payload, _READ_EVENT_FIELDS)
         if kind == "output_item.added":
             self._begin_item(payload, payload["item"])
         elif kind == "output_item.done":
@@ -88,8 +116,12 @@ class ResponsesReader(EventReader):
             self._end_item(self._item(payload, wire["type"], wire.get("id"), wire.get("call_id")), wire)
         elif kind == "function_call_arguments.done":
             item = self._item(payload, "function_call", payload.get("item_id"))
-            if not item.done and item.blocks:
-                self.draft.settle(item.blocks["tool_call"], payload.get("arguments") or "")
+            if not item.done and item.block:
+                self.draft.settle(item.block, payload.get("arguments") or "")
+        elif kind == "output_text.annotation.added":
+            item = self._item(payload, "message", payload.get("item_id"))
+            self._message(item).annotate(payload.get("content_index"), payload.get("annotation"))
+            self.draft.progress += 1
         elif kind in _ENDINGS:
             self._end_response(kind, response or {})
         elif kind == "error":
@@ -123,22 +155,26 @@ class ResponsesReader(EventReader):
         item = self._add_item(index, wire["type"], wire.get("id"), wire.get("call_id"))
         if item.type == "function_call":
             item.early_arguments = wire.get("arguments") or ""
-        if item.type != "message":  # whose first delta says whether it is text or a refusal
-            self._only_block(item, wire)
+        if item.type == "message":  # whose first delta says whether it is text or a refusal
+            self._message(item).phase = wire.get("phase")
+        elif item.type == "reasoning":
+            self._reasoning(item)
+        else:
+            self._block(item, wire)
 
-    def _open(self, item: _Item, block_type: str) -> OpenBlock:
-        block = item.blocks[block_type] = self.draft.open(block_type)
-        return block
+    def _message(self, item: _Item) -> MessageItem:
+        item.message = item.message or MessageItem(self.draft)
+        return item.message
 
-    def _only_block(self, item: _Item, wire: Json) -> OpenBlock:
-        if not item.blocks:
-            if item.type == "function_call":
-                item.blocks["tool_call"] = self.draft.open_call(wire.get("call_id"), wire.get("name"))
-            elif item.type == "reasoning":
-                self._open(item, "reasoning")
-            else:
-                item.blocks["opaque"] = self.draft.open_opaque(item.type, {}, acts=item.type != "compaction")
-        return next(iter(item.blocks.values()))
+    def _reasoning(self, item: _Item) -> ReasoningItem:
+        item.reasoning = item.reasoning or ReasoningItem(self.draft)
+        return item.reasoning
+
+    def _block(self, item: _Item, wire: Json) -> OpenBlock:
+        if item.block is None and item.type == "function_call":
+            item.block = self.draft.open_call(wire.get("call_id"), wire.get("name"))
+        item.block = item.block or self.draft.open_opaque(item.type, {}, acts=item.type != "compaction")
+        return item.block
 
     def _end_item(self, item: _Item, wire: Json) -> None:
         if item.done:
@@ -146,9 +182,10 @@ class ResponsesReader(EventReader):
         item.done = True
         self._by_id.update(dict.fromkeys(filter(None, [wire.get("id"), wire.get("call_id")]), item))
         if item.type == "message":
-            self._end_message(item, wire)
+            self._message(item).end(wire)
             return
-        block, cut = self._only_block(item, wire), wire.get("status") == "incomplete"
+        block = self._reasoning(item).settle(wire) if item.type == "reasoning" else self._block(item, wire)
+        cut = wire.get("status") == "incomplete"
         if item.type == "function_call":
             call_id, name = string(wire.get("call_id")), string(wire.get("name"))
             if (call_id or block.id, name or block.name) != (block.id, block.name):
@@ -157,32 +194,13 @@ class ResponsesReader(EventReader):
             block.state = {key: value for key, value in wire.items() if value and key not in _CALL_FIELDS}
             block.cut = cut
         else:
-            if item.type == "reasoning" and not block.buffer.length:
-                self.draft.settle(
-                    block, _joined(wire.get("summary"), "text") + _joined(wire.get("content"), "text")
-                )
-            elif item.type == "reasoning" and not (wire.get("summary") and wire.get("content")):
-                self.draft.settle(block, _joined(wire.get("summary") or wire.get("content"), "text"))
             block.state = {} if cut else wire
             self.draft.progress += 1
         self.draft.close(block)
 
     def _settle_call(self, item: _Item, wire: Json) -> None:
-        call = self._only_block(item, wire)
+        call = self._block(item, wire)
         self.draft.settle(call, wire.get("arguments") or ("" if call.buffer.length else item.early_arguments))
-
-    def _end_message(self, item: _Item, wire: Json) -> None:
-        parts = wire.get("content") or ()
-        state = {name: wire[name] for name in ("id", "phase") if wire.get(name)}
-        if annotations := [found for part in parts for found in part.get("annotations") or ()]:
-            state["annotations"] = annotations
-        for block_type in ("text", "refusal"):
-            whole = _joined(parts, block_type)
-            if whole or block_type in item.blocks:
-                block = item.blocks.get(block_type) or self._open(item, block_type)
-                self.draft.settle(block, whole)
-                block.state = state
-                self.draft.close(block)
 
     def _end_response(self, kind: str, response: Json) -> None:
         status = response.get("status") if response.get("status") in _ENDINGS[1:] else kind
@@ -190,14 +208,29 @@ class ResponsesReader(EventReader):
             self.fail(response["error"], declared_failed=True)
         elif status in ("completed", "incomplete"):
             self._read_output(response.get("output") or [])
+        if response.get("usage"):
+            self._read_usage(response["usage"])
+        at_cap = status == "completed" and self._reached_cap()
         for item in self._items:
             if not item.done and item.type == "function_call":
                 self._settle_call(item, {})
-                self._only_block(item, {}).cut = status == "incomplete"
-        if response.get("usage"):
-            self._read_usage(response["usage"])
-        self.finish((response.get("incomplete_details") or {}).get("reason") or status)
+                self._block(item, {}).cut = at_cap or status == "incomplete"
+        word = (response.get("incomplete_details") or {}).get("reason") or status
+        self.finish(word, reason="length" if at_cap else None)
         self.over = True
+
+    def _reached_cap(self) -> bool:
+        """llama.cpp and Ollama call an answer "completed" when the cap stopped it."""
+        cap, usage = self.draft.max_tokens, self.draft.usage
+        if not (cap and usage):
+            return False
+        # Output beyond the cap shows a host that leaves reasoning out of it.
+        return cap == usage.output_tokens or cap <= usage.output_tokens - usage.reasoning_tokens
+
+    def flush(self) -> None:
+        for item in self._items:
+            if item.reasoning and not item.done:
+                item.reasoning.settle({})
 
     def _read_output(self, output: list[Json]) -> None:
         """The terminal event repeats every item. It fills in those that the stream left out or open."""
@@ -224,4 +257,4 @@ class ResponsesReader(EventReader):
             cache_write_tokens=cache.get("cache_write_tokens"),
             reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         )
-        self.draft.report(Usage(*(counts[name] for name in COUNTS)))
+        self.report_usage(usage, *(counts[name] for name in COUNTS))

@@ -1,0 +1,82 @@
+"""Reasoning, which every Chat host sends and signs in fields of its own."""
+
+from __future__ import annotations
+
+from ..._vocabulary.jsontext import Json
+from ..builder import OpenBlock, ResponseBuilder, string
+from .details import PROSE_FIELDS, join_details
+
+_PLAIN_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+#: Lists of fragments that go back whole: OpenRouter's, and those of litellm's proxy.
+_FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")
+THOUGHT_FIELDS = frozenset({*_PLAIN_FIELDS, *_FRAGMENT_FIELDS, "reasoning_opaque"})
+_FRAGMENTS_PER_JOIN = 256
+
+
+class ThoughtAssembler:
+    def __init__(self, draft: ResponseBuilder) -> None:
+        self._draft = draft
+        self.block: OpenBlock | None = None
+        #: By field: the fragments, and how many there must be before they are joined again.
+        self._fragments: dict[str, list[Json]] = {}
+        self._join_at: dict[str, int] = {}
+
+    def read(self, delta: Json) -> None:
+        # Hosts mirror the same text in several fields, so only the first one counts.
+        written = False
+        for field in _PLAIN_FIELDS:
+            if written := bool(delta.get(field)):
+                self._write(delta[field], field)
+                break
+        for field in _FRAGMENT_FIELDS:
+            mirrored = written
+            for fragment in delta.get(field) or ():
+                written |= self._read_fragment(field, fragment, mirrored=mirrored)
+        if delta.get("reasoning_opaque"):  # GitHub Copilot
+            self._sign(delta["reasoning_opaque"], "reasoning_text")
+
+    def read_part(self, part: Json) -> None:
+        """A typed part of `content`: Mistral's "thinking", or Databricks' "reasoning"."""
+        field = "content" if part["type"] == "thinking" else None
+        pieces = part.get("thinking") or part.get("summary") or part.get("content") or part.get("text") or ()
+        for piece in [{"text": pieces}] if isinstance(pieces, str) else pieces:
+            self._write(piece.get("text") or "", field)
+            self._sign(piece.get("signature"), field)
+        self._sign(part.get("signature"), field)
+
+    def _write(self, text: str, field: str | None) -> OpenBlock:
+        self.block = self.block or self._draft.open("reasoning")
+        if field:
+            self.block.state["field"] = field
+        self._draft.write(self.block, text)
+        return self.block
+
+    def _sign(self, signature: str | None, field: str | None) -> None:
+        if signature:
+            self._write("", field).state["signature"] = string(signature)
+            self._draft.progress += 1
+
+    def _read_fragment(self, field: str, fragment: Json, *, mirrored: bool) -> bool:
+        """Returns whether it held text."""
+        text = "".join([string(fragment.get(name)) for name in PROSE_FIELDS])
+        if text or fragment.get("signature") or fragment.get("data"):
+            self._write("" if mirrored else text, None)
+            self._draft.progress += 1
+            kept = self._fragments.setdefault(field, [])
+            kept.append(fragment)
+            # A dict a token would outweigh the text.
+            if len(kept) >= self._join_at.get(field, _FRAGMENTS_PER_JOIN):
+                kept[-_FRAGMENTS_PER_JOIN:] = join_details(kept[-_FRAGMENTS_PER_JOIN:])
+                self._join_at[field] = len(kept) + _FRAGMENTS_PER_JOIN
+        return bool(text)
+
+    def keep_fragments(self) -> None:
+        if self.block:
+            self.block.state.update({field: join_details(kept) for field, kept in self._fragments.items()})
+            self._fragments, self._join_at = {}, {}
+
+    def close(self) -> None:
+        if self.block:
+            self.keep_fragments()
+            self._draft.close(self.block)
+            self.block = None

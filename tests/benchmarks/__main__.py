@@ -9,10 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import chart
+import probes
 import server
 from sections import SECTIONS, Bench
 
-PACKAGES = ("streamfold", "requests", "urllib3", "openai", "anthropic", "google-genai", "litellm")
+PACKAGES = ("streamfold", "requests", "urllib3", "openai", "anthropic", "google-genai", "litellm", "boto3")
 
 
 def print_table(title, rows):
@@ -33,6 +34,7 @@ def main():
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write the burst table as an SVG")
     arguments = parser.parse_args()
 
+    probes.stay_on_loopback()
     os.environ["no_proxy"] = "127.0.0.1"
     listener = socket.create_server(("127.0.0.1", 0))
     multiprocessing.get_context("fork").Process(target=server.serve, args=(listener,), daemon=True).start()

@@ -109,6 +109,22 @@ def official_accumulating(wire, url):
     ]
 
 
+def boto3_client(wire, url):
+    import boto3
+
+    client = boto3.client(
+        "bedrock-runtime", "us-east-1", endpoint_url=url, aws_access_key_id=KEY, aws_secret_access_key=KEY
+    )
+    messages = [{"role": "user", "content": [{"text": "Why is the sky blue?"}]}]
+
+    def read():
+        events = client.converse_stream(modelId="m", messages=messages)["stream"]
+        deltas = (event["contentBlockDelta"] for event in events if "contentBlockDelta" in event)
+        return "".join(delta["delta"]["text"] for delta in deltas)
+
+    return read
+
+
 def litellm_client(wire, url):
     # Without these, importing litellm goes online.
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True")

@@ -7,16 +7,15 @@ import sys
 import time
 import tracemalloc
 from functools import cache
+from pathlib import Path
 
 WARM_UP_DELTAS = 20
 
 
 def stay_on_loopback():
-    def refuse_other_hosts(event, arguments):
-        if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
-            raise OSError(f"a contender looked up {arguments[0]}")
-
-    sys.addaudithook(refuse_other_hosts)
+    """With the tests' guard, which also switches off the clouds' metadata lookups."""
+    sys.path.append(str(Path(__file__).resolve().parent.parent))
+    import offline  # noqa: F401
 
 
 @cache

@@ -68,6 +68,27 @@ def paced(bench):
     return "Microseconds of client CPU a delta, sent 2 ms apart", rows
 
 
+def converse(bench):
+    clients = (contenders.streamfold_client, contenders.boto3_client)
+
+    def rows():
+        yield ["Deltas sent", "streamfold", "boto3", "boto3 / streamfold"]
+        with new_process() as process:
+            for label, deltas, pace in (("in a burst", 5000, 0), ("2 ms apart", 1000, 0.002)):
+                load = Load("bedrock-converse", "text", deltas // bench.shrink, pace)
+                rounds = [
+                    [
+                        process.submit(probes.cpu_per_delta, client, load, bench.port).result()
+                        for client in clients
+                    ]
+                    for _ in range(bench.rounds)
+                ]
+                ours, theirs = map(min, zip(*rounds, strict=True))
+                yield [label, ours, theirs, f"{theirs / ours:.1f}x"]
+
+    return "Microseconds of client CPU a delta on Bedrock's ConverseStream", rows()
+
+
 def scaling(bench):
     deltas, event_bytes = 100_000 // bench.shrink, 40_000_000 // bench.shrink
     cases = {
@@ -91,7 +112,9 @@ def scaling(bench):
         small, large = map(min, zip(*times, strict=True))
         return f"{large / small:.1f}x CPU, {(peak - base_peak) / (answer_size - base_size):.1f}x memory"
 
-    rows = ([wire, *(growth(wire, *case) for case in cases.values())] for wire in FORMATS)
+    rows = (
+        [wire, *(growth(wire, *case) for case in cases.values())] for wire in (*FORMATS, "bedrock-converse")
+    )
     return "CPU against a tenth of the size, and peak memory against the answer's size", [
         ["Format", *cases],
         *rows,
@@ -137,4 +160,4 @@ def concurrency(bench):
     return f"{streams} async streams at once", rows()
 
 
-SECTIONS = {section.__name__: section for section in (burst, paced, scaling, start_up, concurrency)}
+SECTIONS = {section.__name__: section for section in (burst, paced, converse, scaling, start_up, concurrency)}

@@ -51,12 +51,22 @@ def with_running_usage(event, count):
     return event if b"usageMetadata" in event else event.replace(mark, usage % (count, 9 + count) + mark)
 
 
+def binary_frames(body):
+    start = 0
+    while start < len(body):
+        end = start + int.from_bytes(body[start : start + 4], "big")
+        yield body[start:end]
+        start = end
+
+
 @cache
 def pieces_of(load):
     answer = load.answer()
     body = Reply(CallTool("write", answer) if load.kind == "arguments" else answer).body(load.wire)
     if load.kind == "event":
         return [body[start : start + SMALL_READ] for start in range(0, len(body), SMALL_READ)]
+    if load.wire == "bedrock-converse":
+        return list(binary_frames(body))
     events = re.findall(rb"(?:[^\r\n]+\r?\n)+\r?\n", body)
     if load.wire == "gemini":
         return [with_running_usage(event, count) for count, event in enumerate(events, 1)]

@@ -2,20 +2,20 @@
 
     {"type": "answer_batch", "version": 1, "records": [{"event": {...}}, {"event": {...}, "saved": {...}}]}
 
-`saved` is the saved form of the block for `block_end`, and of the response for `end`.
+`saved` is the saved form of the block for `block_end`, and of the response for `end`. A record also has
+`citations`, in their saved form, if its chunk carried any.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import attrs
 
 from ...._pipeline.accumulator import Accumulator
 from ...._vocabulary import chunks
 from ...._vocabulary.blocks import block_from_dict
+from ...._vocabulary.citations import citation_from_dict
 from ...._vocabulary.errors import StreamfoldError
 from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
@@ -31,8 +31,10 @@ _BATCH_OPENING = _to_json({**header(_KIND), "records": []}).removesuffix("]}")
 
 def encode_item(item: Any) -> list[str]:
     """The records for one item of a stream."""
-    saved = {"saved": item.block.to_dict()} if type(item) is chunks.BlockEnd else {}
-    return [_to_json({"event": event, **saved}) for event in to_events([item])]
+    private: Json = {"saved": item.block.to_dict()} if type(item) is chunks.BlockEnd else {}
+    if citations := chunks.citations_of(item):
+        private["citations"] = [citation.to_dict() for citation in citations]
+    return [_to_json({"event": event, **private}) for event in to_events([item])]
 
 
 def encode_end(event: Json, response: Response) -> str:
@@ -62,42 +64,46 @@ def decode(batches: Iterable[Batch], after: int) -> list[Json]:
     return records
 
 
-def _from_fields(chunk_class: Any) -> Callable[[Json], Any]:
-    names = [field.name for field in attrs.fields(chunk_class)]
-    return lambda fields: chunk_class(**{name: fields[name] for name in names if name in fields})
-
-
-_CHUNK_READERS: dict[str, Callable[[Json], Any]] = {
-    **{
-        chunk_class.type: _from_fields(chunk_class)
-        for chunk_class in (
-            chunks.ResponseStart,
-            chunks.BlockStart,
-            chunks.TextDelta,
-            chunks.ReasoningDelta,
-            chunks.RefusalDelta,
-            chunks.ToolCallDelta,
-        )
-    },
-    "block_end": lambda fields: chunks.BlockEnd(fields["index"], block_from_dict(fields["saved"])),
-    "usage_update": lambda fields: chunks.UsageUpdate(_from_fields(Usage)(fields["usage"])),
-    "restart": lambda fields: chunks.Restart(fields["attempt"], StreamfoldError(fields["cause"]["message"])),
-}
+def _chunk_of(record: Json) -> chunks.Chunk | None:
+    """The chunk behind a record, if it changes the answer's content."""
+    event = record["event"]
+    citations = tuple(map(citation_from_dict, record.get("citations", ())))
+    match event["type"]:
+        case "response_start":
+            fields = (event["id"], event["model"], event["request_id"])
+            return chunks.ResponseStart(*fields, host=event.get("host"), attempt=event.get("attempt"))
+        case "block_start":
+            return chunks.BlockStart(event["index"], event["block_type"])
+        case "text_delta":
+            return chunks.TextDelta(event["index"], event["text"], citations=citations)
+        case "reasoning_delta":
+            return chunks.ReasoningDelta(event["index"], event["text"])
+        case "refusal_delta":
+            return chunks.RefusalDelta(event["index"], event["text"])
+        case "tool_call_delta":
+            return chunks.ToolCallDelta(event["index"], event["id"], event["name"], event["arguments_delta"])
+        case "block_end":
+            return chunks.BlockEnd(event["index"], block_from_dict(record["saved"]), citations=citations)
+        case "usage_update":
+            counts = {name: count for name, count in event["usage"].items() if name != "total_tokens"}
+            return chunks.UsageUpdate(Usage(**counts))
+        case "restart":
+            return chunks.Restart(event["attempt"], StreamfoldError(event["cause"]["message"]))
+    return None
 
 
 def accumulate(records: Iterable[Json]) -> Accumulator:
     """The latest turn of an answer that has no `end`. It is never finished, since a run may go on."""
-    accumulator = Accumulator()
-    turn_is_over = False
+    accumulator, turn_is_over = Accumulator(), False
     for record in records:
-        kind = record["event"]["type"]
-        if kind == "finish":
-            turn_is_over = True
-        elif kind in _CHUNK_READERS:
+        try:
+            chunk = _chunk_of(record)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise damaged(f"an event of an answer is incomplete ({error!r})") from None
+        if chunk:
             if turn_is_over:
                 accumulator, turn_is_over = Accumulator(), False
-            try:
-                accumulator.push(_CHUNK_READERS[kind]({**record["event"], **record}))
-            except (KeyError, TypeError) as error:
-                raise damaged(f"a {kind} event of an answer is incomplete ({error})") from None
+            accumulator.push(chunk)
+        elif record["event"]["type"] == "finish":
+            turn_is_over = True
     return accumulator

@@ -190,7 +190,7 @@ def _heads(db: sqlite3.Connection, keys: Sequence[str]) -> list[Head | None]:
         "FROM streamfold_answers WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now",
         {"keys": json.dumps(list(keys)), "now": time.time()},
     )
-    found = {key: Head(*fields, bool(stop), bool(held)) for key, *fields, stop, held in rows}  # type: ignore[call-arg]
+    found = {key: Head(*fields) for key, *fields in rows}
     return [found.get(key) for key in keys]
 
 

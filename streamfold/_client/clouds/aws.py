@@ -10,7 +10,7 @@ import attrs
 
 from ..._engine.auth import THREAD_NAME
 from ..._providers.adapter import Endpoint, HttpRequest
-from ..._vocabulary.errors import ConfigError
+from ..._vocabulary.errors import ConfigError, ProviderConnectionError
 from .sign_in import SignIn
 
 #: At DEBUG they print the session token, and whole responses of the credential services.
@@ -52,8 +52,13 @@ class AwsSignIn(SignIn):
     def sign(self, credentials: Any, request: HttpRequest) -> HttpRequest:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
+        from botocore.exceptions import ConnectionError as EndpointError
+        from botocore.exceptions import HTTPClientError
 
-        keys = credentials.get_frozen_credentials()
+        try:
+            keys = credentials.get_frozen_credentials()  # which refreshes them
+        except (EndpointError, HTTPClientError) as error:
+            raise ProviderConnectionError(f"signing in failed: {error}") from None
         # Only what AWS requires is signed, since a proxy may rewrite the other headers.
         required = {
             name: value

@@ -64,10 +64,10 @@ class SignIn(Auth):
     def apply(self, request: HttpRequest) -> HttpRequest:
         session = self._sessions.setdefault(os.getpid(), _Session())
         with session.lock:
-            if session.credentials is None:
-                session.credentials = self.find_credentials()
-            signed = self.sign(session.credentials, request)
-            session.secrets = signed.secrets
+            # They are kept only if they work, since botocore would go on raising its first error.
+            credentials, session.credentials = session.credentials or self.find_credentials(), None
+            signed = self.sign(credentials, request)
+            session.credentials, session.secrets = credentials, signed.secrets
         return signed
 
     def discard(self, rejected: HttpRequest) -> None:

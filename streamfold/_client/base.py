@@ -24,7 +24,7 @@ from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
 from . import options as check
 from .access import ApiKey, place_for, resolve_access
 from .borrowed_session import has_credentials, without_credentials
-from .endpoint import check_headers, split_model
+from .endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
 from .stream import BaseStream
@@ -84,7 +84,8 @@ class BaseClient(Generic[StreamType, RunType]):
             "headers": headers,
             "session": session,
         }
-        endpoint, auth = resolve_access(access)
+        headers = {**headers_from_environment(split_model(model, host)[0], base_url), **headers}
+        endpoint, auth = resolve_access({**access, "headers": headers})
         self._target = Target(
             endpoint,
             SessionProvider(session),
@@ -164,6 +165,9 @@ class BaseClient(Generic[StreamType, RunType]):
         top_p: float | None = None,
         stop: str | Iterable[str] | None = None,
         reasoning: str | int | None = None,
+        seed: int | None = None,
+        logprobs: bool | int | None = None,
+        cache: bool = False,
         extra_body: Mapping[str, Any] | None = None,
         extra_headers: Mapping[str, str] | None = None,
         max_retries: int | None = None,
@@ -182,6 +186,9 @@ class BaseClient(Generic[StreamType, RunType]):
             top_p=check.check_sampling("top_p", top_p),
             stop=check.check_stop(stop),
             reasoning=check.check_reasoning(reasoning),
+            seed=check.check_seed(seed),
+            logprobs=check.check_logprobs(logprobs),
+            cache=bool(check.of_type("cache", cache, bool)),
             extra_body=check.check_extra_body(extra_body),
             extra_headers=check_headers("extra_headers", extra_headers),
         )

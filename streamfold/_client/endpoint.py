@@ -89,6 +89,21 @@ def _check_base_url(host: Host, given: str | None) -> str:
     ).geturl()
 
 
+def headers_from_environment(host: Host, base_url: str | None) -> dict[str, str]:
+    """The headers that the vendor's SDK would add. Like its key, they never reach a compatible server."""
+    headers: dict[str, str] = {}
+    if host.generic and base_url is not None:
+        return headers
+    for header, variable in host.rules.header_env:
+        if value := from_environment(variable):
+            headers |= check_headers(variable, {header: value})
+    if custom := host.rules.custom_headers_env:
+        # The SDKs skip a line without a colon too.
+        lines = (line.partition(":") for line in from_environment(custom).splitlines())
+        headers |= check_headers(custom, {name.strip(): value for name, colon, value in lines if colon})
+    return headers
+
+
 def check_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str]:
     """Checked here, because requests would quote a bad value, and that is often a key."""
     if not isinstance(headers or {}, Mapping):

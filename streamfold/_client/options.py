@@ -17,6 +17,8 @@ Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
 ToolLike = Tool | Mapping[str, Any] | Callable[..., Any]
 
+_MOST_ALTERNATIVES = 20
+
 
 class CallOptions(TypedDict, total=False):
     """The keywords of `Client.stream`, for the functions that pass them on."""
@@ -30,6 +32,9 @@ class CallOptions(TypedDict, total=False):
     top_p: float | None
     stop: str | Iterable[str] | None
     reasoning: str | int | None
+    seed: int | None
+    logprobs: bool | int | None
+    cache: bool
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
     max_retries: int | None
@@ -44,6 +49,8 @@ class _UnknownOptionError(ConfigError, TypeError):
 _INSTEAD_OF = {
     "timeout": "give the client timeouts=Timeouts(total=...)",
     "max_retries": "give the client retry=Retry(max_retries=...)",
+    "top_logprobs": "give the count as logprobs=",
+    "cache_control": "use cache=True",
     "response_format": "use schema=",
 }
 
@@ -112,6 +119,23 @@ def check_reasoning(reasoning: str | int | None) -> str | int | None:
             f"reasoning must be a token budget or one of {', '.join(EFFORTS)}, not {reasoning!r}"
         )
     return word
+
+
+def check_seed(seed: int | None) -> int | None:
+    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, int)):
+        raise ConfigError(f"seed must be a whole number, not {seed!r}")
+    return seed
+
+
+def check_logprobs(logprobs: bool | int | None) -> int | None:
+    """The number of alternatives for each token, or `None` for no logprobs."""
+    if logprobs is None or isinstance(logprobs, bool):
+        return 0 if logprobs else None
+    if not isinstance(logprobs, int) or not 0 <= logprobs <= _MOST_ALTERNATIVES:
+        raise ConfigError(
+            f"logprobs must be True or a count from 0 to {_MOST_ALTERNATIVES}, not {logprobs!r}"
+        )
+    return logprobs
 
 
 def check_extra_body(extra_body: Mapping[str, Any] | None) -> Json:

@@ -33,6 +33,7 @@ class Attempt:
         self.builder = ResponseBuilder(
             endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex()
         )
+        self.builder.tool_names = request.tool_names
         #: What `x-should-retry` said of a failure.
         self.verdict: bool | None = None
         #: What the attempt has shown. Until that is known, nothing may be sent again.

@@ -5,6 +5,8 @@ from __future__ import annotations
 import attrs
 
 from .._providers.adapter import Cure, HttpRequest
+from .._providers.fallback import for_another_format
+from .._providers.tool_names import names_by_alias
 from .._vocabulary.chunks import Finish
 from .._vocabulary.errors import ConfigError, ContextOverflowError, StreamfoldError
 from .._vocabulary.prompt import Prompt
@@ -96,15 +98,14 @@ class TargetRequest:
         endpoint = self.target.endpoint
         request = endpoint.host.adapter.build_request(endpoint, prompt)
         layers = (request.headers, self.target.headers, prompt.extra_headers)
-        return attrs.evolve(
-            request, headers={name.lower(): value for layer in layers for name, value in layer.items()}
-        )
+        headers = {name.lower(): value for layer in layers for name, value in layer.items()}
+        return attrs.evolve(request, headers=headers, tool_names=names_by_alias(prompt.tools))
 
 
 def prompt_for_fallback(prompt: Prompt, first: Target, fallback: Target) -> Prompt:
     """Without what was meant for the first host: another format's fields, and its credentials."""
     if fallback.endpoint.host.adapter.format != first.endpoint.host.adapter.format:
-        prompt = attrs.evolve(prompt, extra_body={})
+        prompt = for_another_format(prompt, fallback.endpoint)
     if fallback.endpoint.base_url != first.endpoint.base_url:
         headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
         prompt = attrs.evolve(prompt, extra_headers=headers)

@@ -169,6 +169,11 @@ class Endpoint:
         """The tag of the replay state that this endpoint issues and takes back."""
         return f"{self.host.origin}/{urlsplit(self.base_url).hostname}"
 
+    @property
+    def is_compatible_server(self) -> bool:
+        """The host's name stands only for a format here, and the server is not that format's vendor."""
+        return self.host.generic and self.base_url != self.host.base_url
+
     def url(self, path: str, query: str = "") -> str:
         """`path` under the base URL, whose query stays. A base that ends in part of `path` is fine."""
         base = urlsplit(self.base_url)
@@ -200,6 +205,8 @@ class HttpRequest:
     max_tokens: int | None = attrs.field(default=None, kw_only=True)
     cap_paths: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     method: str = attrs.field(default="POST", kw_only=True)
+    #: The caller's names of tools, by the aliases that they are sent under.
+    tool_names: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
     #: What signing in added to it, which no error may show.
     secrets: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
 
@@ -215,10 +222,18 @@ class HttpRequest:
         return cls(
             url,
             {"content-type": "application/json", **headers},
-            json.dumps(body, separators=(",", ":")).encode(),
+            _encode(body),
             max_tokens=cap if isinstance(cap, int) else None,
             cap_paths=cap_paths,
         )
+
+
+def _encode(body: Json) -> bytes:
+    text = json.dumps(body, separators=(",", ":"))
+    if "\\ud" in text:  # hosts refuse half a surrogate pair, which text cut inside an emoji ends in
+        halves = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
+        text = json.dumps(json.loads(halves.decode("utf-16", "replace")), separators=(",", ":"))
+    return text.encode()
 
 
 def _merge(body: Json, extra: Json) -> Json:

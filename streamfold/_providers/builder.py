@@ -106,6 +106,8 @@ class ResponseBuilder:
         #: The output cap that the request carried.
         self.max_tokens = max_tokens
         self.headers: Mapping[str, str] | None = None
+        #: The caller's names of tools, by the aliases that the model knows.
+        self.tool_names: Mapping[str, str] = {}
         self._last_text: OpenBlock | None = None
         #: Citations and logprobs that wait for a chunk to carry them.
         self._citations: list[Citation] = []
@@ -218,7 +220,7 @@ class ResponseBuilder:
     def name_call(self, call: OpenBlock, call_id: str, name: str) -> None:
         call.id, call.name = call_id or call.id, name or call.name
         self.progress += 1
-        self.chunks.append(ToolCallDelta(call.index, call_id, name, ""))
+        self.chunks.append(ToolCallDelta(call.index, call_id, self.tool_names.get(name, name), ""))
 
     def open_opaque(self, kind: Any, state: Json, *, acts: bool) -> OpenBlock:
         """`acts` says that the provider is doing or showing something that must not happen twice."""
@@ -322,7 +324,7 @@ class ResponseBuilder:
         elif block.type == ToolCall.type:
             if not block.id:
                 self.name_call(block, self.make_up_id(block.index), "")
-            finished = ToolCall(block.id, block.name, text, replay=replay)
+            finished = ToolCall(block.id, self.tool_names.get(block.name, block.name), text, replay=replay)
             if not finished.complete:
                 return
         else:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import attrs
 
+from .._vocabulary.attachments import Attachment
 from .._vocabulary.blocks import Opaque, Reasoning, Text, ToolCall
 from .._vocabulary.conversation import Entry
-from .._vocabulary.errors import ConfigError
-from .._vocabulary.jsontext import Json
+from .._vocabulary.errors import ConfigError, ParseError
+from .._vocabulary.jsontext import Json, compact_json, parse_json
 from .._vocabulary.messages import Message, Part, ToolResult
+from .._vocabulary.native import Marks, NativePart
 from .._vocabulary.response import Response
 from .adapter import Endpoint
+from .pairing import CallPairing, is_half_call, is_native_result
+from .tool_names import COMMON_NAMES, NameRule
 
-NOT_RUN = "The tool was not run."
 SYSTEM_ROLES = ("system", "developer")
+#: The user's turn that goes before a history which opens with the assistant's, where a host needs one.
+OPENING = "(The conversation begins.)"
 
 
 class HistoryTurn(NamedTuple):
@@ -32,51 +35,68 @@ class HistoryTurn(NamedTuple):
     own: bool = False
 
 
-def state_of(part: Any) -> Json:
-    return part.replay.data if part.replay else {}
+def prepare(
+    entries: Sequence[Entry],
+    endpoint: Endpoint,
+    call_id_pattern: str,
+    *,
+    names: NameRule = COMMON_NAMES,
+    marks: Collection[str] = (),
+) -> list[HistoryTurn]:
+    """Turns with no foreign state and no half call, where each call has an id that fits and one result.
 
-
-def arguments_object(call: ToolCall) -> Json:
-    """For the formats that take only an object."""
-    arguments = call.parse_arguments()
-    return arguments if isinstance(arguments, dict) else {"value": arguments}
-
-
-def result_text(result: ToolResult) -> str:
-    """For the formats that have no error flag."""
-    return f"Error: {result.text}" if result.is_error else result.text
-
-
-def prepare(entries: Sequence[Entry], endpoint: Endpoint, call_id_pattern: str) -> list[HistoryTurn]:
-    """Turns with no foreign state and no half call, where each call has an id that fits and one result."""
+    A `NativePart` that is left belongs to the endpoint's format, and `Marks` hold only keys from `marks`.
+    """
     turns: list[HistoryTurn] = []
-    calls = _Calls(call_id_pattern)
+    calls = CallPairing(call_id_pattern, names)
     for entry in _without_cut_ending(entries):
         if isinstance(entry, ToolResult):
+            if not isinstance(entry.content, str):
+                entry = attrs.evolve(entry, content=tuple(_for_format(entry.content, endpoint, marks)))
             calls.answer(entry)
         elif isinstance(entry, Message) and entry.role != "assistant":
-            turns.append(HistoryTurn(entry.role, list(entry.content), entry.name))
+            parts = _take_results(list(_for_format(entry.content, endpoint, marks)), calls)
+            if parts is not None:
+                turns.append(HistoryTurn(entry.role, parts, entry.name))
         else:
             own = isinstance(entry, Response) and entry.host == endpoint.host.name
-            parts, results = calls.begin_turn(_replayable(entry, endpoint.origin), own)
-            if parts:
+            parts = calls.begin_turn(
+                list(_for_format(_replayable(entry, endpoint.origin), endpoint, marks)), own
+            )
+            if not all(isinstance(part, Marks) for part in parts):
                 turns.append(HistoryTurn("assistant", parts, getattr(entry, "name", None), own))
-            if results:
-                turns.append(HistoryTurn("tool", results))
+            if calls.results:
+                turns.append(HistoryTurn("tool", calls.results))
     if all(turn.role in SYSTEM_ROLES for turn in turns):
         raise ConfigError("messages is empty: give a prompt or a conversation")
     return turns
 
 
-def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
-    """For the formats that reject blank text. Left out, it would make the turn before it a prefill."""
-    last = next(turn for turn in reversed(turns) if turn.role not in SYSTEM_ROLES)
-    if last.role == "user" and all(isinstance(part, Text) and not part.text.strip() for part in last.parts):
-        raise endpoint.cannot("a blank prompt", "the last message needs some text")
+def _take_results(parts: list[Any], calls: CallPairing) -> list[Any] | None:
+    """Pairs the native results in a user's message. Returns the rest, or `None` if it had only results."""
+    results = [part for part in parts if is_native_result(part)]
+    for result in results:
+        calls.answer(result)
+    rest = [part for part in parts if not is_native_result(part)]
+    if results and all(isinstance(part, Marks) for part in rest):
+        calls.results += rest
+        return None
+    return rest
+
+
+def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str]) -> Iterator[Part]:
+    for part in parts:
+        if isinstance(part, NativePart) and endpoint.host.adapter.format not in part.formats:
+            owners = " or ".join(part.formats)
+            raise endpoint.cannot(f"a part of the type {part.kind!r}", f"it belongs to the {owners} format")
+        if not isinstance(part, Marks):
+            yield part
+        elif taken := {name: value for name, value in part.data.items() if name in marks}:
+            yield Marks(taken)
 
 
 def _without_cut_ending(entries: Sequence[Entry]) -> Sequence[Entry]:
-    """No format resumes a cut answer, and several reject one in last place, so the model answers anew."""
+    """Several formats reject a cut answer in last place, so the model answers anew."""
     end = len(entries)
     while end and isinstance(last := entries[end - 1], Response) and _is_cut(last) and not last.tool_calls:
         end -= 1
@@ -91,64 +111,78 @@ def _replayable(entry: Message | Response, origin: str) -> list[Any]:
     blocks: Iterable[Any] = entry.blocks if isinstance(entry, Response) else entry.content
     kept: list[Part] = []
     for block in blocks:
-        if block.replay and not block.replay.is_valid_at(origin):
+        if state_of(block) and not block.replay.is_valid_at(origin):
             block = attrs.evolve(block, replay=None)
         stands_alone = not isinstance(block, Reasoning | Opaque) and getattr(block, "text", True)
-        if block.replay or stands_alone:
+        if state_of(block) or stands_alone:
             kept.append(block)
     if isinstance(entry, Response) and (_is_cut(entry) or entry.finish_reason == "length"):
         # Hosts reject reasoning that leads to nothing, and a server tool with no result.
-        while kept and (isinstance(kept[-1], Reasoning | Opaque) or _is_half_call(kept[-1])):
+        while kept and (isinstance(kept[-1], Reasoning | Opaque) or is_half_call(kept[-1])):
             kept.pop()
     return kept
 
 
-def _is_half_call(part: Part) -> bool:
-    return isinstance(part, ToolCall) and not part.complete
+# What several formats do with the turns.
 
 
-class _Calls:
-    """Pairs results with the calls of the latest assistant turn."""
+def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
+    """For the formats that reject blank text. Left out, it would make the turn before it a prefill."""
+    spoken = [turn for turn in turns if turn.role not in SYSTEM_ROLES]
+    if all(map(is_blank, spoken)) or (spoken[-1].role == "user" and is_blank(spoken[-1])):
+        raise endpoint.cannot("a blank prompt", "the last message needs some text")
 
-    def __init__(self, id_pattern: str) -> None:
-        self._id_pattern = re.compile(id_pattern, re.ASCII)
-        self._used_ids: set[str] = set()
-        self._results: list[ToolResult] = []
-        #: By the id that the caller knows: places in `_results`, or `None` for a half call.
-        self._waiting: dict[str, deque[int | None]] = defaultdict(deque)
 
-    def begin_turn(self, parts: list[Any], own: bool) -> tuple[list[Any], list[ToolResult]]:
-        """The parts to send, and the list in which `answer` puts their results."""
-        self._results = []
-        self._waiting.clear()
-        kept = []
-        for part in parts:
-            if _is_half_call(part):
-                self._waiting[part.id].append(None)
-                continue
-            if isinstance(part, ToolCall):
-                self._waiting[part.id].append(len(self._results))
-                part = attrs.evolve(part, id=self._fitting_id(part.id, own))
-                self._results.append(ToolResult(part, NOT_RUN, is_error=True))
-            kept.append(part)
-        return kept, self._results
+def is_blank(turn: HistoryTurn) -> bool:
+    return all(
+        isinstance(part, Marks) or (isinstance(part, Text) and not part.text.strip()) for part in turn.parts
+    )
 
-    def answer(self, result: ToolResult) -> None:
-        places = self._waiting[result.call.id]
-        if not places:
-            raise ConfigError(
-                f"the tool result for {result.call.id!r} answers no open call: "
-                "append the response that made the call first, and answer each call once"
-            )
-        place = places.popleft()
-        if place is not None:
-            self._results[place] = attrs.evolve(result, call=self._results[place].call)
 
-    def _fitting_id(self, call_id: str, own: bool) -> str:
-        fits = own or self._id_pattern.fullmatch(call_id)
-        while not fits or call_id in self._used_ids:
-            # Nine alphanumerics suit every host. A hash keeps them stable, which prompt caches need.
-            seed = f"{call_id}:{len(self._used_ids)}".encode(errors="replace")
-            call_id, fits = hashlib.sha256(seed).hexdigest()[:9], True
-        self._used_ids.add(call_id)
-        return call_id
+def state_of(part: Any) -> Json:
+    replay = getattr(part, "replay", None)
+    return replay.data if replay else {}
+
+
+def arguments_object(call: ToolCall) -> Json:
+    """Hosts take back only an object, whatever the model wrote."""
+    try:
+        arguments = call.parse_arguments()
+    except ParseError:
+        arguments = call.arguments
+    return arguments if isinstance(arguments, dict) else {"value": arguments}
+
+
+def arguments_text(call: ToolCall) -> str:
+    """`arguments_object` as JSON text: the model's own, if that is an object."""
+    with suppress(ValueError):
+        if isinstance(parse_json(call.arguments), dict):
+            return call.arguments
+    return compact_json(arguments_object(call))
+
+
+def result_text(result: ToolResult) -> str:
+    """For the formats that have no error flag."""
+    return f"Error: {result.text}" if result.is_error else result.text
+
+
+def result_media(result: ToolResult) -> list[Attachment | NativePart]:
+    """All of a result that is not text."""
+    return [part for part in result.content if isinstance(part, Attachment | NativePart)]
+
+
+def asks_for_citations(turns: list[HistoryTurn]) -> bool:
+    parts = (part for turn in turns for part in turn.parts)
+    media = (
+        item for part in parts for item in (result_media(part) if isinstance(part, ToolResult) else [part])
+    )
+    return any(isinstance(item, Attachment) and item.cite for item in media)
+
+
+def media_after_results(results: Iterable[ToolResult]) -> list[Any]:
+    """The results' media as parts of a user's turn, for a host that takes none inside a result."""
+    parts: list[Any] = []
+    for result in results:
+        if media := result_media(result):
+            parts += [Text(f"Attached to the result of {result.call.id}:"), *media]
+    return parts

@@ -20,27 +20,38 @@ class HostRules:
     header_env: tuple[tuple[str, str], ...] = ()
     #: The variable that holds further headers, one `Name: value` a line.
     custom_headers_env: str | None = None
+    #: Chat and Responses: the keys that a content part may carry beside its own.
+    marks: tuple[str, ...] = ()
+    #: Chat and Anthropic: a system message may come after other turns.
+    later_system: bool = True
+    #: Responses: it refuses an output cap under 16.
+    minimum_cap: bool = False
+    #: Gemini: built-in tools beside functions need `includeServerSideToolInvocations`.
+    mixed_tools_flag: bool = True
 
     # The rest is for the Chat format.
 
+    #: It has the role "system". Elsewhere such a message goes as the user's.
+    system_role: bool = True
     #: It has the role "developer". Elsewhere such a message goes as "system".
     developer_role: bool = False
     #: A message may have a `name`.
     message_names: bool = True
-    #: The fields that may hold an earlier turn's reasoning.
+    #: The fields that may hold an earlier turn's reasoning. "content" stands for a `thinking` part.
     reasoning_fields: tuple[str, ...] = ("reasoning_content", "reasoning")
     #: A user message may come straight after a tool message.
     user_after_tool: bool = True
-    #: A system message may come after other turns.
-    later_system: bool = True
-    #: Two user messages, or two assistant messages, may be neighbours.
+    #: Two user messages, or two assistant messages, may be neighbours, and the assistant may speak first.
     repeated_roles: bool = True
     #: The type of the content part that holds a PDF.
     pdf_part: Literal["file", "document_url"] = "file"
     #: It streams an answer that has a schema. Otherwise that answer is asked for whole.
     streams_schema: bool = True
+    schema_with_tools: bool = True
     #: The key that turns reasoning off.
     reasoning_switch: Literal["reasoning_effort", "thinking"] = "reasoning_effort"
     #: The key that takes the number of alternatives for a token, or `None` if it has no logprobs.
     logprobs_field: Literal["top_logprobs", "logprobs"] | None = "top_logprobs"
     seed_field: str = "seed"
+    #: It caches only the requests that have a `prompt_cache_key`.
+    needs_cache_key: bool = False

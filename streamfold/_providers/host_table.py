@@ -6,6 +6,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
+_GPT_RULES: Row = {"developer_role": True, "marks": ("prompt_cache_breakpoint",), "minimum_cap": True}
 _OPENAI: Row = {
     "base_url": "https://api.openai.com/v1",
     "key_env": "OPENAI_API_KEY",
@@ -13,7 +14,7 @@ _OPENAI: Row = {
     "rules": {
         "header_env": (("OpenAI-Organization", "OPENAI_ORG_ID"), ("OpenAI-Project", "OPENAI_PROJECT_ID")),
         "custom_headers_env": "OPENAI_CUSTOM_HEADERS",
-        "developer_role": True,
+        **_GPT_RULES,
     },
 }
 _LOCAL: Row = {
@@ -72,6 +73,7 @@ HOST_TABLE: dict[str, Row] = {
             "developer_role": True,
             "reasoning_fields": ("reasoning",),
             "streams_schema": False,
+            "schema_with_tools": False,
             "logprobs_field": None,
         },
     },
@@ -82,11 +84,12 @@ HOST_TABLE: dict[str, Row] = {
         "call_id_pattern": "[a-zA-Z0-9]{9}",
         "rules": {
             "message_names": False,
-            "reasoning_fields": (),
+            "reasoning_fields": ("content",),
             "user_after_tool": False,
             "later_system": False,
             "pdf_part": "document_url",
             "seed_field": "random_seed",
+            "needs_cache_key": True,
         },
     },
     "xai": {"base_url": "https://api.x.ai/v1", "key_env": "XAI_API_KEY"},
@@ -126,7 +129,12 @@ HOST_TABLE: dict[str, Row] = {
         "accepts_pdf": False,
         "cloud": {"name": "azure", "keyless_gateways": True},
     },
-    "azure-responses": {**_AZURE_OPENAI, "format": "openai-responses", "cloud": {"name": "azure"}},
+    "azure-responses": {
+        **_AZURE_OPENAI,
+        "format": "openai-responses",
+        "rules": _GPT_RULES,
+        "cloud": {"name": "azure"},
+    },
     "azure-anthropic": {
         "format": "anthropic",
         "base_url": "https://{resource}.services.ai.azure.com",
@@ -153,12 +161,14 @@ HOST_TABLE: dict[str, Row] = {
         "format": "openai-responses",
         "base_url_env": "AWS_BEDROCK_BASE_URL",
         "base_path": "/openai/v1",
+        "rules": {"minimum_cap": True},
     },
     "vertex": {
         "format": "gemini",
         "key_env": "GOOGLE_API_KEY",
         "base_url_env": "GOOGLE_VERTEX_BASE_URL",
         "base_path": "/v1beta1",
+        "rules": {"mixed_tools_flag": False},
         "cloud": {
             "name": "gcp",
             "region_env": ("GOOGLE_CLOUD_LOCATION",),

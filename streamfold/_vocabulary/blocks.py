@@ -94,7 +94,7 @@ class ToolCall(_Block):
             partial: Give what half a call has so far, for showing it. It needs the `partial` extra.
 
         Returns:
-            The arguments as a value. Empty text means `{}`.
+            The arguments as a value. Empty text and `null` mean `{}`.
 
         Raises:
             ParseError: The arguments are not JSON, or the call is not complete and `partial` is false.
@@ -103,10 +103,11 @@ class ToolCall(_Block):
         if not (self.complete or partial):
             raise ParseError(f"the call to {self.name!r} is cut or is not JSON", body=self.arguments)
         try:
-            return (parse_json if self.complete else parse_partial_json)(self.arguments.lstrip() or "{}")
+            value = (parse_json if self.complete else parse_partial_json)(self.arguments.lstrip() or "{}")
         except ValueError as error:
             problem = f"the arguments for {self.name!r} are not JSON: {error}"
             raise ParseError(problem, body=self.arguments) from None
+        return {} if value is None else value
 
 
 @with_pickle_defaults

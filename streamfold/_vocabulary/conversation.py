@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .attachments import Document, Image
-from .blocks import Reasoning, Refusal, Replay, Text, ToolCall
+from .dict_messages import read_dict_message
 from .errors import ConfigError, SavedDataError
-from .jsontext import Json, compact_json, copy_json
-from .messages import Message, Part, ToolResult
+from .jsontext import Json, copy_json
+from .messages import Message, ToolResult
 from .response import Response
 from .saved import check_header, damaged, header, required
 
@@ -56,62 +56,22 @@ def _read_entry(item: Any) -> Entry:
         raise ConfigError(f"expected a dict, Message, Response or ToolResult, not {type(item).__name__}")
     if "version" in item and item.get("type") in _SAVED_ENTRIES:
         return _SAVED_ENTRIES[item["type"]](dict(item))
-    role = item["role"]
-    content = item.get("content") if role == "assistant" else item["content"]
-    if role == "tool":
-        has_parts = isinstance(content, list) and all(isinstance(p, Mapping) and "type" in p for p in content)
-        return ToolResult(item["tool_call_id"], _read_parts(content) if has_parts else content)
-    parts: list[Part] = [
-        Reasoning(item[field], replay=Replay("openai-chat", {"field": field}))
-        for field in ("reasoning_content", "reasoning")
-        if role == "assistant" and isinstance(item.get(field), str)
-    ]
-    del parts[1:]  # the two fields mirror each other
-    parts += _read_parts(content)
-    if item.get("refusal"):
-        parts.append(Refusal(item["refusal"]))
-    parts += map(_read_call, item.get("tool_calls") or ())
-    return Message(role, parts, name=item.get("name"))
-
-
-def _read_parts(content: Any) -> list[Part]:
-    if content is None:
-        return []
-    return [_read_part(part) for part in (content if isinstance(content, list | tuple) else [content])]
-
-
-def _read_part(part: Any) -> Part:
-    if isinstance(part, Part):
-        return part
-    if isinstance(part, str):
-        return Text(part)
-    kind = part["type"]
-    if kind in ("text", "input_text", "output_text"):
-        cache = copy_json(part.get("cache_control"), "cache_control")
-        return Text(part["text"], replay=Replay("anthropic", {"cache_control": cache}) if cache else None)
-    if kind == "refusal":
-        return Refusal(part["refusal"])
-    if kind in ("image_url", "input_image"):
-        image = part["image_url"]
-        if isinstance(image, str):
-            return Image(image, detail=part.get("detail"))
-        return Image(image["url"], detail=image.get("detail"))
-    if kind in ("file", "input_file"):
-        file = part.get("file", part)
-        return Document(file.get("file_url") or file["file_data"], filename=file.get("filename"))
-    raise ConfigError(f"content of the type {kind!r} is not supported: use text, image_url or file")
-
-
-def _read_call(call: Any) -> ToolCall:
-    function = call["function"]
-    arguments = function.get("arguments") or ""
-    if not isinstance(arguments, str):
-        arguments = compact_json(arguments)
-    return ToolCall(str(call["id"]), str(function["name"]), arguments)
+    return read_dict_message(item)
 
 
 def dumps(messages: Messages, *, indent: int | None = None) -> str:
-    """A conversation as versioned JSON text, replay state included."""
+    """Write a conversation as versioned JSON text, replay state included.
+
+    Args:
+        messages: What `Client.stream` takes.
+        indent: As for `json.dumps`.
+
+    Returns:
+        ASCII text for `loads`.
+
+    Raises:
+        ConfigError: One of `messages` is not a message.
+    """
     items = _as_list(messages)
     saved = [_save(item, entry) for item, entry in zip(items, check_messages(items), strict=True)]
     return json.dumps({**header("conversation"), "messages": saved}, indent=indent)
@@ -128,7 +88,17 @@ def _save(item: Any, entry: Entry) -> Json:
 
 
 def loads(text: str | bytes) -> list[Any]:
-    """The conversation that `dumps` wrote. Raises `SavedDataError` if it is damaged or too new."""
+    """Read a conversation that `dumps` wrote.
+
+    Args:
+        text: The JSON text.
+
+    Returns:
+        The messages, as a list to append to.
+
+    Raises:
+        SavedDataError: The text is damaged, or was written by a newer release.
+    """
     try:
         data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from enum import Enum
 from typing import Any, ClassVar, Literal
 
@@ -13,11 +14,12 @@ from .attachments import ATTACHMENTS, Attachment, Document, Image, attachment_fr
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
 from .errors import ConfigError
 from .jsontext import Json
+from .native import WIRE_DATA, Marks, NativePart
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, header, optional, required
 
 Role = Literal["system", "developer", "user", "assistant"]
-Part = Block | Image | Document
+Part = Block | Image | Document | NativePart | Marks
 
 _PARTS_BY_ROLE: dict[str, Any] = {
     "system": Text,
@@ -32,21 +34,30 @@ def _parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
     return tuple(Text(part) if isinstance(part, str) else part for part in parts)
 
 
+def _part_from_dict(data: Any) -> Part:
+    kind = required(data, "type", str)
+    if kind in WIRE_DATA:
+        return WIRE_DATA[kind](deepcopy(required(data, "data", dict)))
+    return attachment_from_dict(data) if kind in ATTACHMENTS else block_from_dict(data)
+
+
 def _parts_from_list(data: list[Any]) -> list[Part]:
-    return [
-        attachment_from_dict(part) if required(part, "type", str) in ATTACHMENTS else block_from_dict(part)
-        for part in data
-    ]
+    return [_part_from_dict(part) for part in data]
 
 
 @with_pickle_defaults
 @attrs.frozen
 class Message:
-    """A turn. `content` is a string, or a list of strings, `Image`s and `Document`s."""
+    """A turn that you write.
+
+    Attributes:
+        role: "system", "developer", "user" or "assistant".
+        content: Given as a string, or as a list of strings, `Image`s and `Document`s; kept as a tuple.
+        name: The speaker's name. Only OpenAI Chat has a place for it.
+    """
 
     role: Role
     content: tuple[Part, ...] = attrs.field(converter=_parts)
-    #: The speaker's name. Only OpenAI Chat has a place for it.
     name: str | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
@@ -54,7 +65,8 @@ class Message:
             raise ConfigError(f"unknown role {self.role!r}: use one of {', '.join(_PARTS_BY_ROLE)}")
         for part in self.content:
             prose = isinstance(part, Text | Reasoning | Refusal) and part.text
-            if not isinstance(part, _PARTS_BY_ROLE[self.role]) or not isinstance(prose or "", str):
+            fits = isinstance(part, _PARTS_BY_ROLE[self.role] | NativePart | Marks)
+            if not fits or not isinstance(prose or "", str):
                 raise ConfigError(f"a message with the role {self.role!r} cannot hold {part!r:.80}")
 
     @property
@@ -102,7 +114,7 @@ def _result_content(content: Any) -> str | tuple[Part, ...]:
     if isinstance(content, str):
         return content
     parts = content if isinstance(content, list | tuple) else [content]
-    if any(isinstance(part, Text | Attachment) for part in parts):
+    if any(isinstance(part, Text | Attachment | NativePart) for part in parts):
         return Message("user", parts).content
     try:
         return json.dumps(content, ensure_ascii=False, default=_plain_value)
@@ -120,7 +132,13 @@ def _call(call: ToolCall | str) -> ToolCall:
 @with_pickle_defaults
 @attrs.frozen
 class ToolResult:
-    """The answer to a call: text, a list with `Image`s or `Document`s, or any value, sent as JSON."""
+    """The answer to a tool call.
+
+    Attributes:
+        call: The `ToolCall` that it answers. Its id may be given instead.
+        content: Text, a list with `Image`s or `Document`s, or any other value, which is sent as JSON.
+        is_error: Whether the tool failed.
+    """
 
     type: ClassVar[str] = "tool_result"
     call: ToolCall = attrs.field(converter=_call)

@@ -50,6 +50,10 @@ class Prompt:
     stop: tuple[str, ...] = ()
     #: One of `EFFORTS`, or a positive number of tokens.
     reasoning: str | int | None = None
+    seed: int | None = None
+    #: The number of alternatives to give for each token, if logprobs are wanted.
+    logprobs: int | None = None
+    cache: bool = False
     extra_body: Json = attrs.field(factory=dict)
     extra_headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 

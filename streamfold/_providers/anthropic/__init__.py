@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Endpoint, HttpRequest
+from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..hosts import Host
+from ..cures import cure_by_wording
 from .reader import AnthropicReader
-from .request import build_request
+from .request import CURES, build_request
 
 
 class AnthropicAdapter(Adapter):
@@ -18,6 +19,9 @@ class AnthropicAdapter(Adapter):
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> AnthropicReader:
         return AnthropicReader(draft)
+
+    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
+        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = AnthropicAdapter()

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..._vocabulary.attachments import Attachment
-from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
+from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
-from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
-from ..adapter import Endpoint, HttpRequest
-from ..history import SYSTEM_ROLES, HistoryTurn, arguments_object, prepare, refuse_blank_ending, state_of
-from ..strict import anthropic_strict
+from ..adapter import Cure, Endpoint, HttpRequest
+from ..caching import MOST_MARKS, automatic_cache_mark, count_cache_marks
+from ..history import HistoryTurn, asks_for_citations, prepare, refuse_blank_ending, state_of
+from ..strict import anthropic_strict, check_anthropic_limits
+from ..tool_definitions import with_fitting_tools
+from ..tool_names import ANTHROPIC_NAMES
+from .messages import MessageWriter
+
+_DROP_THINKING = Cure("drop_thinking", "dropping stale thinking")
+_SYSTEM_FIRST = Cure("system_first", "moving later system messages into the system prompt", remember=True)
+#: By the words of the refusal.
+CURES = {
+    r"bound to a different conversation"
+    r"|invalid .?(signature|data).? in .?(redacted_)?thinking": _DROP_THINKING,
+    r"(role|variant) \W{0,2}system\b|messages\W\d+\W+role\b": _SYSTEM_FIRST,
+}
 
 DEFAULT_CAP = 32_000
 _SMALLEST_BUDGET = 1024
@@ -19,23 +30,36 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
-    turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,128}")
+    if prompt.logprobs is not None:
+        raise endpoint.cannot("logprobs", "the Anthropic format has none")
+    if any(not sequence.strip() for sequence in prompt.stop):
+        raise endpoint.cannot("a stop sequence of only whitespace", "each needs another character")
+    prompt = with_fitting_tools(prompt, ANTHROPIC_NAMES, cache_marks=True)
+    turns = prepare(
+        prompt.messages,
+        endpoint,
+        r"[a-zA-Z0-9_-]{1,128}",
+        names=ANTHROPIC_NAMES,
+        marks=("cache_control", "citations"),
+    )
     refuse_blank_ending(turns, endpoint)
+    system, messages = _write_history(endpoint, prompt, turns)
+    tools = [_tool(tool) for tool in prompt.tools]
+    schema = None if prompt.schema is None else anthropic_strict(prompt.schema)
+    check_anthropic_limits([tool.get("input_schema", {}) for tool in tools if tool.get("strict")], schema)
     cap = prompt.max_tokens or DEFAULT_CAP
     thinking = _thinking(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
     output_config = without_none(
         effort=prompt.reasoning if thinking and thinking["type"] == "adaptive" else None,
-        format=None
-        if prompt.schema is None
-        else {"type": "json_schema", "schema": anthropic_strict(prompt.schema)},
+        format=None if schema is None else {"type": "json_schema", "schema": schema},
     )
     body = without_none(
         model=endpoint.model,
-        system=_system(turns),
-        messages=_messages(turns),
+        system=_plain_if_possible(system),
+        messages=messages,
         max_tokens=cap,
         stream=True,
-        tools=[_tool(tool) for tool in prompt.tools] or None,
+        tools=tools or None,
         tool_choice=_tool_choice(prompt.tool_choice),
         thinking=thinking,
         output_config=output_config or None,
@@ -44,6 +68,10 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         stop_sequences=list(prompt.stop) or None,
         container=_container(turns),
     )
+    if (marks := count_cache_marks(body)) > MOST_MARKS:
+        raise endpoint.cannot(f"{marks} cache_control marks", f"keep at most {MOST_MARKS}, or use cache=True")
+    if prompt.cache:
+        body |= without_none(cache_control=automatic_cache_mark(body))
     # The current version answers 400 to any sampling key, even for the models that take them.
     samples = any(name in body or name in prompt.extra_body for name in _SAMPLING)
     headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
@@ -51,6 +79,29 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     headers |= endpoint.key_header() if is_token else endpoint.key_header("x-api-key", "")
     cap_paths = ("max_tokens", "thinking.budget_tokens")
     return HttpRequest.from_json(endpoint.url("/v1/messages"), headers, body, prompt, cap_paths)
+
+
+def _write_history(
+    endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]
+) -> tuple[list[Json], list[Json]]:
+    cites = asks_for_citations(turns)
+    if cites and prompt.schema is not None:
+        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
+    writer = MessageWriter(
+        endpoint,
+        later_system=endpoint.host.rules.later_system and _SYSTEM_FIRST.name not in prompt.cures,
+        thinking=_DROP_THINKING.name not in prompt.cures,
+        cites=cites,
+    )
+    system, messages = writer.write(_without_unfinished_server_calls(turns))
+    last = messages[-1]["content"]
+    while messages[-1]["role"] == "assistant" and last[-1]["type"] == "text":
+        # An assistant's turn in last place "cannot end with trailing whitespace".
+        block = last.pop()
+        if text := block["text"].rstrip():
+            last.append({**block, "text": text})
+            break
+    return system, messages
 
 
 def _thinking(endpoint: Endpoint, prompt: Prompt, cap: int) -> Json | None:
@@ -96,53 +147,22 @@ def _container(turns: list[HistoryTurn]) -> Any:
     return None
 
 
-def _system(turns: list[HistoryTurn]) -> str | list[Json] | None:
-    blocks = _blocks([part for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts])
-    return blocks[0]["text"] if len(blocks) == 1 and len(blocks[0]) == 2 else blocks or None
+def _plain_if_possible(blocks: list[Json]) -> str | list[Json] | None:
+    return blocks[0]["text"] if len(blocks) == 1 and blocks[0].keys() == {"type", "text"} else blocks or None
 
 
-def _messages(turns: list[HistoryTurn]) -> list[Json]:
-    messages: list[Json] = []
-    for turn in turns:
-        role = "user" if turn.role == "tool" else turn.role
-        if role in SYSTEM_ROLES or not (blocks := _blocks(turn.parts)):
-            continue
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += blocks
-        else:
-            messages.append({"role": role, "content": blocks})
-    return messages
+def _without_unfinished_server_calls(turns: list[HistoryTurn]) -> list[HistoryTurn]:
+    """A paused turn can end in a server tool's call, which is refused once the user has gone on."""
+    last_user = max((n for n, turn in enumerate(turns) if turn.role == "user"), default=0)
+    answered = {state_of(part).get("tool_use_id") for turn in turns for part in turn.parts}
 
+    def is_unfinished(part: Any) -> bool:
+        is_call = isinstance(part, Opaque) and part.kind.endswith("_tool_use")
+        return is_call and part.data.get("id") not in answered
 
-def _blocks(parts: Any) -> list[Json]:
-    blocks = [block for block in map(_block, parts) if block]
-    # Blank text alone is a 400, but between other blocks it is part of what a signature covers.
-    has_content = any(block["type"] != "text" or block["text"].strip() for block in blocks)
-    return blocks if has_content else []
-
-
-def _block(part: Any) -> Json | None:
-    if isinstance(part, ToolResult):
-        content = part.content if isinstance(part.content, str) else _blocks(part.content)
-        flag = part.is_error or None
-        return without_none(type="tool_result", tool_use_id=part.call.id, content=content, is_error=flag)
-    if isinstance(part, Attachment):
-        source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
-        return {
-            "type": part.type,
-            "source": {"type": "url", "url": part.url} if part.base64 is None else source,
-        }
-    state = state_of(part)
-    if isinstance(part, ToolCall):
-        return {
-            **state,
-            "type": "tool_use",
-            "id": part.id,
-            "name": part.name,
-            "input": arguments_object(part),
-        }
-    if isinstance(part, Reasoning):
-        return {**state, "type": "thinking", "thinking": part.text}
-    if isinstance(part, Opaque):
-        return None if part.kind == "container" else {"type": part.kind, **state}
-    return {**state, "type": "text", "text": part.text} if part.text else None
+    return [
+        turn._replace(parts=[part for part in turn.parts if not is_unfinished(part)])
+        if position < last_user and turn.role == "assistant" and turns[position + 1].role != "tool"
+        else turn
+        for position, turn in enumerate(turns)
+    ]

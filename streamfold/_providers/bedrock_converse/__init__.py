@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 
 from ..._vocabulary.errors import StreamfoldError
@@ -10,6 +9,7 @@ from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.settings import Limits
 from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
+from ..cures import cure_by_wording
 from .errors import read_exception
 from .framer import EventStreamFramer
 from .reader import ConverseReader
@@ -32,7 +32,7 @@ class ConverseAdapter(Adapter):
         return read_exception(headers.get("x-amzn-errortype", ""), body, status_code)
 
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        return next((cure for words, cure in CURES.items() if re.search(words, error.message)), None)
+        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = ConverseAdapter()

@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..._vocabulary.attachments import Attachment, Image
+from ..._vocabulary.attachments import Attachment, Image, text_of
 from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
-from ..history import HistoryTurn, arguments_object, result_text, state_of
+from ..documents import as_prompt_text
+from ..history import OPENING, HistoryTurn, arguments_object, result_media, result_text, state_of
 from .reader import REDACTED
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
@@ -27,21 +29,33 @@ _DOCUMENT_FORMATS = {
     "text/plain": "txt",
 }
 # Converse refuses blank text, so these fill the places where it needs some.
-_FIRST_TURN = "(The conversation begins.)"
 _BESIDE_A_DOCUMENT = "(See the document.)"
 _NO_OUTPUT = "(No output.)"
+
+
+def append_cache_point(entries: list[Json], cache_control: Any) -> None:
+    """Converse's form of a cache mark is an entry of its own. It may not follow a document or reasoning."""
+    if "document" in entries[-1]:
+        entries.append({"text": _BESIDE_A_DOCUMENT})
+    if not entries[-1].keys() & {"cachePoint", "reasoningContent"}:
+        ttl = cache_control.get("ttl") if isinstance(cache_control, dict) else None
+        entries.append({"cachePoint": without_none(type="default", ttl=ttl)})
 
 
 class ContentWriter:
     """For one request, in which the names of documents must be unique."""
 
-    def __init__(self, endpoint: Endpoint, *, has_tools: bool, has_reasoning: bool, has_status: bool) -> None:
+    def __init__(
+        self, endpoint: Endpoint, *, has_tools: bool, has_reasoning: bool, has_status: bool, cites: bool
+    ) -> None:
         self._endpoint = endpoint
         #: Calls and results are refused in a request that offers no tools, so there they go as text.
         self._has_tools = has_tools
         self._has_reasoning = has_reasoning
         #: The model takes a result's `status`.
         self._has_status = has_status
+        #: It is for all documents, because Claude refuses a mixture.
+        self._cites = cites
         self._document_names: set[str] = set()
 
     def messages(self, turns: Iterable[HistoryTurn]) -> list[Json]:
@@ -56,20 +70,28 @@ class ContentWriter:
             kinds = {kind for block in message["content"] for kind in block}
             if "document" in kinds and "text" not in kinds:
                 message["content"].append({"text": _BESIDE_A_DOCUMENT})
-        if messages and messages[0]["role"] != "user":
-            messages.insert(0, {"role": "user", "content": [{"text": _FIRST_TURN}]})
+        if not messages:
+            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+        if messages[0]["role"] != "user":
+            messages.insert(0, {"role": "user", "content": [{"text": OPENING}]})
         return messages
 
     def blocks(self, parts: Iterable[Any]) -> list[Json]:
         blocks: list[Json] = []
-        for block in (block for part in parts for block in self._blocks_of(part)):
-            if "text" not in block or block["text"].strip():
-                blocks.append(block)
-            elif blocks and "text" in blocks[-1]:  # such as the space between two cited passages
-                blocks[-1] = {"text": blocks[-1]["text"] + block["text"]}
+        for part in parts:
+            for block in self._blocks_of(part):
+                if "text" not in block or block["text"].strip():
+                    blocks.append(block)
+                elif blocks and "text" in blocks[-1]:  # such as the space between two cited passages
+                    blocks[-1] = {"text": blocks[-1]["text"] + block["text"]}
+            inside = part.content if isinstance(part, ToolResult) else [part]
+            if blocks and (marks := next((item for item in inside if isinstance(item, Marks)), None)):
+                append_cache_point(blocks, marks.data["cache_control"])
         return blocks
 
     def _blocks_of(self, part: Any) -> list[Json]:
+        if isinstance(part, NativePart | Marks):
+            return [part.data] if isinstance(part, NativePart) else []
         if isinstance(part, ToolResult):
             return self._result(part)
         if isinstance(part, ToolCall):
@@ -91,13 +113,12 @@ class ContentWriter:
     def _call(self, call: ToolCall) -> Json:
         if not self._has_tools:
             return {"text": f"(Called the tool {call.name} with {call.arguments.strip() or '{}'})"}
-        name = re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64]  # another host may have allowed more
-        return {"toolUse": {"toolUseId": call.id, "name": name, "input": arguments_object(call)}}
+        return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments_object(call)}}
 
     def _result(self, result: ToolResult) -> list[Json]:
         flagged = self._has_tools and self._has_status
         text = result.text if flagged else result_text(result)
-        attachments = self.blocks(result.attachments)
+        attachments = self.blocks(result_media(result))
         if not self._has_tools:
             return [{"text": f"(The tool {result.call.name} returned: {text})"}, *attachments]
         content = [{"text": text}, *attachments] if text.strip() else attachments or [{"text": _NO_OUTPUT}]
@@ -109,10 +130,18 @@ class ContentWriter:
         return {"image": {"format": self._format(image, _IMAGE_FORMATS), "source": source}}
 
     def _document(self, document: Attachment) -> Json:
-        source, name = self._source(document), self._unique_name(document.filename or "")
-        return {
-            "document": {"format": self._format(document, _DOCUMENT_FORMATS), "name": name, "source": source}
-        }
+        text = text_of(document)
+        if text is not None and not text.strip():  # a source must not be empty
+            return {"text": as_prompt_text(document)}
+        is_plain = text and (self._cites or document.media_type not in _DOCUMENT_FORMATS)
+        fields = without_none(
+            format="txt" if is_plain else self._format(document, _DOCUMENT_FORMATS),
+            name=self._unique_name(document.title or document.filename or ""),
+            # The host takes a source as text only together with citations.
+            source={"text": text} if text and self._cites else self._source(document),
+            citations={"enabled": True} if self._cites else None,
+        )
+        return {"document": fields}
 
     def _source(self, attachment: Attachment) -> Json:
         if attachment.base64 is not None:

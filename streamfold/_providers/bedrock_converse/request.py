@@ -8,9 +8,11 @@ from urllib.parse import quote
 from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..history import SYSTEM_ROLES, prepare, refuse_blank_ending
+from ..caching import MOST_MARKS
+from ..history import SYSTEM_ROLES, asks_for_citations, prepare, refuse_blank_ending
 from ..strict import anthropic_strict
-from .content import ContentWriter
+from ..tool_definitions import with_fitting_tools
+from .content import ContentWriter, append_cache_point
 
 _NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
 #: By the words of Bedrock's refusal.
@@ -22,7 +24,12 @@ _SMALLEST_BUDGET = 1024
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
-    turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}")
+    if prompt.logprobs is not None:
+        raise endpoint.cannot("logprobs", "Converse has none")
+    is_claude_or_nova = _is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova")
+    prompt = with_fitting_tools(prompt, cache_marks=_is_by(endpoint, "anthropic."))
+    marks = ("cache_control",) if is_claude_or_nova else ()  # other models refuse a cache point
+    turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}", marks=marks)
     refuse_blank_ending(turns, endpoint)
     if prompt.temperature is not None and prompt.temperature > 1:
         raise endpoint.cannot(f"temperature={prompt.temperature}", "it is at most 1 here")
@@ -31,7 +38,8 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         endpoint,
         has_tools=tool_config is not None,
         has_reasoning=_NO_REASONING.name not in prompt.cures,
-        has_status=_is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova"),
+        has_status=is_claude_or_nova,
+        cites=asks_for_citations(turns),
     )
     inference = without_none(
         maxTokens=prompt.max_tokens,
@@ -49,9 +57,19 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         outputConfig=without_none(textFormat=_text_format(prompt.schema), effort=effort) or None,
         additionalModelRequestFields=model_fields,
     )
+    if prompt.cache and is_claude_or_nova:
+        _add_cache_point(body)
     url = endpoint.url(f"/model/{quote(endpoint.model, safe='')}/converse-stream")
     headers = {"accept": "application/vnd.amazon.eventstream", **endpoint.key_header()}
     return HttpRequest.from_json(url, headers, body, prompt, _CAP_PATHS)
+
+
+def _add_cache_point(body: Json) -> None:
+    lists = [body.get("system", ()), body.get("toolConfig", {}).get("tools", ())]
+    lists += [message["content"] for message in body["messages"]]
+    points = sum("cachePoint" in entry for entries in lists for entry in entries)
+    if points < MOST_MARKS and "cachePoint" not in lists[-1][-1]:
+        append_cache_point(lists[-1], {})
 
 
 def _is_by(endpoint: Endpoint, maker: str) -> bool:
@@ -96,7 +114,11 @@ def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
     choice = prompt.tool_choice
     if not prompt.tools or choice == "none":  # the only way to say "none" is to offer no tools
         return None
-    config: Json = {"tools": [_tool(endpoint, tool) for tool in prompt.tools]}
+    config: Json = {"tools": []}
+    for tool in prompt.tools:
+        config["tools"].append(_tool(tool))
+        if isinstance(tool, Tool) and tool.extra.get("cache_control"):
+            append_cache_point(config["tools"], tool.extra["cache_control"])
     if isinstance(choice, Tool):
         config["toolChoice"] = {"tool": {"name": choice.name}}
     elif choice == "required":  # "auto" is the default, and many models refuse any choice
@@ -104,11 +126,10 @@ def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
     return config
 
 
-def _tool(endpoint: Endpoint, tool: Tool | Json) -> Json:
+def _tool(tool: Tool | Json) -> Json:
     if not isinstance(tool, Tool):
         return tool
-    if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", tool.name):
-        raise endpoint.cannot(f"the tool {tool.name!r}", "a name has at most 64 letters, digits, _ and -")
+    extra = {key: value for key, value in tool.extra.items() if key != "cache_control"}
     schema = anthropic_strict(tool.parameters) if tool.strict else tool.parameters
     fields = without_none(name=tool.name, description=tool.description or None, strict=tool.strict or None)
-    return {"toolSpec": {**fields, "inputSchema": {"json": schema}, **tool.extra}}
+    return {"toolSpec": {**fields, "inputSchema": {"json": schema}, **extra}}

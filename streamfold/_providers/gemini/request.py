@@ -2,46 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from ..._vocabulary.attachments import Attachment
-from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
 from ..._vocabulary.conversation import Entry
 from ..._vocabulary.jsontext import Json, without_none
-from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
-from ..adapter import Endpoint, HttpRequest
-from ..builder import MADE_UP_ID
-from ..history import SYSTEM_ROLES, HistoryTurn, arguments_object, prepare, refuse_blank_ending, state_of
+from ..adapter import Cure, Endpoint, HttpRequest
+from ..history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
+from ..schemas import without_const
+from ..tool_definitions import with_fitting_tools
+from ..tool_names import GEMINI_NAMES
+from .contents import ContentWriter
 
-#: Google's stand-in for a call that another model made: "skip_thought_signature_validator" in base64.
-PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
+_ADD_FLAG = Cure("add_server_tool_flag", "asking for the built-in tools' calls", remember=True)
+_REMOVE_FLAG = Cure("remove_server_tool_flag", "not asking for the built-in tools' calls", remember=True)
+_MOVE_MEDIA = Cure("move_result_media", "moving media out of the function responses", remember=True)
+_NO_IDS = Cure("no_call_ids", "leaving out the calls' ids", remember=True)
+#: By the words of the refusal.
+CURES = {
+    r"enable tool_config.include_server_side_tool_invocations": _ADD_FLAG,
+    r"context circulation is not enabled|unknown name \W*include_?server_?side": _REMOVE_FLAG,
+    r"unknown name \W*id\b": _NO_IDS,
+    r"(media|multimodal|parts\W+ at).{0,60}function.?response"
+    r"|function.?response\W?(parts|.{0,60}(media|multimodal))": _MOVE_MEDIA,
+}
+
+_FUNCTION_KEYS = ("functionDeclarations", "function_declarations")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 _CAP_PATHS = ("generationConfig.maxOutputTokens", "generationConfig.thinkingConfig.thinkingBudget")
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     entries, continuation = _split_continuation(prompt.messages, endpoint.origin)
-    turns = prepare(entries, endpoint, r"[\w-]{1,128}")
+    prompt = with_fitting_tools(prompt, GEMINI_NAMES)
+    turns = prepare(entries, endpoint, r"[\w-]{1,128}", names=GEMINI_NAMES)
     refuse_blank_ending(turns, endpoint)
-    system = [{"text": part.text} for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts]
+    writer = ContentWriter(
+        endpoint, media_in_results=_MOVE_MEDIA.name not in prompt.cures, ids=_NO_IDS.name not in prompt.cures
+    )
+    system = writer.parts(part for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts)
     generation = without_none(
         maxOutputTokens=prompt.max_tokens,
         temperature=prompt.temperature,
         topP=prompt.top_p,
         stopSequences=list(prompt.stop) or None,
         responseMimeType=None if prompt.schema is None else "application/json",
-        responseJsonSchema=prompt.schema,
+        responseJsonSchema=None if prompt.schema is None else without_const(prompt.schema),
+        seed=prompt.seed,
+        responseLogprobs=None if prompt.logprobs is None else True,
+        logprobs=prompt.logprobs or None,
         thinkingConfig=_thinking(endpoint, prompt),
     )
     body = without_none(
         systemInstruction={"parts": system} if system else None,
-        contents=_contents(endpoint, turns),
-        tools=_tools(prompt.tools) or None,
-        toolConfig=_tool_config(prompt),
+        contents=writer.contents(turn for turn in turns if turn.role not in SYSTEM_ROLES),
+        tools=_tools(prompt) or None,
+        toolConfig=_tool_config(endpoint, prompt),
         generationConfig=generation or None,
         continuationToken=continuation,
     )
@@ -81,77 +100,44 @@ def _thinking(endpoint: Endpoint, prompt: Prompt) -> Json | None:
     return {"includeThoughts": True, "thinkingBudget": prompt.reasoning_budget}
 
 
-def _tools(tools: Sequence[Tool | Json]) -> list[Json]:
+def _tools(prompt: Prompt) -> list[Json]:
+    tools = prompt.tools
     declarations = [
         {
             "name": tool.name,
             "description": tool.description,
-            "parametersJsonSchema": tool.parameters,
+            "parametersJsonSchema": without_const(tool.parameters),
             **tool.extra,
         }
         for tool in tools
         if isinstance(tool, Tool)
     ]
     native = [tool for tool in tools if not isinstance(tool, Tool)]
+    if prompt.tool_choice == "none" and not declarations and not any(map(_declares_functions, native)):
+        return []  # with no functions there is no other way to say it
     return [*native, {"functionDeclarations": declarations}] if declarations else native
 
 
-def _tool_config(prompt: Prompt) -> Json | None:
+def _declares_functions(tool: Json) -> bool:
+    return any(key in tool for key in _FUNCTION_KEYS)
+
+
+def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
+    native = [tool for tool in prompt.tools if not isinstance(tool, Tool)]
+    functions = [tool for tool in prompt.tools if isinstance(tool, Tool)]
+    built_in = [key for tool in native for key in tool if key not in _FUNCTION_KEYS]
     choice = prompt.tool_choice
+    if not functions and not any(map(_declares_functions, native)):
+        return None  # "Function calling config is set without function_declarations"
+    needs_flag = endpoint.host.rules.mixed_tools_flag or _ADD_FLAG.name in prompt.cures
+    flag = bool(built_in) and needs_flag and _REMOVE_FLAG.name not in prompt.cures
+    config: Json | None = None
     if isinstance(choice, Tool):
-        return {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
-    if choice in (None, "auto") and any(isinstance(tool, Tool) and tool.strict for tool in prompt.tools):
-        return {"functionCallingConfig": {"mode": "VALIDATED"}}
-    return {"functionCallingConfig": {"mode": _MODES[choice]}} if choice else None
-
-
-def _contents(endpoint: Endpoint, turns: list[HistoryTurn]) -> list[Json]:
-    contents: list[Json] = []
-    for turn in turns:
-        parts = [wire for part in turn.parts for wire in _parts(endpoint, part)]
-        if turn.role in SYSTEM_ROLES or not parts:
-            continue
-        role = "model" if turn.role == "assistant" else "user"
-        first_call = next((part for part in parts if "functionCall" in part), None)
-        if first_call and not turn.own and not any("thoughtSignature" in part for part in parts):
-            first_call["thoughtSignature"] = PLACEHOLDER_SIGNATURE
-        if contents and role == contents[-1]["role"] == "model":  # a call must follow a user turn
-            contents[-1]["parts"] += parts
-        else:
-            contents.append({"role": role, "parts": parts})
-    return contents
-
-
-def _parts(endpoint: Endpoint, part: Any) -> Iterator[Json]:
-    if isinstance(part, ToolResult):
-        response = {"error" if part.is_error else "output": part.text}
-        media = [_media(endpoint, attachment) for attachment in part.attachments] or None
-        yield {"functionResponse": without_none(**_label(part.call), response=response, parts=media)}
-    elif isinstance(part, Attachment):
-        yield _media(endpoint, part)
-    elif isinstance(part, ToolCall):
-        yield {**state_of(part), "functionCall": {**_label(part), "args": arguments_object(part)}}
-    elif isinstance(part, Opaque):
-        if part.kind != "continuation":
-            yield dict(part.data)
-    else:
-        state, thought = state_of(part), {"thought": True} if isinstance(part, Reasoning) else {}
-        signature = state.get("thoughtSignature")
-        split = state.get("signed_from", 0) if signature else len(part.text)
-        if split:
-            yield {"text": part.text[:split], **thought}
-        if signature:
-            yield {"text": part.text[split:], **thought, "thoughtSignature": signature}
-
-
-def _label(call: ToolCall) -> Json:
-    # Vertex, which issues no ids, also rejects them.
-    return without_none(id=None if call.id.startswith(MADE_UP_ID) else call.id, name=call.name)
-
-
-def _media(endpoint: Endpoint, attachment: Attachment) -> Json:
-    if attachment.base64 is not None:
-        return {"inlineData": {"mimeType": attachment.media_type, "data": attachment.base64}}
-    if not attachment.media_type:
-        raise endpoint.cannot("an image URL of unknown type", 'pass Image(url, media_type="image/png")')
-    return {"fileData": {"mimeType": attachment.media_type, "fileUri": attachment.url}}
+        config = {"mode": "ANY", "allowedFunctionNames": [choice.name]}
+    elif choice in (None, "auto") and any(tool.strict for tool in functions):
+        config = {"mode": "VALIDATED"}
+    elif choice and not (
+        flag and choice == "auto"
+    ):  # the default is valid with the flag, and AUTO may not be
+        config = {"mode": _MODES[choice]}
+    return without_none(functionCallingConfig=config, includeServerSideToolInvocations=flag or None) or None

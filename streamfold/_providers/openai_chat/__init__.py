@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Endpoint, HttpRequest
+from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..hosts import Host
+from ..cures import cure_by_wording
+from .cures import CURES
 from .reader import ChatReader
 from .request import build_request
 
@@ -18,6 +20,9 @@ class ChatAdapter(Adapter):
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> ChatReader:
         return ChatReader(draft)
+
+    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
+        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = ChatAdapter()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Endpoint, HttpRequest
+from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..hosts import Host
+from ..cures import cure_by_wording
 from .reader import ResponsesReader
-from .request import build_request
+from .request import CURES, build_request
 
 
 class ResponsesAdapter(Adapter):
@@ -18,6 +19,9 @@ class ResponsesAdapter(Adapter):
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> ResponsesReader:
         return ResponsesReader(draft)
+
+    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
+        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = ResponsesAdapter()

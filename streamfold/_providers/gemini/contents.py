@@ -1,0 +1,92 @@
+"""A history as the `contents` of a generateContent request."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..._vocabulary.attachments import Attachment
+from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
+from ..._vocabulary.jsontext import Json, without_none
+from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.native import NativePart
+from ..adapter import Endpoint
+from ..builder import MADE_UP_ID
+from ..documents import as_prompt_text
+from ..history import OPENING, HistoryTurn, arguments_object, media_after_results, result_media, state_of
+
+#: Google's stand-in for a call that it did not sign: "skip_thought_signature_validator" in base64.
+PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
+
+
+class ContentWriter:
+    def __init__(self, endpoint: Endpoint, *, media_in_results: bool, ids: bool) -> None:
+        self._endpoint = endpoint
+        self._media_in_results = media_in_results
+        self._ids = ids
+
+    def contents(self, turns: Iterable[HistoryTurn]) -> list[Json]:
+        contents: list[Json] = []
+        for turn in turns:
+            role, parts = "model" if turn.role == "assistant" else "user", self.parts(turn.parts)
+            if first_call := next((part for part in parts if "functionCall" in part), None):
+                first_call.setdefault("thoughtSignature", PLACEHOLDER_SIGNATURE)
+            # A call must follow a user's turn.
+            if contents and role == contents[-1]["role"] == "model":
+                contents[-1]["parts"] += parts
+            elif parts:
+                if not contents and role == "model":
+                    contents.append({"role": "user", "parts": [{"text": OPENING}]})
+                contents.append({"role": role, "parts": parts})
+            results = (part for part in turn.parts if isinstance(part, ToolResult))
+            if media := media_after_results(
+                result for result in results if not self._holds_its_media(result)
+            ):
+                contents.append({"role": "user", "parts": self.parts(media)})
+        if not contents:
+            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+        return contents
+
+    def parts(self, parts: Iterable[Any]) -> list[Json]:
+        return [wire for part in parts for wire in self._part(part)]
+
+    def _part(self, part: Any) -> Iterator[Json]:
+        if isinstance(part, ToolResult):
+            response = {"error" if part.is_error else "output": part.text}
+            media = self.parts(result_media(part)) if self._holds_its_media(part) else None
+            fields = without_none(**self._label(part.call), response=response, parts=media or None)
+            yield {"functionResponse": fields}
+        elif isinstance(part, Attachment):
+            yield self._attachment(part)
+        elif isinstance(part, ToolCall):
+            yield {**state_of(part), "functionCall": {**self._label(part), "args": arguments_object(part)}}
+        elif isinstance(part, Opaque | NativePart):
+            if part.kind != "continuation":
+                yield dict(part.data)
+        else:
+            state, thought = state_of(part), {"thought": True} if isinstance(part, Reasoning) else {}
+            signature = state.get("thoughtSignature")
+            split = state.get("signed_from", 0) if signature else len(part.text)
+            if split:
+                yield {"text": part.text[:split], **thought}
+            if signature:
+                yield {"text": part.text[split:], **thought, "thoughtSignature": signature}
+
+    def _holds_its_media(self, result: ToolResult) -> bool:
+        """A function response has no part for text."""
+        return self._media_in_results and not any("text" in part for part in self.parts(result_media(result)))
+
+    def _label(self, call: ToolCall) -> Json:
+        # Vertex, where it issues no ids, also rejects them.
+        has_id = self._ids and not call.id.startswith(MADE_UP_ID)
+        return without_none(id=call.id if has_id else None, name=call.name)
+
+    def _attachment(self, attachment: Attachment) -> Json:
+        if text := as_prompt_text(attachment):
+            return {"text": text}
+        if attachment.base64 is not None:
+            return {"inlineData": {"mimeType": attachment.media_type, "data": attachment.base64}}
+        if not attachment.media_type:
+            advice = 'pass Image(url, media_type="image/png")'
+            raise self._endpoint.cannot("an image URL of unknown type", advice)
+        return {"fileData": {"mimeType": attachment.media_type, "fileUri": attachment.url}}

@@ -1,0 +1,162 @@
+"""A history as Chat messages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..._vocabulary.attachments import Attachment, Image
+from ..._vocabulary.blocks import Reasoning, Refusal, Text, ToolCall
+from ..._vocabulary.jsontext import Json, without_none
+from ..._vocabulary.media_types import PDF
+from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.native import Marks, NativePart
+from ..._vocabulary.prompt import Prompt
+from ..adapter import Endpoint
+from ..documents import as_prompt_text, check_image, file_name, unsupported_document
+from ..history import HistoryTurn, arguments_text, media_after_results, prepare, result_text, state_of
+from ..host_table import HOST_TABLE
+from .details import join_details
+from .order import in_accepted_order
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
+    host = endpoint.host
+    return (*host.rules.marks, "cache_control") if host.openrouter_extensions else host.rules.marks
+
+
+def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
+    turns = prepare(prompt.messages, endpoint, endpoint.host.call_id_pattern, marks=marks_taken(endpoint))
+    messages: list[Json] = []
+    for turn in turns:
+        if turn.role == "tool":
+            messages += _results(endpoint, turn.parts)
+        elif turn.role != "assistant":
+            role = (
+                "system" if turn.role == "developer" and not endpoint.host.rules.developer_role else turn.role
+            )
+            content = _content(_parts(endpoint, turn.parts), keep_apart=role == "user")
+            messages.append(without_none(role=role, content=content, name=_name(endpoint, turn)))
+        elif message := _assistant(endpoint, turn, bool(prompt.tools)):
+            messages.append(message)
+    if all(message["role"] in ("system", "developer") for message in messages):
+        raise endpoint.cannot("a blank prompt", "the last message needs some text")
+    return in_accepted_order(messages, endpoint.host.rules)
+
+
+def _name(endpoint: Endpoint, turn: HistoryTurn) -> str | None:
+    if not turn.name or not endpoint.host.rules.message_names:
+        return None
+    return re.sub(r"[\s<>|\\/]", "_", str(turn.name))  # OpenAI refuses these
+
+
+def _content(parts: list[Json], *, keep_apart: bool = False) -> str | list[Json]:
+    plain = all(part.keys() == {"type", "text"} for part in parts)
+    return "".join(part["text"] for part in parts) if plain and not (keep_apart and parts[1:]) else parts
+
+
+def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
+    written: list[Json] = []
+    for part in parts:
+        if isinstance(part, Marks):
+            written[-1:] = [{**last, **part.data} for last in written[-1:]]
+        elif isinstance(part, Text | Refusal):
+            # 0.1.0 saved a cache mark as the text's state.
+            mark = state_of(part).get("cache_control") if endpoint.host.openrouter_extensions else None
+            written += [without_none(type="text", text=part.text, cache_control=mark)] if part.text else []
+        elif isinstance(part, NativePart):
+            written.append(part.data)
+        elif isinstance(part, Attachment):
+            written.append(_attachment(endpoint, part))
+    return written
+
+
+def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
+    host = endpoint.host
+    if isinstance(part, Image):
+        check_image(endpoint, part)
+        return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
+    if text := as_prompt_text(part):
+        return {"type": "text", "text": text}
+    if part.media_type != PDF:
+        raise unsupported_document(endpoint, part)
+    if not host.accepts_pdf:
+        raise endpoint.cannot("a PDF", "send its text, or its pages as images")
+    if host.rules.pdf_part == "document_url":
+        return without_none(
+            type="document_url", document_url=part.url, document_name=part.title or part.filename
+        )
+    if part.base64 is None and not host.openrouter_extensions:
+        raise endpoint.cannot("a PDF by URL", "pass its bytes or a pathlib.Path")
+    return {"type": "file", "file": {"filename": file_name(part), "file_data": part.url}}
+
+
+def _results(endpoint: Endpoint, results: list[ToolResult]) -> Iterator[Json]:
+    for result in results:
+        marks = [part for part in result.content if isinstance(part, Marks)]
+        content = _content(_parts(endpoint, [Text(result_text(result)), *marks]))
+        yield {"role": "tool", "tool_call_id": result.call.id, "content": content}
+    if media := media_after_results(results):  # a tool message holds only text
+        yield {"role": "user", "content": _parts(endpoint, media)}
+
+
+def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json | None:
+    parts = _parts(endpoint, turn.parts)
+    calls = [_call(endpoint, part) for part in turn.parts if isinstance(part, ToolCall)]
+    if not parts and not calls:
+        return None
+    thoughts = [part for part in turn.parts if isinstance(part, Reasoning)]
+    message = {
+        "role": "assistant",
+        "content": _content([*_thinking_parts(endpoint, thoughts), *parts]) or None,
+    }
+    message |= without_none(tool_calls=calls or None, name=_name(endpoint, turn))
+    message |= _reasoning_field(endpoint, thoughts)
+    if (field := endpoint.host.required_reasoning_field) and (calls or has_tools):
+        message.setdefault(field, "")
+    return message
+
+
+def _call(endpoint: Endpoint, call: ToolCall) -> Json:
+    function = {"name": call.name, "arguments": arguments_text(call)}
+    signature = _signed_state(endpoint, call).get("extra_content")
+    return without_none(id=call.id, type="function", function=function, extra_content=signature)
+
+
+def _signed_state(endpoint: Endpoint, part: Reasoning | ToolCall) -> Json:
+    """A dict, or a body folded by its format's name, has no known issuer. Only a gateway signs them."""
+    host = endpoint.host
+    may_be_gateway = host.generic or host.openrouter_extensions or host.name not in HOST_TABLE
+    return state_of(part) if _has_known_issuer(part) or may_be_gateway else {}
+
+
+def _has_known_issuer(part: Reasoning | ToolCall) -> bool:
+    return part.replay is not None and "/" in part.replay.origin
+
+
+def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[Json]:
+    """Mistral's reasoning comes as a part of the content, and goes back as one."""
+    for thought in thoughts:
+        state = (
+            state_of(thought)
+            if "content" in endpoint.host.rules.reasoning_fields
+            else _signed_state(endpoint, thought)
+        )
+        if state.get("field") == "content":
+            thinking = [{"type": "text", "text": thought.text}]
+            yield without_none(type="thinking", thinking=thinking, signature=state.get("signature"))
+
+
+def _reasoning_field(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
+    """Reasoning goes back in the field that it came in, or else in the one that the host has."""
+    signed = (_signed_state(endpoint, thought).get("reasoning_details", ()) for thought in thoughts)
+    if details := join_details(detail for some in signed for detail in some):
+        return {"reasoning_details": details}
+    field = state_of(thoughts[0]).get("field") if thoughts else None
+    taken = [name for name in endpoint.host.rules.reasoning_fields if name in _REASONING_FIELDS]
+    if field not in _REASONING_FIELDS or not taken:
+        return {}
+    return {field if field in taken else taken[0]: "".join(thought.text for thought in thoughts)}

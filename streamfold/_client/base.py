@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 import requests
@@ -14,23 +16,28 @@ from .._engine.reporter import Listener, Reporter
 from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
 from .._providers.hosts import Host
-from .._vocabulary.conversation import Messages, check_messages
+from .._vocabulary.conversation import Entry, Messages, check_messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
-from .._vocabulary.schema import Schema, json_schema_of
+from .._vocabulary.response import Response
+from .._vocabulary.schema import Schema
 from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
+from .._vocabulary.typed_answer import json_schema_of
 from . import options as check
 from .access import ApiKey, place_for, resolve_access
+from .batch import OnResult, Progress
 from .borrowed_session import has_credentials, without_credentials
 from .endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
 from .stream import BaseStream
 from .tools.definition import check_tools
-from .tools.executor import Awaiter, ToolExecutor
-from .tools.loop import ToolLoop
+
+if TYPE_CHECKING:
+    from .batch.runner import Batch
+    from .tools.executor import Awaiter
 
 StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
@@ -49,6 +56,8 @@ def _check_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
 class BaseClient(Generic[StreamType, RunType]):
     _stream_class: type[StreamType]
     _run_class: type[RunType]
+    #: The responses of the latest `map` that was interrupted, or ended by an exception.
+    last_batch: list[Response] | None = None
 
     @check.known_keywords
     def __init__(
@@ -201,31 +210,87 @@ class BaseClient(Generic[StreamType, RunType]):
         kept_schema = prompt.schema if isinstance(schema, dict) else schema
         return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
 
-    def run(self, messages: Messages, *, max_turns: int = 10, **options: Unpack[CallOptions]) -> RunType:
-        """A loop that calls `tools` for the model until it answers. Nothing is sent until that is read."""
+    def run(
+        self,
+        messages: Messages,
+        *,
+        max_turns: int = 10,
+        decisions: Mapping[str, bool | str] | None = None,
+        parallel_tools: int = 1,
+        before_turn: Callable[[list[Entry]], Messages | Awaitable[Messages]] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> RunType:
+        """Make a loop that calls `tools` for the model until it answers. Nothing is sent until it is read.
+
+        Args:
+            messages: A prompt, or a conversation.
+            max_turns: The most times that this run asks the model.
+            decisions: For the calls that wait at the end of `messages`, by id: `True` to run one, and
+                `False` or a reason to refuse it.
+            parallel_tools: How many of a turn's calls may run at once.
+            before_turn: A function that takes the conversation, less `system`, and returns the messages
+                to send in this turn.
+            **options: The keywords of `stream`.
+
+        Returns:
+            The run. It ends with the answer, with a failure, or with calls in its `pending`.
+
+        Raises:
+            ConfigError: An argument is wrong, or a tool cannot be called.
+        """
+        # Programs that run no tools need not pay to import these.
+        from .tools.executor import ToolExecutor
+        from .tools.loop import ToolLoop
+        from .tools.trimming import Trimmer
+
         first = self.stream(messages, **options)._state
         assert isinstance(first.source, Call)
-        executor = ToolExecutor(first.source.prompt.tools, self._make_awaiter())
-        loop = ToolLoop(first.source, executor, check.positive("max_turns", max_turns), first.schema)
+        parallel_tools = check.positive("parallel_tools", parallel_tools)
+        executor = ToolExecutor(first.source.prompt.tools, self._make_awaiter(), parallel_tools)
+        has_system = bool(options.get("system"))
+        loop = ToolLoop(
+            first.source,
+            executor,
+            max_turns=check.positive("max_turns", max_turns),
+            schema=first.schema,
+            decisions=decisions,
+            trimmer=None if before_turn is None else Trimmer(before_turn, executor, has_system=has_system),
+        )
         return self._run_class(StreamState(loop, first.schema, first.allow_partial))
 
     def _make_awaiter(self) -> Awaiter | None:
         return None
 
-    def _batch_states(self, prompts: Iterable[Messages], options: CallOptions) -> Iterable[StreamState]:
-        if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
-            raise ConfigError(f"prompts must be a list of prompts, not {type(prompts).__name__}")
-        # Once for all prompts, and because either may be an iterator.
-        options = {
-            **options,
-            "tools": check_tools(options.get("tools")),
-            "stop": check.check_stop(options.get("stop")),
-        }
-        for position, messages in enumerate(prompts):
-            try:
-                yield self.stream(messages, **options)._state
-            except ConfigError as error:
-                raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
+    @contextmanager
+    def _open_batch(
+        self,
+        prompts: Iterable[Messages],
+        concurrency: int,
+        progress: Progress | Any,
+        on_result: OnResult | None,
+        checkpoint: str | PathLike[str] | None,
+        options: CallOptions,
+    ) -> Iterator[Batch]:
+        """Whatever exception ends the batch early, its responses are kept."""
+        from .batch.progress import BatchProgress
+        from .batch.rows import Rows
+        from .batch.runner import Batch
+
+        template = self.stream("This stands for each prompt.", **options)._state
+        assert isinstance(template.source, Call)
+        rows = Rows(prompts, template.source, self._target)
+        concurrency = check.positive("concurrency", concurrency)
+        reports = BatchProgress(len(rows), progress, on_result)
+        batch = Batch(rows, template.schema, concurrency, reports, checkpoint)
+        try:
+            yield batch
+        except BaseException as error:
+            vars(error).setdefault("responses", batch.responses)
+            if batch.has_begun:  # a mistake in the arguments must not replace an earlier batch's rows
+                self.last_batch = batch.responses
+            raise
+        finally:
+            batch.close()
 
     def _targets(self) -> list[Target]:
         return [self._target, *(target for client in self._fallbacks for target in client._targets())]

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import queue
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from os import PathLike
 from typing import Any
 
 from .._engine.transport.session import SessionProvider
@@ -13,8 +16,8 @@ from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.response import Response
 from .base import BaseClient
-from .batch import Batch, BatchInterrupted, BatchProgress, OnResult, Progress
-from .options import CallOptions, positive
+from .batch import BatchInterrupted, OnResult, Progress
+from .options import CallOptions
 from .stream import Run, Stream
 
 _SHARED_SESSIONS = SessionProvider()
@@ -37,27 +40,46 @@ class Client(BaseClient[Stream, Run]):
         concurrency: int = 8,
         progress: Progress | Any = None,
         on_result: OnResult | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         **options: Unpack[CallOptions],
     ) -> list[Response]:
-        """One response a prompt, in order. A failure is in its response's `error`, not raised.
+        """Answer many prompts, `concurrency` at a time.
 
-        Ctrl-C raises `BatchInterrupted`, which holds what had finished.
+        Args:
+            prompts: A list, a generator or a table's column. Each item is anything that `messages` can be.
+            concurrency: The most requests in flight.
+            progress: `True` or `False` for a bar or none, a tqdm bar, or a function of `(done, total)`.
+                By default a bar shows in a terminal or a notebook.
+            on_result: Called with `(position, response)` once for each row, on the calling thread.
+            checkpoint: A JSON Lines file. Each finished row is appended to it, and rows that it already
+                holds are not sent again, unless they failed.
+            **options: The keywords of `stream`.
+
+        Returns:
+            One response a prompt, in order. A failure is in its response's `error`, and is not raised.
+
+        Raises:
+            ConfigError: An argument or a prompt is wrong, or another batch is using the checkpoint.
+            SavedDataError: The checkpoint is damaged, or cannot be written.
+            BatchInterrupted: Ctrl-C was pressed. Like any exception that stops the batch, it has
+                the `responses`, which are also in `last_batch`.
         """
-        states = list(self._batch_states(prompts, options))
-        batch = Batch(states, positive("concurrency", concurrency))
+        from .batch.runner import LONGEST_WAIT, WAIT
+
         if any(map(inspect.iscoroutinefunction, (progress, on_result))):
             raise ConfigError("an async callback needs streamfold.aio.AsyncClient")
-        batch_progress = BatchProgress(batch, len(states), progress, on_result)
-        try:
-            with batch_progress:
-                for position in batch.produce():
-                    batch_progress.record(position)
-        except KeyboardInterrupt:
-            with suppress(KeyboardInterrupt):  # a second one skips the rest of the callbacks
-                for position in batch_progress.unrecorded():
-                    batch_progress.record(position)
-            raise BatchInterrupted(batch.responses()) from None
-        return batch.responses()
+        wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        with self._open_batch(prompts, concurrency, progress, on_result, checkpoint, options) as batch:
+            try:
+                for step in batch.steps(wake=lambda: wakeups.put(None)):
+                    if step is WAIT:
+                        with suppress(queue.Empty):
+                            wakeups.get(timeout=LONGEST_WAIT)
+            except KeyboardInterrupt:
+                with suppress(KeyboardInterrupt):  # a second one skips the rest of the callbacks
+                    deque(batch.interrupt(), maxlen=0)
+                raise BatchInterrupted(batch.responses) from None
+        return batch.responses
 
     def __enter__(self) -> Self:
         return self

@@ -16,7 +16,7 @@ from .._vocabulary.response import Response
 from .display.notebook import display
 from .partial import PartialValues
 from .state import StreamState
-from .tools.loop import RunHistory
+from .tools.run_history import RunHistory
 
 Item = TypeVar("Item")
 

@@ -33,6 +33,8 @@ class ChunkSource(ABC):
     reporter: Reporter
     #: The `Finish` that ends the whole stream. Set just before it is yielded.
     last_finish: Finish | None = None
+    #: The history's last turn, if the source ends with no request and that turn stays the result.
+    earlier_answer: Response | None = None
 
     @abstractmethod
     def produce(self) -> Generator[Any, None, None]:

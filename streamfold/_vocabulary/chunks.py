@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
-from .blocks import Block
+from .blocks import Block, ToolCall
 from .citations import Citation
 from .errors import StreamfoldError, error_identity
 from .jsontext import Json
@@ -46,7 +46,7 @@ class Event:
             value = getattr(self, field.name)
             if field.name in _SERVER_SIDE_FIELDS or (field.kw_only and value in (None, ())):
                 continue
-            if field.name in ("citations", "logprobs"):
+            if field.name in ("citations", "logprobs", "pending"):
                 value = [item.to_dict() for item in value]
             result[field.name] = value.to_dict() if hasattr(value, "to_dict") else value
         return result
@@ -177,6 +177,8 @@ class Finish(Event):
     citations: tuple[Citation, ...] = _arrived()
     logprobs: tuple[TokenLogprob, ...] = _arrived()
     extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    #: The calls that wait for approval, if a run ends for that reason.
+    pending: tuple[ToolCall, ...] | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 Chunk = (

@@ -144,6 +144,8 @@ class ToolResult:
     call: ToolCall = attrs.field(converter=_call)
     content: str | tuple[Part, ...] = attrs.field(converter=_result_content)
     is_error: bool = attrs.field(default=False, converter=bool)
+    #: The call needed approval and was refused, so the tool did not run.
+    refused: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def text(self) -> str:
@@ -155,8 +157,8 @@ class ToolResult:
 
     def to_dict(self) -> Json:
         content = self.content if isinstance(self.content, str) else [part.to_dict() for part in self.content]
-        call = self.call.to_dict()
-        return {**header(self.type), "call": call, "content": content, "is_error": self.is_error}
+        fields = {"call": self.call.to_dict(), "content": content, "is_error": self.is_error}
+        return {**header(self.type), **fields, **({"refused": True} if self.refused else {})}
 
     @classmethod
     def from_dict(cls, data: Json) -> ToolResult:
@@ -165,7 +167,8 @@ class ToolResult:
         content = data.get("content")
         if not isinstance(content, str):
             content = _parts_from_list(required(data, "content", list))
+        is_error, refused = required(data, "is_error", bool), bool(optional(data, "refused", bool))
         try:
-            return cls(call, content, required(data, "is_error", bool))  # type: ignore[arg-type]
+            return cls(call, content, is_error, refused=refused)  # type: ignore[arg-type]
         except ConfigError as error:
             raise damaged(error.message) from None

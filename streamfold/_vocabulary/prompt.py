@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from .blocks import ToolCall
 from .conversation import Entry
 from .jsontext import Json
 from .pickling import with_pickle_defaults
@@ -18,15 +19,28 @@ TOOL_MODES = ("auto", "none", "required")
 @with_pickle_defaults
 @attrs.frozen
 class Tool:
-    """A tool by its JSON Schema. `run` calls `function` with the arguments as keywords."""
+    """A tool, described by a JSON Schema.
+
+    Attributes:
+        name: The name that the model calls it by.
+        description: What the model is told about it.
+        parameters: The JSON Schema of its arguments, an object.
+        function: What `run` calls, with the arguments as keywords.
+        strict: Whether the host should enforce `parameters`.
+        extra: Further keys of the definition, sent as they are, such as Anthropic's `cache_control`.
+        approval: `True` if every call must wait for a decision, or a function that takes the
+            `ToolCall` and says whether that call must.
+        timeout: Seconds after which a run tells the model that the tool timed out, and goes on.
+    """
 
     name: str
     description: str = ""
     parameters: Json = attrs.field(factory=lambda: {"type": "object", "properties": {}})
     function: Callable[..., Any] | None = attrs.field(default=None, kw_only=True)
     strict: bool | None = attrs.field(default=None, kw_only=True)
-    #: Further keys of the definition, sent as they are, such as Anthropic's `cache_control`.
     extra: Json = attrs.field(factory=dict, kw_only=True)
+    approval: bool | Callable[[ToolCall], object] = attrs.field(default=False, kw_only=True)
+    timeout: float | None = attrs.field(default=None, kw_only=True)
 
 
 @with_pickle_defaults

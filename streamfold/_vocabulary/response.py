@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any, TypeVar, get_args, overload
 
@@ -14,11 +13,12 @@ from .chunks import PARTIAL_REASONS, FinishReason
 from .citations import Citation, citation_from_dict
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
 from .headers import NO_HEADERS
-from .jsontext import Json, compact_json, parse_json
+from .jsontext import Json, parse_json
 from .logprobs import TokenLogprob, logprob_from_dict
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
-from .schema import Mismatch, Schema, json_schema_of, validate
+from .schema import Schema
+from .typed_answer import converter_of
 from .usage import Usage, load_usage, save_usage
 
 Model = TypeVar("Model")
@@ -123,15 +123,21 @@ class Response:
             raise self._parse_error(f"the answer is not JSON ({error})") from None
         if schema is None:
             return value
-        json_schema = json_schema_of(schema)
+        convert = converter_of(schema)
         try:
-            if isinstance(schema, dict):
-                return validate(value, json_schema, json_schema)
-            with suppress(Mismatch):  # the model class has the last word on its own fields
-                value = validate(value, json_schema, json_schema)
-            return schema.model_validate_json(compact_json(value))
-        except (ValueError, RecursionError) as error:
+            return convert(value)
+        except Exception as error:  # the class's own checks may raise anything
             raise self._parse_error(f"the answer does not fit the schema ({error})") from error
+
+    @property
+    def parse_error(self) -> ParseError | None:
+        """What `parse()` would raise. `None` if the answer fits, or was asked for with no schema."""
+        try:
+            if self._schema is not None:
+                self.parse()
+        except ParseError as error:
+            return error
+        return None
 
     def _parse_error(self, problem: str) -> ParseError:
         raw = self.text or self.refusal

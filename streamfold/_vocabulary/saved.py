@@ -35,12 +35,12 @@ def header(kind: str) -> dict[str, Any]:
     return {"type": kind, "version": SAVED_VERSION}
 
 
-def check_header(data: Any, kind: str) -> None:
+def check_header(data: Any, kind: str, newest: int = SAVED_VERSION) -> None:
     version = required(data, "version", int)
-    if version > SAVED_VERSION:
+    if version > newest:
         raise SavedDataError(
             f"the saved data has version {version}, and this streamfold reads up to version "
-            f"{SAVED_VERSION}: upgrade streamfold to open it"
+            f"{newest}: upgrade streamfold to open it"
         )
     if version < 1:
         raise damaged(f"there is no version {version}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 import re
+from types import UnionType
 from typing import Any
 
 from .errors import ConfigError
 from .jsontext import Json, copy_json
 
-#: A JSON Schema, or a Pydantic model class.
-Schema = Json | type
+#: A JSON Schema, or any type that a tool's parameter may have.
+Schema = Json | type | UnionType
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
@@ -37,14 +38,12 @@ class Mismatch(ValueError):
     """A value does not fit its schema."""
 
 
-def json_schema_of(schema: Any) -> Json:
-    if hasattr(schema, "model_json_schema"):
-        try:
-            schema = schema.model_json_schema()
-        except Exception as error:
-            raise ConfigError(f"{schema!r} has no JSON Schema: {error}") from error
-    if not isinstance(schema, dict):
-        raise ConfigError(f"schema must be a JSON Schema dict or a Pydantic model class, not {schema!r}")
+def model_schema(model: Any) -> Json:
+    """The JSON Schema of a Pydantic model class."""
+    try:
+        schema = model.model_json_schema()
+    except Exception as error:
+        raise ConfigError(f"{model!r} has no JSON Schema: {error}") from error
     copied: Json = copy_json(schema, "schema")
     return copied
 

@@ -11,10 +11,13 @@ import struct
 import subprocess
 import sys
 import termios
+import tracemalloc
 from collections import Counter
 from contextlib import suppress
 
+import pandas
 import pytest
+from kernel import running_kernel
 from support import PATIENCE, eventually, our_threads, start_python
 
 import streamfold as sf
@@ -74,9 +77,116 @@ def test_a_bad_prompt_is_named_before_anything_is_sent(serve):
     provider = serve()
     with pytest.raises(sf.ConfigError, match=r"prompts\[1\]"):
         provider.client().map(["Fine", 3])
-    with pytest.raises(sf.ConfigError, match="list of prompts"):
-        provider.client().map("One prompt")
+    pdf = sf.Message("user", ["Read", sf.Document("http://127.0.0.1/report.pdf")])
+    for host, prompt in (("anthropic", " "), ("openai-chat", pdf), ("openai", sf.ToolResult("call_1", "5"))):
+        with pytest.raises(sf.ConfigError, match=r"prompts\[2\]"):
+            provider.client(host).map(["Fine", "Fine too", prompt])
+    with pytest.raises(sf.ConfigError, match="^max_tokens"):
+        provider.client().map(["Fine"], max_tokens=0)
     assert provider.client().map([]) == provider.requests == []
+
+
+def test_a_column_is_a_list_of_prompts_and_a_table_is_not(serve):
+    provider = serve(lambda request: f"answer {number_of(request)}")
+    table = pandas.DataFrame({"text": list(prompts(2))}, index=["columns", 7])
+    wrong = [(table, "one column"), (table.values, "one column"), ({"a": "b"}, "values"), ("One", "complete")]
+    for given, advice in wrong:
+        with pytest.raises(sf.ConfigError, match=f"list of prompts.*{advice}"):
+            provider.client().map(given)
+    assert provider.requests == []
+    assert [response.text for response in provider.client().map(table["text"])] == ["answer 0", "answer 1"]
+
+
+@pytest.fixture(params=["sync", "async"])
+def mapper(request):
+    """Gives a provider's client, and its `map` as a blocking function."""
+
+    def mapper(provider, **options):
+        if request.param == "sync":
+            return (client := provider.client(**options)), client.map
+        client = provider.async_client(**options)
+        return client, lambda *arguments, **keywords: asyncio.run(client.map(*arguments, **keywords))
+
+    return mapper
+
+
+@pytest.mark.parametrize("checkpoint", [None, "rows.jsonl"])
+def test_a_shared_document_is_not_copied_for_each_prompt(serve, tmp_path, checkpoint):
+    pdf = sf.Document(b"%PDF" + bytes(500_000))
+    rows = [sf.Message("user", [pdf, prompt]) for prompt in prompts(60)]
+    client = serve(ErrorReply(401)).client("anthropic")
+    tracemalloc.start()
+    try:
+        client.map(rows, concurrency=1, checkpoint=checkpoint and tmp_path / checkpoint)
+        assert tracemalloc.get_traced_memory()[1] < 20 * len(pdf.url)
+    finally:
+        tracemalloc.stop()
+
+
+def test_when_on_result_raises_little_was_sent_ahead_and_none_of_it_is_lost(serve, mapper, tmp_path):
+    provider, path = serve("Whole"), tmp_path / "rows.jsonl"
+    client, run_batch = mapper(provider)
+
+    def store(position, response):
+        eventually(lambda: len(path.read_bytes().splitlines()) >= 4)
+        raise LookupError("no such table")
+
+    assert client.last_batch is None
+    with pytest.raises(LookupError) as caught:
+        run_batch(prompts(500), concurrency=4, on_result=store, checkpoint=path)
+    assert [response.finish_reason for response in caught.value.responses] == ["stop"] * 4 + [
+        "cancelled"
+    ] * 496
+    eventually(lambda: not our_threads())
+    assert len(provider.requests) == 4
+    run_batch(prompts(1))
+    assert client.last_batch is caught.value.responses
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "most"),
+    [(401, sf.AuthenticationError, 4), (402, sf.QuotaExceededError, 4), (403, sf.AuthenticationError, 6)],
+)
+def test_a_wrong_key_or_a_spent_quota_stops_the_batch(serve, mapper, status, kind, most):
+    provider, heard = serve(ErrorReply(status, "Ask billing")), {}
+    responses = mapper(provider)[1](prompts(100), concurrency=4, on_result=heard.__setitem__)
+    assert all(isinstance(each.error, kind) and "Ask billing" in str(each.error) for each in responses)
+    assert sum(response.attempts for response in responses) == len(provider.requests) <= most
+    assert heard == dict(enumerate(responses))
+
+
+def test_one_blocked_prompt_or_a_fallbacks_wrong_key_does_not_stop_the_batch(serve):
+    def fails_every_other(status):
+        return serve(lambda request: "Whole" if number_of(request) % 2 else ErrorReply(status))
+
+    with_fallback = fails_every_other(503).client(fallbacks=[serve(ErrorReply(401)).client()])
+    for client in (fails_every_other(403).client(), with_fallback):
+        assert [response.text for response in client.map(prompts(10), concurrency=1)] == ["", "Whole"] * 5
+
+
+def test_the_bar_counts_rows_that_do_not_fit_and_says_why_it_waits(serve, capsys):
+    provider = serve("[1]", '["one"]', ErrorReply(429, "Slow down", headers={"retry-after": "2"}), "[3]")
+    responses = provider.client().map(prompts(3), schema=list[int], concurrency=1, progress=True)
+    assert [bool(response.parse_error) for response in responses] == [False, True, False]
+    *earlier, last = capsys.readouterr().err.split("\r")
+    assert re.search(r"2/3.*failed=1, retry in \d s after RateLimitError.*Slow down", "\n".join(earlier))
+    assert "3/3" in last and "failed=1]" in last
+
+
+def test_stop_in_a_notebook_is_prompt_and_names_where_the_rows_are(serve):
+    provider = serve(stalls_after_five)
+    cell = """
+import os, signal, threading, streamfold.aio
+client = {}("openai-chat:m", base_url="{}")
+stop = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
+{}client.map([f"prompt {{n}}" for n in range(9)], progress=lambda done, _: done == 5 and stop.start())
+"""
+    with running_kernel() as run_cell:
+        for name, prefix in (("streamfold.Client", ""), ("streamfold.aio.AsyncClient", "await ")):
+            shown = str(run_cell(cell.format(name, provider.url, prefix)))
+            assert "5 of 9 prompts had finished. The responses are in client.last_batch" in shown
+            run_cell("a_mistake")
+            assert "Whole" * 5 in str(run_cell("''.join(row.text for row in client.last_batch)"))
 
 
 def stalls_after_five(request):
@@ -141,18 +251,19 @@ def test_a_bar_shows_in_a_terminal_and_not_in_a_log(serve):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
 
 
-def test_on_result_gets_what_had_finished_at_an_interrupt(serve):
-    provider, stored = serve(lambda request: "Whole" if number_of(request) < 5 else Stall()), []
+def test_on_result_gets_what_had_finished_at_an_interrupt(serve, tmp_path):
+    provider, stored = serve(stalls_after_five), []
+    path = tmp_path / "rows.jsonl"
 
     def store(position, response):
         stored.append(position)
         if len(stored) == 1:
-            eventually(lambda: len(provider.requests) == 7)
+            eventually(lambda: len(path.read_bytes().splitlines()) == 5)
             raise KeyboardInterrupt
 
-    with pytest.raises(sf.BatchInterrupted):
-        provider.client().map(prompts(9), concurrency=2, on_result=store)
-    assert sorted(stored) == [0, 1, 2, 3, 4]
+    with pytest.raises(sf.BatchInterrupted, match="5 of 9"):
+        provider.client().map(prompts(9), concurrency=7, on_result=store, checkpoint=path)
+    assert sorted(stored) == [0, 1, 2, 3, 4] and len(path.read_bytes().splitlines()) == 5
 
 
 def test_an_async_callback_is_awaited_or_refused(serve):

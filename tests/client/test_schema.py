@@ -1,6 +1,10 @@
 """Answers that follow a schema."""
 
 import json
+import pickle
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal, TypedDict
 
 import jsonschema
 import pydantic
@@ -76,7 +80,53 @@ def test_parse_fails_clearly_with_the_raw_text(serve, schema, reply, problem, ra
     list(stream.events())
     with pytest.raises(sf.ParseError, match=problem) as caught:
         stream.snapshot().parse()
-    assert caught.value.body == raw
+    assert caught.value.body == raw and str(stream.snapshot().parse_error) == str(caught.value)
+
+
+@dataclass
+class Visit:
+    day: date
+    guests: int = 1
+
+    def __post_init__(self):
+        assert self.guests > 0, "nobody came"
+
+
+class Row(TypedDict):
+    name: str
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "value"),
+    [
+        (Visit, {"day": "2026-01-02", "guests": 2}, Visit(date(2026, 1, 2), 2)),
+        (Row, {"name": "a"}, {"name": "a"}),
+        (list[Row], {"value": [{"name": "a"}]}, [{"name": "a"}]),
+        (list[Invoice], {"value": [ANSWER]}, [Invoice(**ANSWER)]),
+        (Literal["yes", "no"], {"value": "no"}, "no"),
+        (Row | None, {"value": None}, None),
+    ],
+)
+def test_a_schema_may_be_any_type_that_a_tool_takes(serve, wire, schema, answer, value):
+    provider = serve(json.dumps(answer))
+    response = provider.client(wire).complete("Read it", schema=schema)
+    assert (response.parse(), response.parse_error) == (value, None)
+    assert pickle.loads(pickle.dumps(response)).parse() == value
+    jsonschema.validate(answer, PLACES[wire](provider.requests[0].json))
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "problem"),
+    [
+        (list[Row], '[{"name": "a"}, {}]', r"$[1] lacks 'name'"),
+        (Visit, '{"day": "soon"}', "isoformat"),
+        (Visit, '{"day": "2026-01-02", "guests": 0}', "nobody came"),
+    ],
+)
+def test_parse_error_says_why_an_answer_does_not_fit(serve, schema, answer, problem):
+    client = serve(answer).client()
+    assert problem in str(client.complete("Read it", schema=schema).parse_error)
+    assert client.complete("Read it").parse_error is None
 
 
 def test_a_saved_answer_is_parsed_with_its_schema_given_again(serve):
@@ -90,6 +140,8 @@ def test_a_saved_answer_is_parsed_with_its_schema_given_again(serve):
         ("openai", {"type": "array", "items": {"type": "string"}}, "object at the root"),
         ("anthropic", {"type": "object", "properties": {"next": {"$ref": "#"}}}, "recursive"),
         ("deepseek", Invoice, "schema"),
+        ("openai", Visit(date.min), "a JSON Schema dict or a type"),
+        ("openai", list[bytes], "bytes has no JSON form"),
     ],
 )
 def test_a_schema_that_a_host_cannot_take(serve, host, schema, advice):

@@ -19,7 +19,8 @@ EXAMPLES = {
     "history": "gemini: Then try Pickle.",
     "tools": "Snow in Oslo, -3 C]\nIt is snowing",
     "schema": "Ingredient(name='salt', grams=None)])\nNo recipe",
-    "batch": "of 200 answers are whole",
+    "batch": "of 200 reviews are labelled",
+    "approval": "Refunding $250 for order 1041\nI have refunded",
     "fallback": "openai answered",
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json, copy_json
 from ..._vocabulary.prompt import Tool
@@ -18,44 +19,92 @@ from ..options import ToolLike
 _SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema")
 
 
+class _TypedFunction:
+    """A function, its parameters as a JSON Schema, and the conversion of JSON arguments to their types."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        # Programs without function tools need not pay to import these.
+        from ..._vocabulary.docstrings import read_docstring
+        from ..._vocabulary.type_schema import SchemaBuilder
+
+        inner: Any = function
+        while isinstance(inner, functools.partial):
+            inner = inner.func
+        self.function = function
+        self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
+        if not (inspect.isroutine(inner) or inspect.isclass(inner) or hasattr(inner, "__wrapped__")):
+            inner = inner.__call__
+        self.summary = read_docstring(inner.__doc__)[0]
+        self.is_async = inspect.iscoroutinefunction(inner)
+        builder = SchemaBuilder(self.name)
+        try:
+            self.schema, self.keywords = builder.parameters(function, inner)
+        except ConfigError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"cannot describe {self.name} to the model: {error}") from error
+        if builder.definitions:
+            self.schema["$defs"] = builder.definitions
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.function, self.name)  # the conversion is made of closures
+
+    def call(self, /, **arguments: Any) -> Any:
+        return self.function(**self.keywords(arguments))
+
+    async def call_async(self, /, **arguments: Any) -> Any:
+        return await self.call(**arguments)
+
+
 def make_tool(
     function: Callable[..., Any],
     *,
     name: str | None = None,
     description: str | None = None,
     strict: bool | None = None,
+    approval: bool | Callable[[ToolCall], object] = False,
+    timeout: float | None = None,
 ) -> Tool:
-    """A tool from a typed function. `tools=[function]` does this; call it to change what it derives."""
-    # Programs without function tools need not pay to import these.
-    from .docstrings import read_docstring
-    from .type_schema import SchemaBuilder
+    """Make a tool from a typed function. `tools=[function]` does this with the defaults.
 
-    inner: Any = function
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    name = name or getattr(inner, "__name__", type(inner).__name__)
-    if not (inspect.isroutine(inner) or inspect.isclass(inner) or hasattr(inner, "__wrapped__")):
-        inner = inner.__call__
-    builder = SchemaBuilder(name)
-    try:
-        schema, keywords = builder.parameters(function, inner)
-    except ConfigError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"cannot describe {name} to the model: {error}") from error
-    if builder.definitions:
-        schema["$defs"] = builder.definitions
+    Args:
+        function: A plain or async function whose parameters have type annotations.
+        name: The name that the model sees. By default the function's.
+        description: What the model is told about it. By default the docstring's summary.
+        strict: Whether the host should enforce the schema of the arguments.
+        approval: `True` if every call must wait for a decision, or a function that takes the
+            `ToolCall` and says whether that call must. See `Run.pending`.
+        timeout: Seconds after which a run tells the model that the tool timed out, and goes on.
 
-    def call(**arguments: Any) -> Any:
-        return function(**keywords(arguments))
+    Returns:
+        The tool. It pickles if `function` and `approval` do.
 
-    async def call_async(**arguments: Any) -> Any:
-        return await call(**arguments)
+    Raises:
+        ConfigError: A parameter's type has no JSON form, or `approval` or `timeout` is not valid.
+    """
+    typed = _TypedFunction(function, name)
+    tool = Tool(
+        typed.name,
+        typed.summary if description is None else description,
+        typed.schema,
+        function=typed.call_async if typed.is_async else typed.call,
+        strict=strict,
+        approval=approval,
+        timeout=timeout,
+    )
+    _check_run_settings(tool)
+    return tool
 
-    if description is None:
-        description = read_docstring(inner.__doc__)[0]
-    wrapper = call_async if inspect.iscoroutinefunction(inner) else call
-    return Tool(name, description, schema, function=wrapper, strict=strict)
+
+def _check_run_settings(tool: Tool) -> None:
+    approval, timeout = tool.approval, tool.timeout
+    if not (isinstance(approval, bool) or callable(approval)) or inspect.iscoroutinefunction(approval):
+        raise ConfigError(
+            f"approval of {tool.name!r} must be True, False or a plain function, not {approval!r:.80}"
+        )
+    is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+    if timeout is not None and not (is_number and timeout > 0):
+        raise ConfigError(f"timeout of {tool.name!r} must be seconds above 0, or None, not {timeout!r:.80}")
 
 
 def check_tools(tools: Iterable[ToolLike] | None) -> tuple[Tool | Json, ...]:
@@ -86,6 +135,7 @@ def _check_tool(given: Any) -> Tool | Json:
         raise ConfigError(f"a tool's name may hold only letters, digits, _ and -, not {given.name!r}")
     if not isinstance(given.parameters, dict) or not isinstance(given.description, str):
         raise ConfigError(f"the tool {given.name!r} needs a JSON Schema dict and a description that is text")
+    _check_run_settings(given)
     parameters, extra = copy_json([given.parameters, given.extra], f"the tool {given.name!r}")
     return attrs.evolve(given, parameters=parameters, extra=extra)
 

@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Iterable
+import math
+import queue
+import threading
+from collections import deque
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from time import monotonic
 from typing import Any, Protocol
+
+import attrs
 
 from ..._engine.reporter import logger
 from ..._vocabulary.blocks import ToolCall
@@ -13,36 +21,106 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Tool
 from ..._vocabulary.schema import Mismatch, validate
+from ..threads import in_current_context
+
+INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
+# Windows delivers Ctrl-C only between waits.
+_LONGEST_WAIT = 0.1
 
 
 class Awaiter(Protocol):
     """Runs async tools for a loop that is on a thread."""
 
-    def wait_for(self, awaitable: Awaitable[Any]) -> Any: ...
+    def adopt_running_loop(self) -> None: ...
+
+    def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any: ...
 
     def cancel(self) -> None: ...
 
 
+class Execution:
+    """One call's progress. `result` is `None` until the tool starts, unless it is known without running."""
+
+    def __init__(self, call: ToolCall, result: ToolResult | None = None) -> None:
+        self.call = call
+        self.result = result
+        self.done = result is not None
+        self.deadline = math.inf
+
+    @property
+    def running(self) -> bool:
+        return self.result is not None and not self.done
+
+
 class ToolExecutor:
-    def __init__(self, tools: Iterable[Tool | Json], awaiter: Awaiter | None) -> None:
+    def __init__(self, tools: Iterable[Tool | Json], awaiter: Awaiter | None, parallel: int = 1) -> None:
         self.cancelled = False
         self.awaiter = awaiter
+        self._parallel = parallel
         self._tools = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
+        #: What a tool's thread raised, or `None` to only end the wait.
+        self._wakeups: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        self._finishing = threading.Lock()
         for name, tool in self._tools.items():
             if tool.function is None:
                 raise ConfigError(f"run cannot call {name!r}: pass a function, or Tool(..., function=...)")
-            if inspect.iscoroutinefunction(tool.function) and awaiter is None:
-                raise ConfigError(f"the tool {name!r} is async: use streamfold.aio.AsyncClient")
+            self.check_can_call(tool.function, f"the tool {name!r}")
+
+    def check_can_call(self, function: object, what: str) -> None:
+        if inspect.iscoroutinefunction(function) and self.awaiter is None:
+            raise ConfigError(f"{what} is async: use streamfold.aio.AsyncClient")
 
     def cancel(self) -> None:
         self.cancelled = True
+        self._wakeups.put(None)
         if self.awaiter:
             self.awaiter.cancel()
 
-    def run(self, call: ToolCall) -> ToolResult | None:
-        """The result, or `None` if a cancel interrupted the tool. Whatever goes wrong, the model is told."""
+    @property
+    def uses_approval(self) -> bool:
+        return any(tool.approval for tool in self._tools.values())
+
+    def needs_approval(self, call: ToolCall) -> bool:
         tool = self._tools.get(call.name)
-        if tool is None or tool.function is None:
+        # Nobody is asked about a call that cannot run.
+        if tool is None or not tool.approval or isinstance(self._arguments(call), ToolResult):
+            return False
+        try:
+            return tool.approval is True or bool(tool.approval(call))
+        except Exception:
+            logger.exception("the approval function of the tool %s raised, so the call waits", call.name)
+            return True
+
+    def run(self, executions: Sequence[Execution]) -> Iterator[ToolResult]:
+        """The results in the calls' order. Tools start only while the caller waits for the next one."""
+        unstarted = deque(execution for execution in executions if not execution.done)
+        side_by_side = self._parallel > 1 and len(unstarted) > 1
+        running: list[Execution] = []
+        for execution in executions:
+            while not (execution.done or self.cancelled):
+                running = [other for other in running if not other.done]
+                if unstarted and len(running) < self._parallel:
+                    running.append(unstarted.popleft())
+                    self._start(running[-1], side_by_side=side_by_side)
+                else:
+                    self._wait(running)
+            if self.cancelled:
+                return
+            assert execution.result is not None
+            yield execution.result
+
+    def resolve(self, value: Any, timeout: float | None = None) -> Any:
+        """What a caller's function returned, awaited if it must be."""
+        if not inspect.isawaitable(value):
+            return value
+        if self.awaiter is None:
+            raise ConfigError("the function returned an awaitable: use streamfold.aio.AsyncClient")
+        return self.awaiter.wait_for(value, timeout)
+
+    def _arguments(self, call: ToolCall) -> Json | ToolResult:
+        """The checked arguments, or the result that tells the model what is wrong."""
+        tool = self._tools.get(call.name)
+        if tool is None:
             return ToolResult(call, f"There is no tool {call.name!r}. Use: {', '.join(self._tools)}.", True)
         try:
             arguments = validate(call.parse_arguments(), tool.parameters, tool.parameters, "arguments")
@@ -50,20 +128,74 @@ class ToolExecutor:
                 raise Mismatch("arguments should be an object")
         except Exception as problem:
             return ToolResult(call, f"The arguments are wrong: {problem}", True)
-        try:
-            value = tool.function(**arguments)
-            if inspect.isawaitable(value):
-                value = self._wait_for(value)
-            return (
-                ToolResult(call, value.content, value.is_error)
-                if isinstance(value, ToolResult)
-                else ToolResult(call, value)
-            )
-        except Exception as error:
-            logger.info("the tool %s raised", call.name, exc_info=True)
-            return None if self.cancelled else ToolResult(call, f"{type(error).__name__}: {error}", True)
+        return arguments
 
-    def _wait_for(self, awaitable: Awaitable[Any]) -> Any:
-        if self.awaiter is None:
-            raise ConfigError("the tool returned an awaitable: use streamfold.aio.AsyncClient")
-        return self.awaiter.wait_for(awaitable)
+    def _start(self, execution: Execution, *, side_by_side: bool) -> None:
+        arguments = self._arguments(execution.call)
+        if isinstance(arguments, ToolResult):
+            self._finish(execution, arguments)
+            return
+        tool = self._tools[execution.call.name]
+        # It stands if the tool is interrupted, so that the history never says that it did not run.
+        execution.result = ToolResult(execution.call, INTERRUPTED, True)
+        execution.deadline = monotonic() + (tool.timeout or math.inf)
+        if not side_by_side and tool.timeout is None:
+            self._call(execution, tool, arguments)
+            return
+        work = in_current_context(self._call_and_wake, execution, tool, arguments)
+        try:
+            # A daemon, so that a tool which never returns does not keep the program from ending.
+            threading.Thread(target=work, name="streamfold-tool", daemon=True).start()
+        except RuntimeError as error:  # out of threads
+            self._finish(execution, ToolResult(execution.call, f"The tool could not start: {error}", True))
+
+    def _call_and_wake(self, execution: Execution, tool: Tool, arguments: Json) -> None:
+        try:
+            self._call(execution, tool, arguments)
+        except BaseException as error:  # such as SystemExit, which would pass through a tool on no thread
+            self._wakeups.put(error)
+        else:
+            self._wakeups.put(None)
+
+    def _call(self, execution: Execution, tool: Tool, arguments: Json) -> None:
+        """Whatever goes wrong, the model is told."""
+        call = execution.call
+        assert tool.function is not None
+        if self.cancelled:
+            execution.result = None
+            return
+        try:
+            value = self.resolve(tool.function(**arguments), tool.timeout)
+            is_result = isinstance(value, ToolResult)
+            self._finish(execution, attrs.evolve(value, call=call) if is_result else ToolResult(call, value))
+        except Exception as error:
+            if monotonic() >= execution.deadline:
+                self._time_out(execution)
+            elif not self.cancelled:
+                logger.exception("the tool %s raised", call.name)
+                self._finish(execution, ToolResult(call, f"{type(error).__name__}: {error}", True))
+
+    def _wait(self, running: list[Execution]) -> None:
+        """Until a tool ends or times out, or the run is cancelled."""
+        first = min(running, key=lambda execution: execution.deadline)
+        time_left = first.deadline - monotonic()
+        if time_left <= 0:
+            self._time_out(first)
+            return
+        with suppress(queue.Empty):
+            if error := self._wakeups.get(timeout=min(time_left, _LONGEST_WAIT)):
+                raise error
+
+    def _time_out(self, execution: Execution) -> None:
+        name, seconds = execution.call.name, self._tools[execution.call.name].timeout
+        text = f"The tool timed out after {seconds:g} s. It may still take effect."
+        if self._finish(execution, ToolResult(execution.call, text, True)):
+            logger.warning("the tool %s timed out after %g s", name, seconds)
+
+    def _finish(self, execution: Execution, result: ToolResult) -> bool:
+        """The first result counts, so that a late one cannot change what the model was told."""
+        with self._finishing:
+            is_first = not execution.done
+            if is_first:
+                execution.result, execution.done = result, True
+        return is_first

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import attrs
 
@@ -17,106 +18,145 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.schema import Schema
 from ..._vocabulary.usage import Usage, total_usage
-from ..state import StreamState, as_cancelled
-from .executor import ToolExecutor
+from ..state import as_cancelled
+from .approval import Decisions, check_decisions, last_turn, refusal, with_unique_call_ids
+from .executor import Execution, ToolExecutor
+from .trimming import Trimmer
 
-INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
+#: A part of the loop. It returns the run's last `Finish`, or `None` if the run goes on or is cancelled.
+_Step = Generator[Any, None, Finish | None]
 
 
 class _RunTurn:
     def __init__(self, call: Call, schema: Schema | None) -> None:
         self.call = call
         self.accumulator = Accumulator(schema=schema)
-        self.results: list[ToolResult] = []
+        self.executions: list[Execution] = []
 
 
 class ToolLoop(ChunkSource):
-    """Produces each turn's chunks and then the results of its calls, which run one after another."""
+    """Produces each turn's chunks and then the results of its calls."""
 
-    def __init__(self, first: Call, executor: ToolExecutor, max_turns: int, schema: Schema | None) -> None:
+    def __init__(
+        self,
+        first: Call,
+        executor: ToolExecutor,
+        *,
+        max_turns: int,
+        schema: Schema | None,
+        decisions: Decisions | None,
+        trimmer: Trimmer | None,
+    ) -> None:
         self.reporter = first.reporter
-        self.executor = executor
-        self._running: tuple[ToolCall, ...] = ()
-        self._turns = [_RunTurn(first, schema)]
-        self._prompt = first.prompt
-        self._max_turns = max_turns
-        self._schema = schema
+        self.pending: list[ToolCall] = []
+        self._first, self._executor, self._trimmer = first, executor, trimmer
+        self._max_turns, self._schema = max_turns, schema
+        self._decisions = check_decisions(decisions, first.prompt.messages)
+        #: For the calls that the given history left open.
+        self._opening: list[Execution] = []
+        self._turns: list[_RunTurn] = []
         self._cancellation: Finish | None = None
 
     def __repr__(self) -> str:
-        return repr(self._turns[0].call)
+        return repr(self._first)
 
     def cancel(self) -> Finish:
-        self.executor.cancel()
-        self._cancellation = self._turns[-1].call.cancel()
+        self._executor.cancel()
+        self._cancellation = (self._turns[-1].call if self._turns else self._first).cancel()
         return self._cancellation
 
     def adopt_event_loop(self) -> None:
-        if self.executor.awaiter:
-            self.executor.awaiter.adopt_running_loop()  # type: ignore[attr-defined]
-
-    @property
-    def running_tools(self) -> Sequence[ToolCall]:
-        return () if self._cancellation else self._running
+        if self._executor.awaiter:
+            self._executor.awaiter.adopt_running_loop()
 
     def produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
-        while not self.executor.cancelled:
-            turn = self._turns[-1]
-            finish = yield from self._stream(turn)
-            if finish is None:
-                return
-            response = turn.accumulator.snapshot()
-            calls = response.tool_calls if finish.reason == "tool_calls" else ()
-            if not calls and finish.reason != "pause":
-                self.last_finish = finish
-                yield finish
-                return
-            is_last = len(self._turns) == self._max_turns
-            if not is_last:
-                yield finish
-            for call in calls:
-                yield WaitForConsumer()
-                if self.executor.cancelled:
-                    return
-                # Stands if the tool is interrupted, so that the history never says that it did not run.
-                self._running = (call,)
-                turn.results.append(ToolResult(call, INTERRUPTED, is_error=True))
-                turn.results[-1] = self.executor.run(call) or turn.results[-1]
-                self._running = ()
-                yield turn.results[-1]
-            if is_last:
-                problem = (
-                    f"no final answer after max_turns={self._max_turns}; "
-                    "raise it, or continue with messages + run.new_messages"
-                )
-                self.last_finish = attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
-                yield self.last_finish
-                return
-            yield WaitForConsumer()
-            try:
-                self._begin_turn()
-            except ConfigError as error:  # a result that the host cannot take, such as a PDF
-                yield AttemptStart(host=finish.host)
-                self.last_finish = Finish("error", None, error, attempts=0)
-                yield self.last_finish
-                return
+        finish = yield from self._carry_out_decisions()
+        while not (finish or self._executor.cancelled):
+            finish = yield from self._take_turn()
+        if finish and not self._executor.cancelled:
+            self.last_finish = finish
+            yield finish
 
-    def _stream(self, turn: _RunTurn) -> Generator[Chunk, None, Finish | None]:
-        for chunk in turn.call.produce():
+    def _carry_out_decisions(self) -> _Step:
+        """Go on from a history that ended with calls that wait."""
+        turn, calls = last_turn(self._first.prompt.messages)
+        undecided = [call for call in calls if call.id not in self._decisions]
+        waiting = list(filter(self._executor.needs_approval, undecided))
+        if turn is None or not (waiting or self._decisions):
+            return None
+        for call in calls:
+            if call.id in self._decisions:
+                decision = self._decisions[call.id]
+                self._opening.append(Execution(call, None if decision is True else refusal(call, decision)))
+            elif not waiting:  # it may depend on a call that waits
+                self._opening.append(Execution(call))
+        yield from self._run_tools(self._opening)
+        is_answered = turn.done and not turn.partial and turn.finish_reason not in ("tool_calls", "pause")
+        if not (waiting or is_answered):
+            return None
+        assert turn.finish_reason
+        self.earlier_answer = attrs.evolve(turn, schema=self._schema)
+        finish = Finish(turn.finish_reason, turn.raw_finish_reason, host=turn.host, attempts=0)
+        return self._wait_for_decisions(finish, waiting) if waiting else finish
+
+    def _take_turn(self) -> _Step:
+        try:
+            turn = _RunTurn(self._next_call(), self._schema)
+        except ConfigError as error:  # from before_turn, or a result that the host cannot take, such as a PDF
+            yield AttemptStart(host=error.host)
+            return Finish("error", None, error, attempts=0)
+        self._turns.append(turn)
+        finish = None if self._executor.cancelled else (yield from self._stream(turn))
+        if finish is None:
+            return None
+        calls = turn.accumulator.snapshot().tool_calls if finish.reason == "tool_calls" else ()
+        if not calls and finish.reason != "pause":
+            return finish
+        if waiting := list(filter(self._executor.needs_approval, calls)):
+            return self._wait_for_decisions(finish, waiting)
+        is_last = len(self._turns) == self._max_turns
+        if not is_last:
+            yield finish
+        turn.executions = list(map(Execution, calls))
+        yield from self._run_tools(turn.executions)
+        if not is_last:
+            return None
+        problem = (
+            f"no final answer after max_turns={self._max_turns}; "
+            "raise it, or continue with messages + run.new_messages"
+        )
+        return attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
+
+    def _next_call(self) -> Call:
+        prompt, is_first = self._first.prompt, not (self._turns or self._decisions)
+        if is_first and not self._trimmer:
+            return self._first
+        messages = (*prompt.messages, *self.new_messages())
+        # A forced call in every turn would never let the model answer.
+        choice = prompt.tool_choice if is_first or prompt.tool_choice in ("auto", "none") else None
+        sent = self._trimmer.trim(messages) if self._trimmer else messages
+        return self._first.follow_up(attrs.evolve(prompt, messages=sent, tool_choice=choice))
+
+    def _stream(self, turn: _RunTurn) -> _Step:
+        chunks: Iterator[Chunk] = turn.call.produce()
+        if self._executor.uses_approval:
+            chunks = with_unique_call_ids(chunks, (*self._first.prompt.messages, *self.new_messages()))
+        for chunk in chunks:
             turn.accumulator.push(chunk)
             if isinstance(chunk, Finish):
                 return chunk
             yield chunk
         return None
 
-    def _begin_turn(self) -> None:
-        # A forced call in every turn would never let the model answer.
-        choice = self._prompt.tool_choice if self._prompt.tool_choice in ("auto", "none") else None
-        messages = (*self._prompt.messages, *self.new_messages())
-        call = self._turns[0].call.follow_up(
-            attrs.evolve(self._prompt, messages=messages, tool_choice=choice)
-        )
-        self._turns.append(_RunTurn(call, self._schema))
+    def _run_tools(self, executions: list[Execution]) -> Iterator[ToolResult | WaitForConsumer]:
+        yield WaitForConsumer()
+        for result in self._executor.run(executions):
+            yield result
+            yield WaitForConsumer()
+
+    def _wait_for_decisions(self, finish: Finish, calls: list[ToolCall]) -> Finish:
+        self.pending = calls
+        return attrs.evolve(finish, pending=tuple(attrs.evolve(call, replay=None) for call in calls))
 
     def _responses(self) -> Iterator[tuple[_RunTurn, Response]]:
         for turn in self._turns:
@@ -126,18 +166,24 @@ class ToolLoop(ChunkSource):
             yield turn, response
 
     def new_messages(self) -> list[Response | ToolResult]:
-        messages: list[Response | ToolResult] = []
+        messages: list[Response | ToolResult] = [*_results(self._opening)]
         for turn, response in self._responses():
             if response.done and (not response.partial or Output.of_blocks(response.blocks) >= Output.SHOWN):
-                messages += [response, *turn.results]
+                messages += [response, *_results(turn.executions)]
         return messages
 
-    def transcript(self, latest: Response | None = None) -> list[Response | ToolResult]:
+    @property
+    def running_tools(self) -> Sequence[ToolCall]:
+        latest = self._turns[-1].executions if self._turns else self._opening
+        return () if self._cancellation else tuple(each.call for each in latest if each.running)
+
+    def transcript(self, latest: Response) -> list[Response | ToolResult]:
         """Everything so far, with the turn that is under way or failed."""
-        entries: list[Response | ToolResult] = []
+        with_running = self._cancellation is not None
+        entries: list[Response | ToolResult] = [*_results(self._opening, with_running=with_running)]
         for turn, response in self._responses():
-            entries += [response, *turn.results]
-        return entries[: len(entries) - len(self.running_tools)]
+            entries += [response, *_results(turn.executions, with_running=with_running)]
+        return entries or [latest]
 
     def usage(self, latest: Response | None = None) -> Usage | None:
         return total_usage(response.usage for _, response in self._responses())
@@ -146,27 +192,5 @@ class ToolLoop(ChunkSource):
         return total_usage(response.billed_usage for _, response in self._responses())
 
 
-class RunHistory:
-    """What a run adds to a stream."""
-
-    _state: StreamState
-
-    @property
-    def new_messages(self) -> list[Response | ToolResult]:
-        """The turns and results so far. Append them to `messages` to go on, also after a failure."""
-        return self._loop.new_messages()
-
-    @property
-    def usage(self) -> Usage | None:
-        """The sum over all turns, or `None` if the host reported none."""
-        return self._loop.usage()
-
-    @property
-    def billed_usage(self) -> Usage | None:
-        """The sum of the turns' `billed_usage`, or `None` if the host reported none."""
-        return self._loop.billed_usage()
-
-    @property
-    def _loop(self) -> ToolLoop:
-        assert isinstance(self._state.source, ToolLoop)
-        return self._state.source
+def _results(executions: list[Execution], *, with_running: bool = True) -> list[ToolResult]:
+    return [result for each in executions if (result := each.result) and (each.done or with_running)]

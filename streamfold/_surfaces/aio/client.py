@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Iterable
+from contextlib import suppress
+from os import PathLike
 from typing import Any
 
 from ..._client.base import BaseClient
-from ..._client.batch import Batch, BatchProgress, OnResult, Progress
-from ..._client.options import CallOptions, positive
+from ..._client.batch import OnResult, Progress, describe_stopped
+from ..._client.options import CallOptions
 from ..._vocabulary.conversation import Messages
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.response import Response
-from ..bridge import ThreadBridge
 from .awaiter import EventLoopAwaiter
 from .stream import AsyncRun, AsyncStream
 
@@ -38,38 +39,57 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
         concurrency: int = 8,
         progress: Progress | Any = None,
         on_result: OnResult | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         **options: Unpack[CallOptions],
     ) -> list[Response]:
-        """One response a prompt, in order. A failure is in its response's `error`, not raised.
+        """Answer many prompts, `concurrency` at a time.
 
-        If the task is cancelled, what had finished has gone to `on_result`, and is in the
-        `CancelledError`'s `responses`.
+        Args:
+            prompts: A list, a generator or a table's column. Each item is anything that `messages` can be.
+            concurrency: The most requests in flight.
+            progress: `True` or `False` for a bar or none, a tqdm bar, or a function of `(done, total)`.
+                By default a bar shows in a terminal or a notebook.
+            on_result: Called with `(position, response)` once for each row, and may be async.
+            checkpoint: A JSON Lines file. Each finished row is appended to it, and rows that it already
+                holds are not sent again, unless they failed.
+            **options: The keywords of `stream`.
+
+        Returns:
+            One response a prompt, in order. A failure is in its response's `error`, and is not raised.
+
+        Raises:
+            ConfigError: An argument or a prompt is wrong, or another batch is using the checkpoint.
+            SavedDataError: The checkpoint is damaged, or cannot be written.
+            CancelledError: The task was cancelled. Like any exception that stops the batch, it has
+                the `responses`, which are also in `last_batch`.
         """
-        states = []
-        for state in self._batch_states(prompts, options):
-            states.append(state)
-            await asyncio.sleep(0)
-        batch, bridge = Batch(states, positive("concurrency", concurrency)), ThreadBridge()
-        batch_progress = BatchProgress(batch, len(states), progress, on_result)
+        from ..._client.batch.runner import LONGEST_WAIT, WAIT
 
-        async def note(positions: Iterable[int]) -> None:
-            for position in positions:
-                for returned in batch_progress.record(position):
-                    if inspect.isawaitable(returned):
-                        await returned
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
-        try:
-            with batch_progress:
-                bridge.start(position for position in batch.produce())
-                async for positions in bridge.async_batches():
-                    await note(positions)
-        except asyncio.CancelledError as cancelled:
-            await note(batch_progress.unrecorded())
-            vars(cancelled)["responses"] = batch.responses()
-            raise
-        finally:
-            bridge.close()
-        return batch.responses()
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop is closed
+                loop.call_soon_threadsafe(woken.set)
+
+        async def take(steps: Iterable[object]) -> None:
+            for step in steps:
+                if step is WAIT:
+                    timer = loop.call_later(LONGEST_WAIT, woken.set)
+                    await woken.wait()
+                    woken.clear()
+                    timer.cancel()
+                else:
+                    await (step if inspect.isawaitable(step) else asyncio.sleep(0))
+
+        with self._open_batch(prompts, concurrency, progress, on_result, checkpoint, options) as batch:
+            try:
+                await take(batch.steps(wake))
+            except asyncio.CancelledError as cancelled:
+                await take(batch.interrupt())
+                # A notebook shows this after Stop.
+                cancelled.args = cancelled.args or (describe_stopped(batch.responses),)
+                raise
+        return batch.responses
 
     async def __aenter__(self) -> Self:
         return self

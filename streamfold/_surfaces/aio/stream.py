@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from ..._client.partial import PartialValues
 from ..._client.state import StreamState
 from ..._client.stream import BaseStream
-from ..._client.tools.loop import RunHistory
+from ..._client.tools.run_history import RunHistory
 from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import StreamConsumedError

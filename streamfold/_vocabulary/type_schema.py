@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import enum
 import inspect
+import sys
 import types
 import typing
 import uuid
@@ -16,12 +17,14 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ..._vocabulary.errors import ConfigError
-from ..._vocabulary.jsontext import Json, compact_json, copy_json
-from ..._vocabulary.schema import Mismatch, json_schema_of, validate
 from .docstrings import read_docstring
+from .errors import ConfigError
+from .jsontext import Json, compact_json, copy_json
+from .schema import Mismatch, model_schema, validate
 
 _EMPTY = inspect.Parameter.empty
+#: The property that holds an answer which is not itself an object.
+_WRAPPER = "value"
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _FORMATTED: dict[type, tuple[str, Callable[[str], Any]]] = {
     # Python 3.10 does not read the "Z" that models like to write.
@@ -62,30 +65,29 @@ class Field(NamedTuple):
 
 
 class SchemaBuilder:
-    """Describes one tool. `definitions` collects the `$defs` of the Pydantic models in it."""
+    """Describes a tool or an answer. `definitions` collects the `$defs` of the Pydantic models in it."""
 
-    def __init__(self, tool_name: str) -> None:
+    def __init__(self, name: str) -> None:
         self.definitions: Json = {}
-        self._path = [tool_name]
+        self._path = [name]
         self._open_classes: list[type] = []
 
     def parameters(self, function: Any, hints_from: Any) -> Shape:
         """An object with a property for each parameter. It builds the keyword arguments."""
-        hints, fields = self._hints(hints_from), []
+        bound = getattr(function, "keywords", {})  # what a partial has fixed is not the model's to choose
+        parameters = {name: each for name, each in _parameters_of(function).items() if name not in bound}
+        hints, fields = self._hints(_only_hints_of(parameters, hints_from)), []
         declared: dict[str, Any] = {}
         if attrs.has(hints_from):  # `_secret` is passed as `secret`
             hints |= {
                 field.alias: hints.get(field.name, field.type) or _EMPTY for field in attrs.fields(hints_from)
             }
-        bound = getattr(function, "keywords", {})  # what a partial has fixed is not the model's to choose
-        for name, parameter in inspect.signature(function).parameters.items():
+        for name, parameter in parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise self._refuse(
                     f"the parameter {name!r} is {parameter.kind.description}, but must go by name"
                 )
             hint, default = hints.get(name, _EMPTY), parameter.default
-            if name in bound:
-                continue
             if hasattr(default, "is_required"):  # Pydantic's Field(), which Python would pass as the value
                 hint, declared[name] = typing.Annotated[hint, default], default
                 fields.append(Field(name, hint, default.is_required(), default.default))
@@ -100,6 +102,22 @@ class SchemaBuilder:
             )
 
         return Shape(schema, keywords)
+
+    def answer(self, hint: Any) -> Shape:
+        """An object, since some formats allow nothing else at the root. Building also checks the value."""
+        inner, build = self._shape(hint)
+        is_wrapped = inner.get("type") != "object"
+        schema = _object_schema({_WRAPPER: inner}, [_WRAPPER]) if is_wrapped else dict(inner)
+        if self.definitions:
+            schema["$defs"] = self.definitions
+
+        def checked(value: Any) -> Any:
+            # A server that does not enforce schemas may send the bare value.
+            if is_wrapped and isinstance(value, dict) and value.keys() == {_WRAPPER}:
+                value = value[_WRAPPER]
+            return build(validate(value, inner, schema))
+
+        return Shape(schema, checked)
 
     def _hints(self, owner: Any) -> dict[str, Any]:
         try:
@@ -118,12 +136,10 @@ class SchemaBuilder:
             noted = {"description": notes[field.name]} if notes.get(field.name) else {}
             shapes[field.name] = Shape({**noted, **schema, **_default(field.default)}, build)
         return Shape(
-            {
-                "type": "object",
-                "properties": {name: shape.schema for name, shape in shapes.items()},
-                "required": [field.name for field in fields if field.required],
-                "additionalProperties": False,
-            },
+            _object_schema(
+                {name: shape.schema for name, shape in shapes.items()},
+                [field.name for field in fields if field.required],
+            ),
             lambda value: {name: shapes[name].build(member) for name, member in value.items()},
         )
 
@@ -178,7 +194,7 @@ class SchemaBuilder:
         return self._nested(kind, lambda: self._record(kind))
 
     def _model_schema(self, model: Any) -> Json:
-        schema = json_schema_of(model)
+        schema = model_schema(model)
         own = schema.pop("$defs", {})
         if any(self.definitions.get(name, member) != member for name, member in own.items()):
             prefix = f"{self._path[-1]}_{len(self.definitions)}_"  # two classes have one name
@@ -244,6 +260,26 @@ class SchemaBuilder:
 
     def _refuse(self, problem: str) -> ConfigError:
         return ConfigError(f"cannot describe {'.'.join(self._path)} to the model: {problem}")
+
+
+def _parameters_of(function: Any) -> abc.Mapping[str, inspect.Parameter]:
+    if sys.version_info >= (3, 14):  # by default it would evaluate every annotation
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+    return inspect.signature(function).parameters
+
+
+def _only_hints_of(parameters: dict[str, inspect.Parameter], owner: Any) -> Any:
+    """A function's other hints, such as its result's, may name types that only a type checker imports."""
+    if inspect.isclass(owner):
+        return owner
+    hints = {name: each.annotation for name, each in parameters.items() if each.annotation is not _EMPTY}
+    return types.SimpleNamespace(__annotations__=hints, __wrapped__=owner)
+
+
+def _object_schema(properties: Json, required: list[str]) -> Json:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 def _annotated(schema: Json, notes: tuple[Any, ...]) -> Json:

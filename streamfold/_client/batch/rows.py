@@ -1,0 +1,105 @@
+"""A batch's prompts. They are checked before any is sent, and a request is built when it is needed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+
+from ..._engine.call import Call
+from ..._engine.redaction import is_credential
+from ..._engine.target import Target
+from ..._vocabulary.attachments import Attachment
+from ..._vocabulary.blocks import Text
+from ..._vocabulary.conversation import Entry, Messages, check_messages
+from ..._vocabulary.errors import ConfigError
+from ..._vocabulary.messages import Message
+from ..._vocabulary.prompt import Prompt
+
+
+def list_prompts(prompts: Any) -> list[Messages]:
+    """Tables and mappings are iterable too, but would send their column names or keys."""
+    kind = type(prompts)
+    if hasattr(kind, "columns") or hasattr(kind, "column_names") or getattr(prompts, "ndim", 1) > 1:
+        advice = 'pass one column, such as table["text"], or make a prompt from each row'
+    elif isinstance(prompts, Mapping):
+        advice = "pass its values(), or [message] if it is one message"
+    elif isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
+        advice = "pass [prompt], or use complete() for one prompt"
+    else:
+        return list(prompts)
+    raise ConfigError(f"prompts must be a list of prompts, not {kind.__name__}: {advice}")
+
+
+class Rows:
+    """`template` is a call with the batch's options, whose last message stands for a row's own."""
+
+    def __init__(self, prompts: Iterable[Messages], template: Call, target: Target) -> None:
+        self.template = template
+        self.host = target.endpoint.host.name
+        #: What a checkpoint knows each row by.
+        self.keys: list[str] = []
+        self._target = target
+        self._prompts: list[Any] = list_prompts(prompts)
+
+    def __len__(self) -> int:
+        return len(self._prompts)
+
+    def check(self, *, with_keys: bool) -> Iterator[None]:
+        """Check and copy the prompts. It yields after each, so that an event loop can go on."""
+        forms: set[Hashable] = set()
+        repeats: Counter[str] = Counter()
+        for position, given in enumerate(self._prompts):
+            try:
+                entries = self._prompts[position] = check_messages(given)
+                form = _form_of(entries)
+                if form is None or form not in forms:
+                    self.make_call(position)  # for what the format cannot express
+                    forms.add(form)
+                if with_keys:
+                    digest = _digest(self._target, self._prompt(position))
+                    # A prompt that is given several times is to be sampled as often.
+                    repeats[digest] += 1
+                    self.keys.append(f"{digest}-{repeats[digest]}")
+            except ConfigError as error:
+                raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
+            yield
+
+    def make_call(self, position: int) -> Call:
+        return self.template.follow_up(self._prompt(position))
+
+    def _prompt(self, position: int) -> Prompt:
+        shared = self.template.prompt
+        return attrs.evolve(shared, messages=shared.messages[:-1] + self._prompts[position])
+
+
+def _form_of(entries: tuple[Entry, ...]) -> Hashable:
+    """Equal for prompts that differ only in their words and files' contents, so one request checks all."""
+    form: list[Hashable] = []
+    for entry in entries:
+        if not isinstance(entry, Message):
+            return None
+        form.append(entry.role)
+        for part in entry.content:
+            if isinstance(part, Attachment):
+                form.append((part.type, part.media_type, part.url[:5]))
+            elif isinstance(part, Text) and part.replay is None:
+                form.append(bool(part.text.strip()))
+            else:
+                return None
+    return tuple(form)
+
+
+def _digest(target: Target, prompt: Prompt) -> str:
+    """The request, less its credentials and its port, which may change while the answers stay valid."""
+    endpoint = target.endpoint
+    request = endpoint.host.adapter.build_request(endpoint, prompt)
+    given = {name.lower(): value for name, value in {**target.headers, **prompt.extra_headers}.items()}
+    headers = sorted((name, value) for name, value in given.items() if not is_credential(name))
+    head = json.dumps([endpoint.origin, endpoint.model, urlsplit(request.url).path, headers])
+    return hashlib.sha256(head.encode() + request.body).hexdigest()[:32]

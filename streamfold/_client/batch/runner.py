@@ -1,0 +1,191 @@
+"""One call of `map`, for the blocking and the async client alike."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from copy import copy
+
+import attrs
+
+from ..._engine.shared_backoff import SharedBackoff
+from ..._vocabulary.chunks import FinishReason
+from ..._vocabulary.errors import (
+    AuthenticationError,
+    ConfigError,
+    QuotaExceededError,
+    SavedDataError,
+    StreamCancelledError,
+    StreamfoldError,
+)
+from ..._vocabulary.response import Response
+from ..._vocabulary.schema import Schema
+from ..state import StreamState
+from . import has_failed
+from .checkpoint import Checkpoint
+from .progress import BatchProgress
+from .rows import Rows
+from .workers import Workers
+
+#: A step that asks the client to wait until `wake` is called, but no longer than `LONGEST_WAIT`.
+WAIT = object()
+# Windows delivers Ctrl-C only between waits, and a notebook's Stop reaches an event loop only when it wakes.
+LONGEST_WAIT = 0.1
+# Some hosts answer 403 to a wrong key, and others to one prompt that a filter blocks.
+_FORBIDDEN_IN_A_ROW = 3
+
+
+class Batch:
+    """The client reads `steps` on the caller's thread, then `interrupt` if it must, and closes the batch."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        schema: Schema | None,
+        concurrency: int,
+        progress: BatchProgress,
+        checkpoint_path: str | os.PathLike[str] | None,
+    ) -> None:
+        if not isinstance(checkpoint_path, str | os.PathLike | None):
+            raise ConfigError(f"checkpoint must be a file's path, not {checkpoint_path!r:.80}")
+        self._rows, self._schema, self._concurrency, self._progress = rows, schema, concurrency, progress
+        self._checkpoint_path = checkpoint_path
+        self._checkpoint: Checkpoint | None = None
+        self._workers = Workers(self._open_row, self._finish_row, self._fail)
+        self._wake: Callable[[], object] = lambda: None
+        self._restored: set[int] = set()
+        #: Finished rows that the callbacks have yet to hear of.
+        self._unreported: deque[int] = deque()
+        self._failure: BaseException | None = None
+        #: A wrong key or a spent quota.
+        self._account_error: StreamfoldError | None = None
+        self._forbidden = 0
+        self.has_begun = False
+        cancelled = StreamCancelledError("the batch stopped before this prompt was sent", host=rows.host)
+        self.responses = [self._unsent("cancelled", cancelled)] * len(rows)
+        rows.template.reporter.listeners.append(progress.hear)
+
+    def steps(self, wake: Callable[[], object]) -> Iterator[object]:
+        """Yields `WAIT`, and what the callbacks return. `wake` is called from any thread."""
+        self._wake = wake
+        yield from self._rows.check(with_keys=self._checkpoint_path is not None)
+        if self._checkpoint_path is not None:
+            self._checkpoint = Checkpoint(self._checkpoint_path)
+            yield from self._restore(self._checkpoint)
+        self._progress.begin(len(self._restored))
+        self.has_begun = True
+        self._unreported += sorted(self._restored)
+        yield from self._report()
+        yield from self._send(deque(row for row in range(len(self._rows)) if row not in self._restored))
+
+    def _restore(self, checkpoint: Checkpoint) -> Iterator[None]:
+        positions = {key: position for position, key in enumerate(self._rows.keys)}
+        for key, saved in checkpoint.read():
+            if key in positions and not has_failed(response := attrs.evolve(saved, schema=self._schema)):
+                self.responses[positions[key]] = response
+                self._restored.add(positions[key])
+            yield
+
+    def _send(self, unsent: deque[int]) -> Iterator[object]:
+        """A row keeps its place until the callbacks have had it, so the workers never run far ahead."""
+        self._workers.start(min(self._concurrency, len(unsent)))
+        places_taken = 0
+        while places_taken or (unsent and not self._account_error):
+            if self._failure:
+                raise self._failure
+            if unsent and places_taken < self._concurrency and not self._account_error:
+                self._workers.send(unsent.popleft())
+                places_taken += 1
+            elif self._unreported:
+                yield from self._report_next()
+                places_taken -= 1
+            else:
+                self._progress.show_wait()
+                yield WAIT
+        if self._failure:
+            raise self._failure
+        if self._account_error:
+            response = self._unsent("error", copy(self._account_error))
+            for position in unsent:
+                self.responses[position] = response
+            self._unreported += unsent
+            yield from self._report()
+
+    def interrupt(self) -> Iterator[object]:
+        """Stop, and give the steps that report the rows which had finished."""
+        self._stop()
+        return self._report()
+
+    def _report(self) -> Iterator[object]:
+        """Call the callbacks for the finished rows that they have not had."""
+        while self._unreported:
+            yield from self._report_next()
+
+    def _report_next(self) -> list[object]:
+        position = self._unreported.popleft()
+        restored = position in self._restored
+        return self._progress.record(position, self.responses[position], restored=restored) or [None]
+
+    def _stop(self) -> None:
+        """Hang up and send no more. `responses` does not change afterwards."""
+        try:
+            self._workers.stop()
+        finally:
+            if self._checkpoint:
+                self._checkpoint.close()
+
+    def close(self) -> None:
+        self._stop()
+        self._progress.close()
+
+    def _unsent(self, reason: FinishReason, error: StreamfoldError) -> Response:
+        error.response = Response(
+            finish_reason=reason, error=error, host=self._rows.host, attempts=0, schema=self._schema
+        )
+        return error.response
+
+    # The rest runs on the workers' threads.
+
+    def _open_row(self, position: int, backoff: SharedBackoff) -> StreamState | Response:
+        try:
+            call = self._rows.make_call(position)
+        except ConfigError as error:  # for its content, which the check of its form did not see
+            return self._unsent("error", error)
+        call.gate = backoff
+        return StreamState(call, self._schema, allow_partial=False)
+
+    def _finish_row(self, position: int, response: Response) -> None:
+        self.responses[position] = response
+        if response.finish_reason == "cancelled":
+            return
+        self._note_account_error(response.error)
+        try:
+            if self._checkpoint:
+                self._checkpoint.append(self._rows.keys[position], position, response)
+        except SavedDataError as error:
+            self._fail(error)
+        self._unreported.append(position)
+        self._wake()
+
+    def _note_account_error(self, error: StreamfoldError | None) -> None:
+        if error is None or not _is_about_the_account(error):
+            self._forbidden = 0
+            return
+        self._forbidden += 1
+        may_be_the_prompt = isinstance(error, AuthenticationError) and error.status_code == 403
+        if not may_be_the_prompt or self._forbidden >= _FORBIDDEN_IN_A_ROW:
+            self._account_error = self._account_error or error
+
+    def _fail(self, failure: BaseException) -> None:
+        self._failure = self._failure or failure
+        self._wake()
+
+
+def _is_about_the_account(error: BaseException | None) -> bool:
+    """At every host that was tried: a fallback's wrong key is no reason to give up on the first host."""
+    while isinstance(error, StreamfoldError):
+        if not isinstance(error, AuthenticationError | QuotaExceededError):
+            return False
+        error = error.__context__
+    return True

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
+import attrs
 import requests
 
 from .._engine.call import Call
-from .._engine.reporter import Listener, Reporter
+from .._engine.reporter import EventListener, Listener, Reporter
 from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
-from .._providers.hosts import Host
+from .._providers.adapter import Host, ThinkTags
 from .._vocabulary.conversation import Entry, Messages, check_messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
@@ -77,11 +77,11 @@ class BaseClient(Generic[StreamType, RunType]):
         allow_partial: bool = False,
         session: requests.Session | None = None,
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
+        think_tags: ThinkTags | None = None,
     ) -> None:
         headers = check_headers("headers", headers)
         check.of_type("session", session, requests.Session)
-        if on_status is not None and (not callable(on_status) or inspect.iscoroutinefunction(on_status)):
-            raise ConfigError("on_status must be a plain function: it is called on the thread that reads")
+        check.check_callback("on_status", on_status)
         signed_in = session is not None and has_credentials(session)
         access: dict[str, Any] = {
             "model": model,
@@ -95,6 +95,8 @@ class BaseClient(Generic[StreamType, RunType]):
         }
         headers = {**headers_from_environment(split_model(model, host)[0], base_url), **headers}
         endpoint, auth = resolve_access({**access, "headers": headers})
+        if think_tags is not None:
+            endpoint = attrs.evolve(endpoint, host=attrs.evolve(endpoint.host, think_tags=think_tags))
         self._target = Target(
             endpoint,
             SessionProvider(session),
@@ -116,6 +118,7 @@ class BaseClient(Generic[StreamType, RunType]):
                 timeouts=timeouts,
                 limits=limits,
                 session=session,
+                think_tags=think_tags and True,  # "open" describes one model's template
             )
             if isinstance(item, str)
             else item
@@ -130,6 +133,7 @@ class BaseClient(Generic[StreamType, RunType]):
             "on_status": on_status,
             "allow_partial": allow_partial,
             "fallbacks": fallbacks,
+            "think_tags": think_tags,
         }
 
     @property
@@ -181,6 +185,7 @@ class BaseClient(Generic[StreamType, RunType]):
         extra_headers: Mapping[str, str] | None = None,
         max_retries: int | None = None,
         stall_hints: Timeouts | None = None,
+        on_event: EventListener | None = None,
     ) -> StreamType:
         """Check and copy the arguments, and return a stream. Nothing is sent until that is read."""
         leading = (Message("system", system),) if check.of_type("system", system, str) and system else ()
@@ -206,7 +211,12 @@ class BaseClient(Generic[StreamType, RunType]):
             target._replace(timeouts=with_hints(target.timeouts, stall_hints)) for target in self._targets()
         ]
         retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
-        call = Call(targets, prompt, retries, Reporter(self._arguments["on_status"]))
+        call = Call(
+            targets,
+            prompt,
+            retries,
+            Reporter(self._arguments["on_status"], check.check_callback("on_event", on_event)),
+        )
         kept_schema = prompt.schema if isinstance(schema, dict) else schema
         return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
 

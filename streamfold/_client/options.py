@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
+from .._engine.reporter import EventListener
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
@@ -39,6 +41,7 @@ class CallOptions(TypedDict, total=False):
     extra_headers: Mapping[str, str] | None
     max_retries: int | None
     stall_hints: Timeouts | None
+    on_event: EventListener | None
 
 
 class _UnknownOptionError(ConfigError, TypeError):
@@ -85,6 +88,12 @@ def of_type(name: str, value: Value, kind: type) -> Value:
     if value is not None and not isinstance(value, kind):
         raise ConfigError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
     return value
+
+
+def check_callback(name: str, callback: Value) -> Value:
+    if callback is not None and (not callable(callback) or inspect.iscoroutinefunction(callback)):
+        raise ConfigError(f"{name} must be a plain function: it is called on the thread that reads")
+    return callback
 
 
 def positive(name: str, value: int) -> int:

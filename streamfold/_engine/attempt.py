@@ -7,10 +7,10 @@ from collections.abc import Generator
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
-from .._providers.builder import ResponseBuilder
-from .._providers.parser import BodyParser
+from .._providers.parser import BodyParser, make_builder
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
+from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.usage import Usage
 from .auth import authorize, has_expired
 from .clocks import Clocks
@@ -30,8 +30,13 @@ class Attempt:
         self, target: Target, request: HttpRequest, number: int, deadline: float, reporter: Reporter
     ) -> None:
         endpoint = target.endpoint
-        self.builder = ResponseBuilder(
-            endpoint.origin, host=endpoint.host.name, attempt=number, salt=os.urandom(8).hex()
+        self.builder = make_builder(
+            endpoint.host,
+            endpoint.origin,
+            host=endpoint.host.name,
+            attempt=number,
+            salt=os.urandom(8).hex(),
+            max_tokens=request.max_tokens,
         )
         self.builder.tool_names = request.tool_names
         #: What `x-should-retry` said of a failure.
@@ -40,6 +45,7 @@ class Attempt:
         self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
+        self._on_event = reporter.pass_event if reporter.on_event else None
         self._deadline = deadline
         self._exchange = HttpExchange(target.pool, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
@@ -62,6 +68,7 @@ class Attempt:
             self._clocks.enter("first_byte")
             fault = self._send()
             self.builder.request_id = headers.request_id(exchange.headers)
+            self.builder.headers = ResponseHeaders(exchange.headers)
             last_chunks: list[Chunk] = []
             if fault:
                 finish, self.output = Finish("error", None, fault), Output.NOTHING
@@ -96,7 +103,7 @@ class Attempt:
 
     def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
         builder, clocks, read = self.builder, self._clocks, self._exchange.read
-        parser = BodyParser(self._target.endpoint.host, builder, self._target.limits)
+        parser = BodyParser(self._target.endpoint.host, builder, self._target.limits, self._on_event)
         reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
         progress = 0
         clocks.enter("first_token")
@@ -114,8 +121,8 @@ class Attempt:
                 clocks.resume()
         if reader.over and not isinstance(reader.error, ProtocolError):
             clocks.enter("drain")
-            while read():
-                pass
+            while piece := read():
+                parser.feed(piece)  # for `on_event` alone
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
         self.output = Output.TERMINAL if reader.terminal else builder.output
@@ -125,7 +132,7 @@ class Attempt:
         self._note_first_content()
         if parser.reader.error:
             phase = "drain"  # only usage and the usual ending can follow
-        elif parser.reader.terminal and not parser.reader.wrote_past_finish:
+        elif parser.reader.terminal and not parser.reader.finish_is_doubtful:
             phase = "after_finish"
         else:
             phase = "idle" if self.builder.progress else "first_token"

@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from .._pipeline.framer import ServerSentEvent
 from .._vocabulary.status import Status, WaitingFirstToken
 
 Listener = Callable[[Status], object]
+EventListener = Callable[[ServerSentEvent], object]
 
 #: Seconds between the reminders of a long wait.
 STATUS_INTERVAL = 30.0
@@ -21,7 +23,8 @@ logger.addHandler(logging.NullHandler())
 
 
 class Reporter:
-    def __init__(self, on_status: Listener | None) -> None:
+    def __init__(self, on_status: Listener | None, on_event: EventListener | None = None) -> None:
+        self.on_event = on_event
         self.listeners = [on_status] if on_status else []
         self._context = contextvars.copy_context()
         self._courier: threading.Thread | None = None
@@ -35,6 +38,13 @@ class Reporter:
                 listener(status)
             except Exception:
                 logger.exception("the on_status callback raised")
+
+    def pass_event(self, event: ServerSentEvent) -> None:
+        try:
+            if self.on_event:
+                self.on_event(event)
+        except Exception:
+            logger.exception("the on_event callback raised")
 
     def post(self, status: Status) -> None:
         """Deliver on a thread of its own, so that a slow listener cannot hold up the watchdog."""

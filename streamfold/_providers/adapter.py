@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 import attrs
@@ -26,6 +26,7 @@ from .host_table import ALIASES, HOST_TABLE
 from .reader import EventReader
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse")
+ThinkTags = bool | Literal["open"]
 
 
 def _names(names: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
@@ -75,6 +76,8 @@ class Host:
         accepts_pdf: Chat: whether it takes a PDF.
         cumulative_text: Gemini: each chunk resends the whole text so far, as some gateways do.
         cloud: For Bedrock, Vertex and Azure: where its region comes from, and how to sign in. Provisional.
+        think_tags: `True` reads a leading `<think>...</think>` in the text as reasoning. `"open"` is for
+            a chat template that opens the tag in the prompt.
         rules: What else its requests must keep to, given as a dict. The keys are provisional. By
             default they are those of the built-in host of this name.
     """
@@ -95,6 +98,7 @@ class Host:
     accepts_schema: bool = attrs.field(default=True, kw_only=True)
     accepts_pdf: bool = attrs.field(default=True, kw_only=True)
     cumulative_text: bool = attrs.field(default=False, kw_only=True)
+    think_tags: ThinkTags = attrs.field(default=False, kw_only=True)
     cloud: Cloud | None = attrs.field(default=None, converter=_cloud, kw_only=True)
     rules: HostRules = attrs.field(converter=_rules, kw_only=True)
 
@@ -107,6 +111,8 @@ class Host:
             raise ConfigError(f"a host's name must be a word without a slash, not {self.name!r}")
         if not isinstance(self.format, Adapter) and self.format not in FORMATS:
             raise ConfigError(f"unknown format {self.format!r}: use {', '.join(FORMATS)} or an Adapter")
+        if not isinstance(self.think_tags, bool) and self.think_tags != "open":
+            raise ConfigError(f"think_tags must be True, False or 'open', not {self.think_tags!r}")
 
     @classmethod
     def named(cls, name: str, /, **changes: Any) -> Host:

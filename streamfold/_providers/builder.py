@@ -29,6 +29,8 @@ from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.usage import Usage
 
 MADE_UP_ID = "call_local_"
+#: The index of a block that is not part of the answer yet.
+UNPLACED = -1
 
 _DELTAS: dict[str, Callable[[int, str], Chunk]] = {
     "text": TextDelta,
@@ -56,8 +58,8 @@ class OpenBlock:
 
     __slots__ = ("buffer", "closed", "cut", "delta", "held", "id", "index", "name", "offset", "state", "type")
 
-    def __init__(self, index: int, block_type: str) -> None:
-        self.index = index
+    def __init__(self, block_type: str) -> None:
+        self.index = UNPLACED
         self.type = block_type
         self.delta = _DELTAS.get(block_type, TextDelta)
         self.buffer = TextBuffer()
@@ -207,9 +209,7 @@ class ResponseBuilder:
         return "".join(reversed(pieces))
 
     def open(self, block_type: str) -> OpenBlock:
-        block = self._add(block_type)
-        self._emit(BlockStart(block.index, block_type))
-        return block
+        return self._announce(self._add(OpenBlock(block_type)))
 
     def open_call(self, call_id: Any, name: Any) -> OpenBlock:
         call_id, name = string(call_id), string(name)
@@ -225,17 +225,22 @@ class ResponseBuilder:
     def open_opaque(self, kind: Any, state: Json, *, acts: bool) -> OpenBlock:
         """`acts` says that the provider is doing or showing something that must not happen twice."""
         kind = string(kind)
-        block = self.open(Opaque.type) if acts else self._add(Opaque.type)
+        block = self.open(Opaque.type) if acts else self._add(OpenBlock(Opaque.type))
         block.name, block.state = kind, state
         self.progress += 1
         return block
 
-    def _add(self, block_type: str) -> OpenBlock:
+    def _add(self, block: OpenBlock) -> OpenBlock:
         self.start()
         self.release_empty_call()
-        self.blocks.append(block := OpenBlock(len(self.blocks), block_type))
-        if block_type == Text.type:
+        block.index = len(self.blocks)
+        self.blocks.append(block)
+        if block.type == Text.type:
             block.offset, self._last_text = self.text_length, block
+        return block
+
+    def _announce(self, block: OpenBlock) -> OpenBlock:
+        self._emit(BlockStart(block.index, block.type))
         return block
 
     def _emit(self, chunk: Chunk) -> None:

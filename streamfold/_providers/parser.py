@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, split_piece
+from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, ServerSentEvent, split_piece
 from .._pipeline.pull import cut_short, pull
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
@@ -19,10 +19,25 @@ _decode = json.JSONDecoder(strict=False).raw_decode
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
 
 
+def make_builder(host: Host, origin: str, /, **options: Any) -> ResponseBuilder:
+    if not host.think_tags:
+        return ResponseBuilder(origin, **options)
+    from .think_tags import ThinkTagBuilder
+
+    return ThinkTagBuilder(origin, already_open=host.think_tags == "open", **options)
+
+
 class BodyParser:
     """One response body. `feed` never returns a `Finish`, since only the caller knows why a body ends."""
 
-    def __init__(self, host: Host, draft: ResponseBuilder, limits: Limits) -> None:
+    def __init__(
+        self,
+        host: Host,
+        draft: ResponseBuilder,
+        limits: Limits,
+        on_event: Callable[[ServerSentEvent], object] | None = None,
+    ) -> None:
+        self._on_event = on_event
         self.draft = draft
         self.reader = host.adapter.make_reader(draft, host)
         self._format = host.adapter.format
@@ -46,7 +61,8 @@ class BodyParser:
         if self._framer.untouched and isinstance(cause, TruncatedStreamError):
             cause.message += ": the body is empty"
         self._read(self._framer.close())
-        self._read([("message", self._non_sse.take_rest(), None, None)])
+        if rest := self._non_sse.take_rest():
+            self._read([("message", rest, None, None)])
         try:
             reader.flush()
         except Exception as problem:
@@ -62,6 +78,10 @@ class BodyParser:
         return self.draft.chunks, finish
 
     def _read(self, frames: list[Frame]) -> None:
+        if self._on_event:
+            for event, data, last_id, retry in frames:
+                if event is not None:
+                    self._on_event(ServerSentEvent(event, data, last_id, retry))
         reader, data = self.reader, ""
         try:
             for event, data, _, _ in frames:
@@ -108,11 +128,11 @@ class BodyParser:
                 reader.mark_terminal()
         elif event not in _KEEP_ALIVES and data.lower() not in _KEEP_ALIVES:
             for payload in self._documents(data):
+                self._first_event = self._first_event or data[:200]
                 if payload is None:
                     continue
                 if not isinstance(payload, dict):
                     raise TypeError("it is not a JSON object")
-                self._first_event = self._first_event or data[:200]
                 if event == "error":
                     reader.fail(payload)
                 reader.read(event, payload)
@@ -158,7 +178,7 @@ class StreamParser:
         draft = (
             ResponseBuilder(str(format))
             if format in FORMATS
-            else ResponseBuilder(host.origin, host=host.name)
+            else make_builder(host, host.origin, host=host.name)
         )
         self._body = BodyParser(host, draft, limits)
         self.finished = False

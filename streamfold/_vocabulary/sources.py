@@ -37,6 +37,8 @@ class SourceList:
             if (key := source_key(citation)) not in self._sources:
                 self._sources[key] = source = _describe(citation, len(self._sources) + 1)
                 new.append(source)
+            elif citation.title:  # a host may list the URL first, and its title later
+                self._sources[key] = _describe(citation, self._sources[key].number)
         return new
 
     def number_of(self, citation: Citation) -> int:

@@ -132,6 +132,11 @@ PROSE_BLOCKS: dict[str, type[Text | Reasoning | Refusal]] = {
 }
 
 
+def is_commentary(block: Block) -> bool:
+    """Whether the model marked this text as a remark on its way to the answer."""
+    return block.replay is not None and block.replay.data.get("phase") not in (None, "final_answer")
+
+
 def block_from_dict(data: Any) -> Block:
     kind = required(data, "type", str)
     replay = optional(data, "replay", dict)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from decimal import Decimal
 from typing import Any, TypeVar, get_args, overload
 
 import attrs
 
-from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict
+from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict, is_commentary
 from .chunks import PARTIAL_REASONS, FinishReason
 from .citations import Citation, citation_from_dict
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
@@ -105,6 +106,23 @@ class Response:
         """Whether the answer ended before the provider finished it in good order."""
         return self.finish_reason in PARTIAL_REASONS
 
+    def estimate_cost(self) -> Decimal | None:
+        """Work out what the answer cost, with every attempt that was billed.
+
+        Returns:
+            US dollars: what the host reported, or else `billed_usage` at the model's list price.
+            `None` if the usage or the price is unknown.
+
+        Raises:
+            ConfigError: A list price is needed, and the `cost` extra is not installed.
+        """
+        from .prices import list_price
+
+        usage = self.billed_usage
+        if usage is None or usage.cost is not None:
+            return usage.cost if usage else None
+        return list_price(usage, self.host, self.model)
+
     @overload
     def parse(self, schema: type[Model]) -> Model: ...
 
@@ -117,8 +135,9 @@ class Response:
         if self.finish_reason not in ("stop", "tool_calls", "other"):
             ending = f"finished with {self.finish_reason!r}" if self.done else "is still arriving"
             raise self._parse_error(f"the answer {ending}, so it is not a whole value") from self.error
+        answer = [block for block in self._blocks if isinstance(block, Text) and not is_commentary(block)]
         try:
-            value = parse_json(self.text)
+            value = parse_json("".join([block.text for block in answer]))
         except ValueError as error:
             raise self._parse_error(f"the answer is not JSON ({error})") from None
         if schema is None:

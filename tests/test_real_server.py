@@ -66,6 +66,33 @@ def test_a_tool_call_and_the_turn_after_it(client):
     assert client.complete(sf.loads(sf.dumps(messages + run.new_messages)), **SHORT).text.strip()
 
 
+def test_a_tool_loop_with_approval(client):
+    cities = []
+
+    def forecast(city: Literal["Oslo", "Lima"]) -> str:
+        """Look up the weather in a city."""
+        cities.append(city)
+        return weather(city)
+
+    messages, tools = ["What is the weather in Oslo?"], [sf.make_tool(forecast, approval=True)]
+    options = {"tools": tools, "temperature": 0, "max_tokens": 80}
+    first = client.run(messages, tool_choice="required", **options)
+    assert first.result().finish_reason == "tool_calls" and first.pending and cities == []
+    saved, decisions = sf.dumps(messages + first.new_messages), {call.id: True for call in first.pending}
+    # The tiny model would call any tool on offer again.
+    run = client.run(sf.loads(saved), decisions=decisions, tool_choice="none", **options)
+    assert not run.result().partial and "snowing" in run.new_messages[0].text
+    assert cities == [call.parse_arguments()["city"] for call in first.pending]
+
+
+def test_typed_rows_with_a_checkpoint(url, tmp_path):
+    client = sf.Client(f"llama.cpp:{MODEL}", base_url=url)
+    options = {"schema": Literal["happy", "sad"], "checkpoint": tmp_path / "rows.jsonl", **SHORT}
+    responses = client.map(["I won!", "I lost."], **options)
+    assert {response.parse() for response in responses} <= {"happy", "sad"}
+    assert client.map(["I won!", "I lost."], **options) == responses  # with the same ids
+
+
 def test_a_schema_answer(url):
     class Verdict(pydantic.BaseModel):
         mood: Literal["happy", "sad"]

@@ -169,10 +169,13 @@ class ToolExecutor:
             is_result = isinstance(value, ToolResult)
             self._finish(execution, attrs.evolve(value, call=call) if is_result else ToolResult(call, value))
         except Exception as error:
-            if monotonic() >= execution.deadline:
+            is_late = monotonic() >= execution.deadline
+            was_stopped = inspect.iscoroutinefunction(tool.function) and (is_late or self.cancelled)
+            if not was_stopped:
+                logger.exception("the tool %s raised", call.name)
+            if is_late:
                 self._time_out(execution)
             elif not self.cancelled:
-                logger.exception("the tool %s raised", call.name)
                 self._finish(execution, ToolResult(call, f"{type(error).__name__}: {error}", True))
 
     def _wait(self, running: list[Execution]) -> None:

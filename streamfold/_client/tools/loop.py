@@ -54,6 +54,7 @@ class ToolLoop(ChunkSource):
         self._decisions = check_decisions(decisions, first.prompt.messages)
         #: For the calls that the given history left open.
         self._opening: list[Execution] = []
+        self._follows_decisions = False
         self._turns: list[_RunTurn] = []
         self._cancellation: Finish | None = None
 
@@ -84,6 +85,7 @@ class ToolLoop(ChunkSource):
         waiting = list(filter(self._executor.needs_approval, undecided))
         if turn is None or not (waiting or self._decisions):
             return None
+        self._follows_decisions = True
         for call in calls:
             if call.id in self._decisions:
                 decision = self._decisions[call.id]
@@ -128,7 +130,7 @@ class ToolLoop(ChunkSource):
         return attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
 
     def _next_call(self) -> Call:
-        prompt, is_first = self._first.prompt, not (self._turns or self._decisions)
+        prompt, is_first = self._first.prompt, not (self._turns or self._follows_decisions)
         if is_first and not self._trimmer:
             return self._first
         messages = (*prompt.messages, *self.new_messages())

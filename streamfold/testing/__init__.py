@@ -2,10 +2,11 @@
 
 from ._provider import ScriptedProvider
 from ._request import RecordedRequest
-from ._script import CallTool, Cut, End, ErrorReply, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
+from ._script import CallTool, Cite, Cut, End, ErrorReply, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
 
 __all__ = [
     "CallTool",
+    "Cite",
     "Cut",
     "End",
     "ErrorReply",

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from zlib import crc32
 
 from .._vocabulary.jsontext import Json
-from ._dialects import Dialect, Events, Part
+from ._dialects import Dialect, Events, Part, Passage
 
 _EXCEPTIONS = {
     401: "UnrecognizedClient",
@@ -52,6 +52,7 @@ class Converse(Dialect):
     request_id_header = "x-amzn-requestid"
     # The format has no keep-alive, but its readers skip an event that they do not know.
     ping = _event("ping")
+    cites_whole_blocks = True
     reasons: ClassVar = {
         "stop": "end_turn",
         "tool_calls": "tool_use",
@@ -77,6 +78,14 @@ class Converse(Dialect):
             "contentBlockDelta", contentBlockIndex=part.index, delta=deltas.get(part.kind, {"text": text})
         )
 
+    def cite(self, part: Part, passage: Passage) -> Events:
+        cite = passage.cite
+        location = (
+            {"web": {"url": cite.url}} if cite.url else {"documentChar": {"documentIndex": passage.document}}
+        )
+        citation = {"title": cite.title, "sourceContent": [{"text": cite.quote or ""}], "location": location}
+        yield _event("contentBlockDelta", contentBlockIndex=part.index, delta={"citation": citation})
+
     def close(self, part: Part) -> Events:
         if part.kind == "reasoning":
             signature = {"reasoningContent": {"signature": f"signed-{part.id}"}}
@@ -84,10 +93,12 @@ class Converse(Dialect):
         yield _event("contentBlockStop", contentBlockIndex=part.index)
 
     def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
-        yield _event("messageStop", stopReason=reason)
+        yield _event("messageStop", stopReason=reason, **self.extra)
         counts = {"inputTokens": input_tokens, "outputTokens": output_tokens}
         yield _event(
-            "metadata", usage={**counts, "totalTokens": sum(counts.values())}, metrics={"latencyMs": 1}
+            "metadata",
+            usage={**counts, "totalTokens": sum(counts.values()), **self.cost},
+            metrics={"latencyMs": 1},
         )
 
     def error_headers(self, status: int) -> Mapping[str, str]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
-from .._vocabulary.jsontext import Json, is_json
+from .._vocabulary.jsontext import Json, is_json, without_none
+from .._vocabulary.logprobs import TokenLogprob
+from ._script import Cite
 
 Events = Iterator[bytes]
 
@@ -23,10 +25,35 @@ class Part:
     id: str
     name: str = ""
     pieces: list[str] = attrs.Factory(list)
+    annotations: list[Json] = attrs.Factory(list)
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+
+class Passage(NamedTuple):
+    cite: Cite
+    #: The source's position among the documents, if it has no URL.
+    document: int
+    #: All the answer's text ahead of the passage.
+    before: str
+    start_in_part: int
+
+
+def _annotation(passage: Passage, start: int) -> tuple[str, Json]:
+    """The type and the fields of one of OpenAI's annotations."""
+    cite = passage.cite
+    fields = without_none(content=cite.quote, start_index=start, end_index=start + len(cite.text))
+    if cite.url:
+        return "url_citation", without_none(url=cite.url, title=cite.title, **fields)
+    return "container_file_citation", without_none(
+        file_id=f"file-{passage.document}", filename=cite.title, **fields
+    )
+
+
+def _logprob(token: TokenLogprob) -> Json:
+    return {"token": token.token, "logprob": token.logprob, "top_logprobs": list(map(_logprob, token.top))}
 
 
 def _data(payload: Json) -> bytes:
@@ -44,9 +71,14 @@ class Dialect(ABC):
     sentinel: ClassVar[bytes] = b""
     #: From streamfold's finish reasons. Any other word is sent as it is.
     reasons: ClassVar[dict[str, str]] = {}
+    #: A citation has no offsets, so a passage must be a block of its own.
+    cites_whole_blocks: ClassVar[bool] = False
 
     def __init__(self, response_id: str, model: str) -> None:
         self.id, self.model = response_id, model
+        #: Further members for `finish` to send: of the usage object, and of the answer.
+        self.cost: Json = {}
+        self.extra: Json = {}
 
     def start(self, input_tokens: int) -> Events:
         yield from ()
@@ -56,6 +88,13 @@ class Dialect(ABC):
 
     @abstractmethod
     def delta(self, part: Part, text: str) -> Events: ...
+
+    def token(self, part: Part, token: TokenLogprob) -> Events:
+        """Only its text, in a format that has no logprobs."""
+        return self.delta(part, token.token)
+
+    @abstractmethod
+    def cite(self, part: Part, passage: Passage) -> Events: ...
 
     def close(self, part: Part) -> Events:
         yield from ()
@@ -80,8 +119,11 @@ class Chat(Dialect):
     reasons: ClassVar = {"refusal": "stop"}
     _calls = -1
 
-    def _chunk(self, delta: Json | None, reason: str | None = None, **fields: Any) -> bytes:
-        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": reason}]
+    def _chunk(
+        self, delta: Json | None, reason: str | None = None, logprobs: Json | None = None, **fields: Any
+    ) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason, **without_none(logprobs=logprobs)}
+        choices = [] if delta is None else [choice]
         head = {"id": self.id, "object": "chat.completion.chunk", "created": 1700000000, "model": self.model}
         return _data({**head, "choices": choices, **fields})
 
@@ -108,9 +150,16 @@ class Chat(Dialect):
                 {{"text": "content", "reasoning": "reasoning_content"}.get(part.kind, part.kind): text}
             )
 
+    def token(self, part: Part, token: TokenLogprob) -> Events:
+        yield self._chunk({"content": token.token}, logprobs={"content": [_logprob(token)]})
+
+    def cite(self, part: Part, passage: Passage) -> Events:
+        kind, fields = _annotation(passage, len(passage.before))
+        yield self._chunk({"annotations": [{"type": kind, kind: fields}]})
+
     def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
-        yield self._chunk({}, reason)
-        counts = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+        yield self._chunk({}, reason, **self.extra)
+        counts = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens, **self.cost}
         yield self._chunk(None, usage={**counts, "total_tokens": input_tokens + output_tokens})
 
 
@@ -142,13 +191,13 @@ class Responses(Dialect):
         if part.kind == "reasoning":
             summary = [{"type": "summary_text", "text": text}] if text else []
             return {**item, "type": "reasoning", "summary": summary, "encrypted_content": f"signed-{part.id}"}
-        content = [self._content(part)] if text else []
+        content = [self._content(part)] if text or part.annotations else []
         return {**item, "type": "message", "role": "assistant", "content": content}
 
     def _content(self, part: Part) -> Json:
         if part.kind == "refusal":
             return {"type": "refusal", "refusal": part.text}
-        return {"type": "output_text", "text": part.text, "annotations": []}
+        return {"type": "output_text", "text": part.text, "annotations": part.annotations}
 
     def _place(self, part: Part) -> Json:
         inner = {"reasoning": {"summary_index": 0}, "tool_call": {}}.get(part.kind, {"content_index": 0})
@@ -167,6 +216,17 @@ class Responses(Dialect):
     def delta(self, part: Part, text: str) -> Events:
         yield _typed(f"response.{self._DELTAS[part.kind]}.delta", **self._place(part), delta=text)
 
+    def token(self, part: Part, token: TokenLogprob) -> Events:
+        yield _typed(
+            "response.output_text.delta", **self._place(part), delta=token.token, logprobs=[_logprob(token)]
+        )
+
+    def cite(self, part: Part, passage: Passage) -> Events:
+        kind, fields = _annotation(passage, passage.start_in_part)
+        place = {**self._place(part), "annotation_index": len(part.annotations)}
+        part.annotations.append({"type": kind, **fields})
+        yield _typed("response.output_text.annotation.added", **place, annotation=part.annotations[-1])
+
     def close(self, part: Part) -> Events:
         self._output.append(self._item(part, "completed"))
         yield _typed("response.output_item.done", output_index=part.index, item=self._output[-1])
@@ -176,10 +236,11 @@ class Responses(Dialect):
             "input_tokens": input_tokens,
             "output_tokens": output_tokens,
             "total_tokens": input_tokens + output_tokens,
+            **self.cost,
         }
         status = "failed" if reason == "error" else "incomplete" if reason else "completed"
         details = {"reason": reason} if status == "incomplete" else None
-        yield self._response(status, status, usage=usage, incomplete_details=details)
+        yield self._response(status, status, usage=usage, incomplete_details=details, **self.extra)
 
     def error(self, status: int, message: str) -> bytes:
         return _typed("error", **self.error_body(status, message))
@@ -188,6 +249,7 @@ class Responses(Dialect):
 class Anthropic(Dialect):
     ping = _typed("ping")
     sentinel = _typed("message_stop")
+    cites_whole_blocks = True
     reasons: ClassVar = {
         "stop": "end_turn",
         "tool_calls": "tool_use",
@@ -222,6 +284,15 @@ class Anthropic(Dialect):
         kind, field = names.get(part.kind, ("text_delta", "text"))
         yield _typed("content_block_delta", index=part.index, delta={"type": kind, field: text})
 
+    def cite(self, part: Part, passage: Passage) -> Events:
+        cite = passage.cite
+        page = {"type": "web_search_result_location", "url": cite.url, "title": cite.title}
+        document = {"type": "char_location", "document_index": passage.document, "document_title": cite.title}
+        citation = {**(page if cite.url else document), "cited_text": cite.quote or ""}
+        yield _typed(
+            "content_block_delta", index=part.index, delta={"type": "citations_delta", "citation": citation}
+        )
+
     def close(self, part: Part) -> Events:
         if part.kind == "reasoning":
             signature = {"type": "signature_delta", "signature": f"signed-{part.id}"}
@@ -229,7 +300,11 @@ class Anthropic(Dialect):
         yield _typed("content_block_stop", index=part.index)
 
     def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
-        yield _typed("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": output_tokens})
+        yield _typed(
+            "message_delta",
+            delta={"stop_reason": reason, **self.extra},
+            usage={"output_tokens": output_tokens, **self.cost},
+        )
 
     def error_body(self, status: int, message: str) -> Json:
         kinds = {401: "authentication", 402: "billing", 429: "rate_limit", 500: "api"}
@@ -250,6 +325,10 @@ class Gemini(Dialect):
     }
     _signed_a_call = False
 
+    def __init__(self, response_id: str, model: str) -> None:
+        super().__init__(response_id, model)
+        self._sources: list[Json] = []
+
     def _chunk(self, part: Json, usage: Json | None = None, **candidate: Any) -> bytes:
         candidates = [{"content": {"parts": [part], "role": "model"}, "index": 0, **candidate}]
         counted = {"usageMetadata": usage} if usage else {}
@@ -261,6 +340,25 @@ class Gemini(Dialect):
     def delta(self, part: Part, text: str) -> Events:
         if part.kind != "tool_call":
             yield self._chunk({"text": text, "thought": True} if part.kind == "reasoning" else {"text": text})
+
+    def token(self, part: Part, token: TokenLogprob) -> Events:
+        chosen, *top = ({"token": each.token, "logProbability": each.logprob} for each in (token, *token.top))
+        result = {"chosenCandidates": [chosen], "topCandidates": [{"candidates": top}]}
+        yield self._chunk({"text": token.token}, logprobsResult=result)
+
+    def cite(self, part: Part, passage: Passage) -> Events:
+        cite, start = passage.cite, len(passage.before.encode())
+        source = {
+            "web" if cite.url else "retrievedContext": without_none(
+                uri=cite.url, title=cite.title, text=cite.quote
+            )
+        }
+        if source not in self._sources:
+            self._sources.append(source)
+        segment = {"startIndex": start, "endIndex": start + len(cite.text.encode()), "text": cite.text}
+        support = {"segment": segment, "groundingChunkIndices": [self._sources.index(source)]}
+        grounding = {"groundingChunks": self._sources, "groundingSupports": [support] if cite.text else []}
+        yield self._chunk({"text": ""}, groundingMetadata=grounding)
 
     def half_call(self, part: Part) -> Events:
         """Calls arrive whole, so only Vertex's streamed form can be left open."""
@@ -277,8 +375,8 @@ class Gemini(Dialect):
 
     def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
         token = {"continuationToken": f"continue-{self.id}"} if reason == "CONTINUATION" else {}
-        usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": output_tokens}
-        yield self._chunk({"text": ""}, usage, finishReason=reason, **token)
+        usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": output_tokens, **self.cost}
+        yield self._chunk({"text": ""}, usage, finishReason=reason, **token, **self.extra)
 
     def error_body(self, status: int, message: str) -> Json:
         names = {

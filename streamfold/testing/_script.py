@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import attrs
 
+from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.pickling import with_pickle_defaults
 
 Framing = Literal["chunked", "close", "gzip"]
@@ -30,6 +31,24 @@ class Refuse:
 
 @with_pickle_defaults
 @attrs.frozen
+class Cite:
+    """Answer text that a source supports.
+
+    Attributes:
+        text: The passage. If it is empty, the source is listed without one.
+        url: The source's address. Without one, the source is a document.
+        title: The source's title.
+        quote: The source's own words.
+    """
+
+    text: str
+    url: str | None = attrs.field(default=None, kw_only=True)
+    title: str | None = attrs.field(default=None, kw_only=True)
+    quote: str | None = attrs.field(default=None, kw_only=True)
+
+
+@with_pickle_defaults
+@attrs.frozen
 class CallTool:
     """A tool call. A string as `arguments` is sent as it is, and `closed=False` leaves the call open."""
 
@@ -42,9 +61,17 @@ class CallTool:
 @with_pickle_defaults
 @attrs.frozen
 class End:
-    """The terminal frame, with one of streamfold's finish reasons. A reply without one gets it last."""
+    """The terminal frame. A reply without one gets it last.
+
+    Attributes:
+        reason: One of streamfold's finish reasons. Any other word is sent as it is.
+        cost: US dollars, for `Usage.cost`.
+        extra: Further fields of the answer, for `Response.extra`.
+    """
 
     reason: str | None = None
+    cost: float | None = attrs.field(default=None, kw_only=True)
+    extra: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, hash=False)
 
 
 @with_pickle_defaults
@@ -83,8 +110,8 @@ class Cut:
 
 #: Bytes are sent as they are. A function is called on the server's thread, and may block.
 WireStep = bytes | Pause | Stall | Cut | Callable[[], object]
-#: A string is answer text, sent a word at a time.
-Step = str | Think | Refuse | CallTool | End | Fail | WireStep
+#: A string is answer text, sent a word at a time. A `TokenLogprob` is one token of it.
+Step = str | Cite | TokenLogprob | Think | Refuse | CallTool | End | Fail | WireStep
 
 
 @with_pickle_defaults
@@ -106,7 +133,19 @@ class Reply:
     ) -> None:
         for step in steps:
             if not isinstance(
-                step, str | bytes | Think | Refuse | CallTool | End | Fail | Pause | Stall | Cut
+                step,
+                str
+                | bytes
+                | Cite
+                | TokenLogprob
+                | Think
+                | Refuse
+                | CallTool
+                | End
+                | Fail
+                | Pause
+                | Stall
+                | Cut,
             ) and not callable(step):
                 raise TypeError(f"{step!r} is not a step of a reply")
         self.__attrs_init__(steps, pace, headers or {}, framing)

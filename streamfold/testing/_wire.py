@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
+from .._vocabulary.logprobs import TokenLogprob
 from ._converse import Converse
-from ._dialects import Anthropic, Chat, Dialect, Events, Gemini, Part, Responses
-from ._script import CallTool, Cut, End, Fail, Pause, Refuse, Reply, Stall, Think, WireStep
+from ._dialects import Anthropic, Chat, Dialect, Events, Gemini, Part, Passage, Responses
+from ._script import CallTool, Cite, Cut, End, Fail, Pause, Refuse, Reply, Stall, Think, WireStep
 
 DIALECTS: dict[str, Callable[[str, str], Dialect]] = {
     "openai-chat": Chat,
@@ -25,6 +26,8 @@ class _Performance:
         self._dialect = dialect
         self._input_tokens = input_tokens
         self._parts: list[Part] = []
+        #: The titles of the documents that have been cited, and their numbers.
+        self._documents: dict[str | None, int] = {}
         #: Prose stays open until something else begins, so that a cut falls inside it.
         self._open: Part | None = None
 
@@ -35,12 +38,18 @@ class _Performance:
         for step in reply.steps if has_end else (*reply.steps, End()):
             if isinstance(step, str):
                 yield from self._say("text", step)
+            elif isinstance(step, Cite):
+                yield from self._cite(step)
+            elif isinstance(step, TokenLogprob):
+                yield from self._say("text", "")
+                self._parts[-1].pieces.append(step.token)
+                yield from dialect.token(self._parts[-1], step)
             elif isinstance(step, Think | Refuse):
                 yield from self._say("reasoning" if isinstance(step, Think) else "refusal", step.text)
             elif isinstance(step, CallTool):
                 yield from self._call(step)
             elif isinstance(step, End):
-                yield from self._end(step.reason)
+                yield from self._end(step)
             elif isinstance(step, Fail):
                 yield dialect.error(step.status, step.message)
                 return
@@ -70,6 +79,20 @@ class _Performance:
             self._open = self._parts[-1]
         yield from self._write(text)
 
+    def _cite(self, cite: Cite) -> Events:
+        dialect = self._dialect
+        if dialect.cites_whole_blocks:
+            yield from self._close()
+        yield from self._say("text", "")
+        part = self._parts[-1]
+        document = self._documents.setdefault(cite.title, len(self._documents)) if not cite.url else 0
+        before = "".join([each.text for each in self._parts if each.kind == "text"])
+        passage = Passage(cite, document, before, len(part.text))
+        if dialect.cites_whole_blocks:
+            yield from dialect.cite(part, passage)
+        yield from self._write(cite.text)
+        yield from self._close() if dialect.cites_whole_blocks else dialect.cite(part, passage)
+
     def _call(self, call: CallTool) -> Events:
         yield from self._begin("tool_call", call.id, call.name)
         yield from self._write(
@@ -80,10 +103,12 @@ class _Performance:
         elif isinstance(self._dialect, Gemini):
             yield from self._dialect.half_call(self._parts[-1])
 
-    def _end(self, reason: str | None) -> Events:
+    def _end(self, end: End) -> Events:
+        self._dialect.cost = {} if end.cost is None else {"cost": end.cost}
+        self._dialect.extra = dict(end.extra or {})
         yield from self._close()
         kinds = {part.kind for part in self._parts}
-        reason = reason or (
+        reason = end.reason or (
             "tool_calls" if "tool_call" in kinds else "refusal" if "refusal" in kinds else "stop"
         )
         output_tokens = sum(len(part.pieces) for part in self._parts)

@@ -10,7 +10,6 @@ from typing import Any
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
-from ..._vocabulary.usage import Usage
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader
@@ -143,9 +142,7 @@ class ConverseReader(EventReader):
                 write=usage.get("cacheWriteInputTokens"),
             )
             read, write = counts["read"], counts["write"]
-            self.draft.report(
-                Usage(counts["uncached"] + read + write, counts["output"], read, write, raw=usage)
-            )
+            self.report_usage(usage, counts["uncached"] + read + write, counts["output"], read, write)
         if reason := payload.get("stopReason"):
             if self.reason_for(reason) in ("stop", "tool_calls"):
                 for index in list(self._blocks):

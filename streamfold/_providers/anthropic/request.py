@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from typing import Any
+from urllib.parse import quote
 
 from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
@@ -77,8 +78,14 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
     is_token = endpoint.key_source == "ANTHROPIC_AUTH_TOKEN"
     headers |= endpoint.key_header() if is_token else endpoint.key_header("x-api-key", "")
-    cap_paths = ("max_tokens", "thinking.budget_tokens")
-    return HttpRequest.from_json(endpoint.url("/v1/messages"), headers, body, prompt, cap_paths)
+    url, cloud = endpoint.url("/v1/messages"), endpoint.host.cloud and endpoint.host.cloud.name
+    if cloud == "gcp":
+        url = endpoint.url(f"/models/{quote(body.pop('model'), safe='@')}:streamRawPredict")
+        version = headers.pop("anthropic-version")
+        body["anthropic_version"] = "vertex-2023-10-16" if samples else version
+    elif cloud == "azure":  # its gateway has a header of its own
+        headers |= endpoint.key_header("api-key", "")
+    return HttpRequest.from_json(url, headers, body, prompt, ("max_tokens", "thinking.budget_tokens"))
 
 
 def _write_history(

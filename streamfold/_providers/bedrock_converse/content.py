@@ -131,14 +131,13 @@ class ContentWriter:
 
     def _document(self, document: Attachment) -> Json:
         text = text_of(document)
-        if text is not None and not text.strip():  # a source must not be empty
+        # The host takes a source as text only together with citations, and never an empty one.
+        if text is not None and not (self._cites and text.strip()):
             return {"text": as_prompt_text(document)}
-        is_plain = text and (self._cites or document.media_type not in _DOCUMENT_FORMATS)
         fields = without_none(
-            format="txt" if is_plain else self._format(document, _DOCUMENT_FORMATS),
+            format="txt" if text else self._format(document, _DOCUMENT_FORMATS),
             name=self._unique_name(document.title or document.filename or ""),
-            # The host takes a source as text only together with citations.
-            source={"text": text} if text and self._cites else self._source(document),
+            source={"text": text} if text else self._source(document),
             citations={"enabled": True} if self._cites else None,
         )
         return {"document": fields}

@@ -15,9 +15,11 @@ from ..tool_definitions import with_fitting_tools
 from .content import ContentWriter, append_cache_point
 
 _NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
+_NO_CACHE = Cure("drop_cache_points", "dropping the cache points", remember=True)
 #: By the words of Bedrock's refusal.
 CURES = {
     "bound to a different conversation|Invalid `signature`|support.* reasoning ?[cC]ontent": _NO_REASONING,
+    "allow prompt caching": _NO_CACHE,
 }
 _CAP_PATHS = ("inferenceConfig.maxTokens", "additionalModelRequestFields.thinking.budget_tokens")
 _SMALLEST_BUDGET = 1024
@@ -27,19 +29,25 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     if prompt.logprobs is not None:
         raise endpoint.cannot("logprobs", "Converse has none")
     is_claude_or_nova = _is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova")
-    prompt = with_fitting_tools(prompt, cache_marks=_is_by(endpoint, "anthropic."))
-    marks = ("cache_control",) if is_claude_or_nova else ()  # other models refuse a cache point
+    # Other models refuse a cache point. Behind an ARN that names no maker, only the refusal tells.
+    names_no_maker = "." not in endpoint.model.rpartition("/")[2]
+    caches = (is_claude_or_nova or names_no_maker) and _NO_CACHE.name not in prompt.cures
+    prompt = with_fitting_tools(prompt, cache_marks=caches and not _is_by(endpoint, "amazon.nova"))
+    marks = ("cache_control",) if caches else ()
     turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}", marks=marks)
     refuse_blank_ending(turns, endpoint)
     if prompt.temperature is not None and prompt.temperature > 1:
         raise endpoint.cannot(f"temperature={prompt.temperature}", "it is at most 1 here")
-    tool_config = _tool_config(endpoint, prompt)
+    cites = asks_for_citations(turns)
+    if cites and prompt.schema is not None:
+        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
+    tool_config = _tool_config(prompt)
     writer = ContentWriter(
         endpoint,
         has_tools=tool_config is not None,
         has_reasoning=_NO_REASONING.name not in prompt.cures,
         has_status=is_claude_or_nova,
-        cites=asks_for_citations(turns),
+        cites=cites,
     )
     inference = without_none(
         maxTokens=prompt.max_tokens,
@@ -57,7 +65,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         outputConfig=without_none(textFormat=_text_format(prompt.schema), effort=effort) or None,
         additionalModelRequestFields=model_fields,
     )
-    if prompt.cache and is_claude_or_nova:
+    if prompt.cache and caches:
         _add_cache_point(body)
     url = endpoint.url(f"/model/{quote(endpoint.model, safe='')}/converse-stream")
     headers = {"accept": "application/vnd.amazon.eventstream", **endpoint.key_header()}
@@ -110,7 +118,7 @@ def _text_format(schema: Json | None) -> Json | None:
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}
 
 
-def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
+def _tool_config(prompt: Prompt) -> Json | None:
     choice = prompt.tool_choice
     if not prompt.tools or choice == "none":  # the only way to say "none" is to offer no tools
         return None

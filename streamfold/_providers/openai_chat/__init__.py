@@ -21,6 +21,12 @@ class ChatAdapter(Adapter):
     def make_reader(self, draft: ResponseBuilder, host: Host) -> ChatReader:
         return ChatReader(draft)
 
+    def read_error(self, status_code: int, body: str) -> StreamfoldError:
+        error = super().read_error(status_code, body)
+        if "Function tools with reasoning_effort are not supported" in error.message:
+            error.message += " (use the Responses format: the host 'azure-responses', or 'openai')"
+        return error
+
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         return cure_by_wording(CURES, prompt, error)
 

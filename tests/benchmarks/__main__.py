@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import platform
 import socket
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -27,19 +28,29 @@ def print_table(title, rows):
     return printed
 
 
-def main():
+def start_server(tls=None):
+    """Returns its origin."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    multiprocessing.get_context("fork").Process(
+        target=server.serve, args=(listener, tls), daemon=True
+    ).start()
+    return f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def main(folder):
     parser = argparse.ArgumentParser(prog="python tests/benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="run these sections")
     parser.add_argument("--quick", action="store_true", help="small sizes: checks the benchmark, not speed")
+    parser.add_argument("--rounds", type=int, default=5, help="fewer are quicker and noisier (default: 5)")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write the burst table as an SVG")
     arguments = parser.parse_args()
 
     probes.stay_on_loopback()
-    os.environ["no_proxy"] = "127.0.0.1"
-    listener = socket.create_server(("127.0.0.1", 0))
-    multiprocessing.get_context("fork").Process(target=server.serve, args=(listener,), daemon=True).start()
-    port = listener.getsockname()[1]
-    bench = Bench(port, rounds=1, shrink=20) if arguments.quick else Bench(port, rounds=5, shrink=1)
+    bundle = folder / "bundle.pem"
+    os.environ.update(no_proxy="127.0.0.1", REQUESTS_CA_BUNDLE=str(bundle), SSL_CERT_FILE=str(bundle))
+    origins = start_server(), start_server(server.make_tls_context(bundle))
+    rounds, shrink = (1, 20) if arguments.quick else (arguments.rounds, 1)
+    bench = Bench(*origins, rounds, shrink)
 
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {packages}")
@@ -51,4 +62,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

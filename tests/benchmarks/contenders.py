@@ -1,4 +1,7 @@
-"""Each contender takes a format and a base URL, and returns a function that streams one answer's text."""
+"""Each contender takes a format and a base URL, and returns a function that streams one answer's text.
+
+The function returns the whole text, or an iterator over it if the contender's name ends in `_texts`.
+"""
 
 import json
 import os
@@ -48,6 +51,13 @@ def streamfold_client(wire, url):
     return read
 
 
+def streamfold_texts(wire, url):
+    import streamfold
+
+    client = streamfold.Client(f"{wire}:m", base_url=url, api_key=KEY)
+    return lambda: client.stream(MESSAGES).iter_text()
+
+
 def official_client(wire, url):
     if wire == "gemini":
         from google import genai
@@ -62,7 +72,7 @@ def official_client(wire, url):
     return OpenAI(api_key=KEY, base_url=url)
 
 
-def official_raw(wire, url):
+def official_texts(wire, url):
     client = official_client(wire, url)
 
     def chat():
@@ -82,7 +92,12 @@ def official_raw(wire, url):
         return (chunk.text for chunk in chunks)
 
     texts = {"openai-chat": chat, "openai-responses": responses, "anthropic": anthropic, "gemini": gemini}
-    return lambda: "".join(filter(None, texts[wire]()))
+    return lambda: filter(None, texts[wire]())
+
+
+def official_raw(wire, url):
+    texts = official_texts(wire, url)
+    return lambda: "".join(texts())
 
 
 def official_accumulating(wire, url):

@@ -19,14 +19,14 @@ def stay_on_loopback():
 
 
 @cache
-def warmed_up(contender, load, port):
-    contender(load.wire, load._replace(size=WARM_UP_DELTAS).url(port))()
-    return contender(load.wire, load.url(port))
+def warmed_up(contender, load, origin):
+    contender(load.wire, load._replace(size=WARM_UP_DELTAS).url(origin))()
+    return contender(load.wire, load.url(origin))
 
 
-def cpu_per_delta(contender, load, port):
+def cpu_per_delta(contender, load, origin):
     """In microseconds, over all threads, with the request's own cost included."""
-    read = warmed_up(contender, load, port)
+    read = warmed_up(contender, load, origin)
     began = time.process_time()
     text = read()
     seconds = time.process_time() - began
@@ -34,33 +34,48 @@ def cpu_per_delta(contender, load, port):
     return seconds / load.size * 1e6
 
 
-def read_with_snapshots(load, port):
+def short_calls(contender, load, origin, calls):
+    """The median CPU of a call, and the median time to its first text, in milliseconds."""
+    open_stream = contender(load.wire, load.url(origin))
+
+    def call():
+        cpu, began = time.process_time(), time.perf_counter()
+        texts = open_stream()
+        first, waited = next(texts), time.perf_counter() - began
+        assert first + "".join(texts) == load.answer(), f"{contender.__name__} got another answer"
+        return (time.process_time() - cpu) * 1000, waited * 1000
+
+    call()
+    return list(map(statistics.median, zip(*(call() for _ in range(calls)), strict=True)))
+
+
+def read_with_snapshots(load, origin):
     import streamfold
 
-    stream = streamfold.stream(f"{load.wire}:m", "Hi", base_url=load.url(port), api_key="")
+    stream = streamfold.stream(f"{load.wire}:m", "Hi", base_url=load.url(origin), api_key="")
     for _ in stream:
         stream.snapshot()
     response = stream.result()
     return response.text or response.tool_calls[0].arguments
 
 
-def cpu_with_snapshots(load, port):
+def cpu_with_snapshots(load, origin):
     began = time.process_time()
-    answer = read_with_snapshots(load, port)
+    answer = read_with_snapshots(load, origin)
     seconds = time.process_time() - began
     assert answer == load.answer()
     return seconds
 
 
-def peak_and_answer_bytes(load, port):
+def peak_and_answer_bytes(load, origin):
     tracemalloc.start()
-    answer = read_with_snapshots(load, port)
+    answer = read_with_snapshots(load, origin)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak, len(answer)
 
 
-def many_streams(contender, load, port, streams):
+def many_streams(contender, load, origin, streams):
     """CPU per delta in microseconds, added peak memory in MB, and the median and 99th delay in ms."""
     delays = []
 
@@ -73,8 +88,8 @@ def many_streams(contender, load, port, streams):
             delays.append(time.time() - float(sent_at))
 
     async def main():
-        await follow(contender(load._replace(pace=0).url(port)), 0)
-        open_stream = contender(load.url(port))
+        await follow(contender(load._replace(pace=0).url(origin)), 0)
+        open_stream = contender(load.url(origin))
         delays.clear()
         memory, began = peak_megabytes(), time.process_time()
         await asyncio.gather(*(follow(open_stream, number / streams) for number in range(streams)))

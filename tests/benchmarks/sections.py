@@ -31,7 +31,8 @@ START_UPS = {
 
 
 class Bench(NamedTuple):
-    port: int
+    origin: str
+    tls_origin: str
     #: Rounds are interleaved. A busy machine only ever adds time, so the best round counts.
     rounds: int
     #: Every size is divided by this.
@@ -49,7 +50,7 @@ def cpu_table(bench, names, deltas, pace):
         def measure(name, wire):
             # litellm needs seconds for what the others do in milliseconds.
             load = Load(wire, "text", deltas // bench.shrink // (10 if name == "litellm" else 1), pace)
-            return processes[name].submit(probes.cpu_per_delta, CONTENDERS[name], load, bench.port).result()
+            return processes[name].submit(probes.cpu_per_delta, CONTENDERS[name], load, bench.origin).result()
 
         yield ["Format", *names, "streamfold / bare loop", "official raw / streamfold"]
         for wire in FORMATS:
@@ -78,7 +79,7 @@ def converse(bench):
                 load = Load("bedrock-converse", "text", deltas // bench.shrink, pace)
                 rounds = [
                     [
-                        process.submit(probes.cpu_per_delta, client, load, bench.port).result()
+                        process.submit(probes.cpu_per_delta, client, load, bench.origin).result()
                         for client in clients
                     ]
                     for _ in range(bench.rounds)
@@ -104,7 +105,7 @@ def scaling(bench):
         with new_process() as process:
 
             def measure(probe):
-                return [process.submit(probe, load, bench.port).result() for load in loads]
+                return [process.submit(probe, load, bench.origin).result() for load in loads]
 
             measure(probes.cpu_with_snapshots)
             times = [measure(probes.cpu_with_snapshots) for _ in range(bench.rounds)]
@@ -125,7 +126,7 @@ def start_up(bench):
     def milliseconds(statement):
         code = (
             # Where tornado happens to be installed, tenacity imports it, which would flatter us.
-            f"import sys; sys.modules['tornado'] = None; URL = 'http://127.0.0.1:{bench.port}'\n"
+            f"import sys; sys.modules['tornado'] = None; URL = '{bench.origin}'\n"
             "from time import perf_counter; began = perf_counter()\n"
             f"{statement}\nprint(perf_counter() - began)"
         )
@@ -139,25 +140,62 @@ def start_up(bench):
     return "Importing and making a client", [["Package", "ms", "Against the first row"], *rows]
 
 
-def concurrency(bench):
-    clients = {"streamfold.aio": contenders.streamfold_async, "AsyncOpenAI": contenders.official_async}
-    streams, deltas = 300 // bench.shrink, 100 // bench.shrink
-
-    def measure(contender, pace):
-        load = Load("openai-chat", "clock", deltas, pace)
-        with new_process() as process:
-            return process.submit(probes.many_streams, contender, load, bench.port, streams).result()
+def tls(bench):
+    clients = {"streamfold": contenders.streamfold_texts, "official SDK": contenders.official_texts}
 
     def rows():
-        yield ["Deltas a second", "Client", "CPU µs a delta", "Added MB", "Median delay ms", "99th delay ms"]
-        for pace in (0.1, 0.02):
-            rounds = [
-                [measure(contender, pace) for contender in clients.values()] for _ in range(bench.rounds)
+        measures = ("CPU", "first token")
+        yield ["Format", "Client", *(f"{kind}: {name}" for kind in ("New", "Reused") for name in measures)]
+        with ExitStack() as stack:
+            processes = {name: stack.enter_context(new_process()) for name in clients}
+
+            def measure(name, wire, connection):
+                load, calls = Load(wire, "text", 20, connection=connection), 40 // bench.shrink
+                arguments = (probes.short_calls, clients[name], load, bench.tls_origin, calls)
+                return processes[name].submit(*arguments).result()
+
+            for wire in FORMATS:
+                rounds = [
+                    [measure(name, wire, "close") + measure(name, wire, "keep-alive") for name in clients]
+                    for _ in range(bench.rounds)
+                ]
+                for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
+                    yield [wire, name, *map(min, zip(*results, strict=True))]
+
+    return "Milliseconds for a call of 20 deltas over TLS, on a new and on a reused connection", rows()
+
+
+def async_table(bench, origin):
+    clients = {"streamfold.aio": contenders.streamfold_async, "AsyncOpenAI": contenders.official_async}
+    many, deltas = 300 // bench.shrink, 100 // bench.shrink
+
+    def measure(contender, streams, pace):
+        load = Load("openai-chat", "clock", deltas, pace)
+        with new_process() as process:
+            return process.submit(probes.many_streams, contender, load, origin, streams).result()
+
+    yield ["Streams", "Client", "CPU µs a delta", "Added MB", "Median delay ms", "99th delay ms"]
+    for streams, pace in ((1, 0.02), (many, 0.1), (many, 0.02)):
+        rounds = [
+            [measure(client, streams, pace) for client in clients.values()] for _ in range(bench.rounds)
+        ]
+        for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
+            yield [
+                f"{streams} at {1 / pace:g} deltas a second",
+                name,
+                *map(median, zip(*results, strict=True)),
             ]
-            for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
-                yield [f"{1 / pace:g} a stream", name, *map(median, zip(*results, strict=True))]
-
-    return f"{streams} async streams at once", rows()
 
 
-SECTIONS = {section.__name__: section for section in (burst, paced, converse, scaling, start_up, concurrency)}
+def concurrency(bench):
+    return "Async streams on one event loop", async_table(bench, bench.origin)
+
+
+def tls_concurrency(bench):
+    return "Async streams on one event loop, over TLS", async_table(bench, bench.tls_origin)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (burst, paced, scaling, start_up, tls, concurrency, tls_concurrency)
+}

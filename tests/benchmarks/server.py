@@ -5,9 +5,14 @@ import json
 import random
 import re
 import socket
+import ssl
 import time
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+import certifi
+import trustme
 
 from streamfold.testing import CallTool, Reply
 
@@ -25,14 +30,16 @@ class Load(NamedTuple):
     kind: str
     size: int
     pace: float = 0
+    #: The `connection` header of the response. With "close", every request needs a new connection.
+    connection: str = "keep-alive"
 
-    def url(self, port):
-        return f"http://127.0.0.1:{port}/{self.wire}/{self.kind}/{self.size}/{self.pace}"
+    def url(self, origin):
+        return "/".join(map(str, (origin, *self)))
 
     @classmethod
     def from_path(cls, path):
-        wire, kind, size, pace = path.split("/")[1:5]
-        return cls(wire, kind, int(size), float(pace))
+        wire, kind, size, pace, connection = path.split("/")[1:6]
+        return cls(wire, kind, int(size), float(pace), connection)
 
     def answer(self):
         if self.kind == "clock":
@@ -74,7 +81,8 @@ def pieces_of(load):
 
 
 async def respond(load, writer):
-    writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+    writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n")
+    writer.write(b"connection: %b\r\n\r\n" % load.connection.encode())
     for piece in pieces_of(load):
         if load.pace:
             await asyncio.sleep(load.pace)
@@ -92,13 +100,21 @@ async def converse(reader, writer):
             head = (await reader.readuntil(b"\r\n\r\n")).decode()
             await reader.readexactly(int(re.search(r"(?i)content-length: *(\d+)", head)[1]))
             await respond(Load.from_path(head.split()[1]), writer)
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except (asyncio.IncompleteReadError, OSError):
         writer.close()
 
 
-def serve(listener):
+def make_tls_context(bundle):
+    """Also writes `bundle`, which trusts this server. It has the usual size, since parsing it is a cost."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    bundle.write_bytes(Path(certifi.where()).read_bytes() + authority.cert_pem.bytes())
+    return context
+
+
+def serve(listener, tls):
     async def forever():
-        server = await asyncio.start_server(converse, sock=listener, backlog=1024)
+        server = await asyncio.start_server(converse, sock=listener, ssl=tls, backlog=1024)
         await server.serve_forever()
 
     asyncio.run(forever())

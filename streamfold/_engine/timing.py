@@ -29,9 +29,10 @@ class Wakeup:
         with suppress(RuntimeError):  # one is already pending
             self._lock.release()
 
-    def wait(self, seconds: float = _LONGEST_WAIT) -> bool:
-        """Say whether a wake-up came. A wait of more than an hour ends early."""
-        return self._lock.acquire(timeout=max(0.0, min(seconds, _LONGEST_WAIT)))
+    def wait(self, seconds: float | None = None) -> bool:
+        """Say whether a wake-up came. Every wait ends after an hour."""
+        timeout = _LONGEST_WAIT if seconds is None else max(0.0, min(seconds, _LONGEST_WAIT))
+        return self._lock.acquire(timeout=timeout)
 
 
 class Flag:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import _thread
 import asyncio
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import suppress
 from typing import Any
 
 from .._client.state import StreamState
 from .._client.threads import in_current_context
 from .._engine.source import WaitForConsumer
+from .._engine.threads import start_daemon
+from .._engine.timing import Wakeup
 
 Timeout = Callable[[], float | None]
 
@@ -23,9 +23,12 @@ class ThreadBridge:
     """The buffer is bounded, so a slow consumer slows the provider and costs no memory."""
 
     def __init__(self) -> None:
-        self._condition = threading.Condition()
+        # Not a Condition, whose lock Ctrl-C can leave held. Re-entrant for cancel() in a signal handler.
+        self._lock = threading.RLock()
+        self._producer_wakeup, self._consumer_wakeup = Wakeup(), Wakeup()
         self._buffer: deque[Any] = deque()
         self._waiter: asyncio.Future[None] | None = None
+        self._producer_waiting = False
         #: The consumer has dealt with everything so far.
         self._consumer_waiting = False
         self._closed = self._done = False
@@ -34,18 +37,14 @@ class ThreadBridge:
         self._crash: BaseException | None = None
 
     def start(self, items: Generator[Any, None, None]) -> None:
-        pump = in_current_context(self._pump, items)
-        thread = threading.Thread(target=pump, name="streamfold-bridge", daemon=True)
-        # Thread.start() waits for the new thread, and hundreds of such waits would stall an event loop.
-        _thread.start_new_thread(self._launch, (thread,))
+        start_daemon("streamfold-bridge", in_current_context(self._pump, items))
 
     def batches(self, timeout: Timeout = lambda: None) -> Generator[Iterator[Any], None, None]:
         """The items, as many at a time as have arrived. After `timeout()` seconds a batch may be empty."""
         try:
             while not self._exhausted():
-                with self._condition:
-                    if self._must_wait():
-                        self._condition.wait(timeout())
+                if self._must_wait(None):
+                    self._consumer_wakeup.wait(timeout())
                 yield self._take()
         finally:
             self._stop()
@@ -62,12 +61,6 @@ class ThreadBridge:
             self._stop()
         yield self._ending()
 
-    def _launch(self, thread: threading.Thread) -> None:
-        try:
-            thread.start()
-        except RuntimeError as out_of_threads:
-            self._finish(out_of_threads)
-
     def _pump(self, items: Generator[Any, None, None]) -> None:
         crash = None
         try:
@@ -75,8 +68,7 @@ class ThreadBridge:
                 if not (must_wait := type(item) is WaitForConsumer):
                     self.put(item)
                 if must_wait or len(self._buffer) >= _CAPACITY:
-                    with self._condition:
-                        self._condition.wait_for(lambda: self._consumer_waiting or self._closed)
+                    self._wait_for_consumer()
                 if self._closed:
                     break
             items.close()
@@ -85,30 +77,39 @@ class ThreadBridge:
         finally:
             self._finish(crash)
 
+    def _wait_for_consumer(self) -> None:
+        self._producer_waiting = True
+        while not (self._consumer_waiting or self._closed):
+            self._producer_wakeup.wait()
+        self._producer_waiting = False
+
     def put(self, item: Any) -> None:
-        with self._condition:
+        with self._lock:
             self._buffer.append(item)
-            if self._consumer_waiting:
-                self._consumer_waiting = False
-                self._wake_consumer()
+            was_waiting, self._consumer_waiting = self._consumer_waiting, False
+        if was_waiting:
+            self._wake_consumer()
 
     def _finish(self, crash: BaseException | None) -> None:
-        with self._condition:
-            self._done, self._crash = True, crash
-            self._wake_consumer()
+        self._crash, self._done = crash, True
+        self._wake_consumer()
 
     def close(self) -> None:
         """From any thread: let both sides go at once."""
-        with self._condition:
-            self._closed = True
-            self._wake_consumer()
+        self._closed = True
+        self._producer_wakeup.send()
+        self._wake_consumer()
 
     def _wake_consumer(self) -> None:
-        self._condition.notify_all()
-        waiter, self._waiter = self._waiter, None
-        if waiter:
-            with suppress(RuntimeError):  # its loop is closed
-                waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
+        with self._lock:
+            waiter, self._waiter = self._waiter, None
+        if waiter is None:
+            self._consumer_wakeup.send()
+            return
+        try:
+            waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
+        except RuntimeError:  # the loop was closed with the task still waiting, so nobody will read on
+            self._stop()
 
     def _stop(self) -> None:
         self.close()
@@ -130,18 +131,22 @@ class ThreadBridge:
             if buffer:
                 yield buffer.popleft()
 
-    def _must_wait(self) -> bool:
-        if self._buffer or self._done or self._closed:
-            return False
-        self._consumer_waiting = True
-        self._condition.notify_all()
+    def _must_wait(self, waiter: asyncio.Future[None] | None) -> bool:
+        """If so, the next item or the end resolves `waiter`, or else wakes the consumer's thread."""
+        with self._lock:
+            self._waiter = waiter
+            if self._buffer or self._done or self._closed:
+                self._waiter = None
+                return False
+            self._consumer_waiting = True
+        if self._producer_waiting:
+            self._producer_wakeup.send()
         return True
 
     async def _wait_async(self, timeout: float | None) -> None:
         loop = asyncio.get_running_loop()
-        with self._condition:
-            waiter = self._waiter = loop.create_future() if self._must_wait() else None
-        if waiter is None:
+        waiter = loop.create_future()
+        if not self._must_wait(waiter):
             await asyncio.sleep(0)  # a fast stream must not starve the other tasks
             return
         timer = None if timeout is None else loop.call_later(timeout, _resolve, waiter)

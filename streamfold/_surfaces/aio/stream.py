@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from ..._client.partial import PartialValues
@@ -22,26 +24,35 @@ from ..bridge import StreamBridge
 Item = TypeVar("Item")
 
 
+def _cancel_if_started(state: StreamState, dropped: object) -> None:
+    if state.on_cancel:  # which the bridge sets
+        state.cancel()
+
+
 class _AwaitedStream(BaseStream, Generic[Item]):
     def __init__(self, state: StreamState) -> None:
         super().__init__(state)
         self._bridge: StreamBridge | None = None
         self._result_lock = asyncio.Lock()
+        self._iterator: weakref.ref[AsyncIterator[Any]] | None = None
+
+    def _claim(self, iterator: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Dropping `iterator` cancels the stream. asyncio would close it only if the loop runs again."""
+        self._state.claim()
+        self._iterator = weakref.ref(iterator, partial(_cancel_if_started, self._state))
+        return iterator
 
     def events(self) -> AsyncIterator[Item]:
         """The chunks. It never raises: a failure is in the last `Finish`."""
-        self._state.claim()
-        return self._read(raises=False)
+        return self._claim(self._read(raises=False))
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """The chunks. A failure is raised after all that arrived."""
-        self._state.claim()
-        return self._read(raises=True)
+        return self._claim(self._read(raises=True))
 
     def iter_text(self) -> AsyncIterator[str]:
         """The answer's text as it arrives. A failure is raised after all that arrived."""
-        self._state.claim()
-        return self._read(raises=True, pick=TextFilter().text_of)
+        return self._claim(self._read(raises=True, pick=TextFilter().text_of))
 
     def iter_partial(self) -> AsyncIterator[Any]:
         """Read a JSON answer as a value that grows. It needs the `partial` extra.
@@ -55,8 +66,7 @@ class _AwaitedStream(BaseStream, Generic[Item]):
             StreamfoldError: The stream failed. It is raised after all that arrived, as in `iter_text`.
         """
         values = PartialValues(self._state)
-        self._state.claim()
-        return self._values(values)
+        return self._claim(self._values(values))
 
     async def _values(self, values: PartialValues) -> AsyncIterator[Any]:
         async with aclosing(self._read(raises=False)) as items:
@@ -86,9 +96,11 @@ class _AwaitedStream(BaseStream, Generic[Item]):
                     state.claim()
                 elif self._bridge.awaited:
                     raise StreamConsumedError("another task is reading this stream; use snapshot()")
-                async with aclosing(self._read(raises=False)) as items:
-                    async for _ in items:
+                try:
+                    async for _ in self._read(raises=False):
                         pass
+                finally:
+                    state.cancel()
             return state.outcome()
 
     async def display(self) -> None:

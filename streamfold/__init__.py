@@ -16,6 +16,7 @@ from ._providers.reader import EventReader
 from ._vocabulary.attachments import Document, Image
 from ._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from ._vocabulary.chunks import (
+    BlockDropped,
     BlockEnd,
     BlockStart,
     Chunk,
@@ -61,8 +62,8 @@ from ._vocabulary.logprobs import TokenLogprob
 from ._vocabulary.messages import Message, ToolResult
 from ._vocabulary.prompt import Prompt, Tool
 from ._vocabulary.response import Response
-from ._vocabulary.settings import Limits, Retry, Timeouts
-from ._vocabulary.status import CapLowered, FallingBack, Retrying, Status, WaitingFirstToken
+from ._vocabulary.settings import Limits, Resume, Retry, Timeouts
+from ._vocabulary.status import CapLowered, FallingBack, Resuming, Retrying, Status, WaitingFirstToken
 from ._vocabulary.usage import Usage
 from ._vocabulary.version import VERSION as _VERSION
 
@@ -79,6 +80,7 @@ __all__ = [
     "BadRequestError",
     "BatchInterrupted",
     "Block",
+    "BlockDropped",
     "BlockEnd",
     "BlockStart",
     "CapLowered",
@@ -120,6 +122,8 @@ __all__ = [
     "ResponseBuilder",
     "ResponseStart",
     "Restart",
+    "Resume",
+    "Resuming",
     "Retry",
     "Retrying",
     "Run",

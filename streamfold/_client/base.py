@@ -23,7 +23,7 @@ from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
 from .._vocabulary.schema import Schema
-from .._vocabulary.settings import Limits, Retry, Timeouts, is_set, with_hints
+from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
 from .._vocabulary.typed_answer import json_schema_of
 from . import options as check
 from .access import ApiKey, place_for, resolve_access
@@ -31,6 +31,7 @@ from .batch import OnResult, Progress
 from .borrowed_session import has_credentials, without_credentials
 from .endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
+from .resuming import check_resume, make_call
 from .state import StreamState
 from .stream import BaseStream
 from .tools.definition import check_tools
@@ -75,6 +76,7 @@ class BaseClient(Generic[StreamType, RunType]):
         limits: Limits = _DEFAULT_LIMITS,
         on_status: Listener | None = None,
         allow_partial: bool = False,
+        resume: bool | Resume = False,
         session: requests.Session | None = None,
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
         think_tags: ThinkTags | None = None,
@@ -132,6 +134,7 @@ class BaseClient(Generic[StreamType, RunType]):
             "limits": limits,
             "on_status": on_status,
             "allow_partial": allow_partial,
+            "resume": check_resume(resume),
             "fallbacks": fallbacks,
             "think_tags": think_tags,
         }
@@ -185,6 +188,8 @@ class BaseClient(Generic[StreamType, RunType]):
         extra_headers: Mapping[str, str] | None = None,
         max_retries: int | None = None,
         stall_hints: Timeouts | None = None,
+        resume: bool | Resume | None = None,
+        continue_from: Response | None = None,
         on_event: EventListener | None = None,
     ) -> StreamType:
         """Check and copy the arguments, and return a stream. Nothing is sent until that is read."""
@@ -211,12 +216,9 @@ class BaseClient(Generic[StreamType, RunType]):
             target._replace(timeouts=with_hints(target.timeouts, stall_hints)) for target in self._targets()
         ]
         retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
-        call = Call(
-            targets,
-            prompt,
-            retries,
-            Reporter(self._arguments["on_status"], check.check_callback("on_event", on_event)),
-        )
+        reporter = Reporter(self._arguments["on_status"], check.check_callback("on_event", on_event))
+        resume = self._arguments["resume"] if resume is None else check_resume(resume)
+        call = make_call(targets, prompt, retries, reporter, resume, continue_from)
         kept_schema = prompt.schema if isinstance(schema, dict) else schema
         return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
 
@@ -286,6 +288,8 @@ class BaseClient(Generic[StreamType, RunType]):
         from .batch.rows import Rows
         from .batch.runner import Batch
 
+        if options.get("continue_from") is not None:
+            raise ConfigError("continue_from names one answer, so map cannot take it: use resume=True")
         template = self.stream("This stands for each prompt.", **options)._state
         assert isinstance(template.source, Call)
         rows = Rows(prompts, template.source, self._target)

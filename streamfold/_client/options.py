@@ -12,8 +12,9 @@ from .._engine.reporter import EventListener
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
+from .._vocabulary.response import Response
 from .._vocabulary.schema import Schema
-from .._vocabulary.settings import Timeouts
+from .._vocabulary.settings import Resume, Timeouts
 
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,6 +42,8 @@ class CallOptions(TypedDict, total=False):
     extra_headers: Mapping[str, str] | None
     max_retries: int | None
     stall_hints: Timeouts | None
+    resume: bool | Resume | None
+    continue_from: Response | None
     on_event: EventListener | None
 
 

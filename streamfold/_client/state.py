@@ -33,6 +33,8 @@ class StreamState:
         self.on_cancel: Callable[[], None] | None = None
         self._cancellation: Finish | None = None
         self._accumulator = Accumulator(schema=schema)
+        for chunk in source.earlier_chunks:
+            self._accumulator.push(chunk)
         self._first_claim = threading.Lock()
         self._final: Response | None = None
         self._warned = False
@@ -133,7 +135,15 @@ class StreamState:
 def as_cancelled(response: Response, finish: Finish) -> Response:
     reported = {
         name: getattr(finish, name)
-        for name in ("error", "host", "attempts", "time_to_first_token", "duration", "billed_usage")
+        for name in (
+            "error",
+            "host",
+            "attempts",
+            "time_to_first_token",
+            "duration",
+            "billed_usage",
+            "resumes",
+        )
     }
     return attrs.evolve(response, finish_reason=finish.reason, raw_finish_reason=None, **reported)
 

@@ -14,7 +14,7 @@ from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.usage import Usage
 from .auth import authorize, has_expired
 from .clocks import Clocks
-from .redaction import redact, secrets_in
+from .redaction import redact, secret_part, secrets_in
 from .repetition import RepetitionGuard
 from .reporter import Reporter
 from .target import Target
@@ -23,6 +23,7 @@ from .transport import headers
 from .transport.exchange import HttpExchange
 
 _LONGEST_ERROR_BODY = 2**20
+_PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "user-agent")
 
 
 class Attempt:
@@ -39,13 +40,16 @@ class Attempt:
             max_tokens=request.max_tokens,
         )
         self.builder.tool_names = request.tool_names
+        on_event = reporter.pass_event if reporter.on_event else None
+        self.parser = BodyParser(endpoint.host, self.builder, target.limits, on_event)
+        #: The host answered with a success status.
+        self.answered = False
         #: What `x-should-retry` said of a failure.
         self.verdict: bool | None = None
         #: What the attempt has shown. Until that is known, nothing may be sent again.
         self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
-        self._on_event = reporter.pass_event if reporter.on_event else None
         self._deadline = deadline
         self._exchange = HttpExchange(target.pool, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
@@ -53,6 +57,20 @@ class Attempt:
     @property
     def billed_usage(self) -> Usage | None:
         return self.builder.billed_usage or self.builder.usage
+
+    def read_on_from(self, broken: Attempt) -> None:
+        """This request's body is the rest of that attempt's."""
+        self.builder, self.parser = broken.builder, broken.parser
+        self.parser.reopen()
+
+    def send_only(self) -> StreamfoldError | None:
+        """For a request whose status is all that matters. Returns why it failed."""
+        steps = self.run()
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return None if self.answered else end.value.error
 
     def cancel(self) -> None:
         """From any thread."""
@@ -73,6 +91,7 @@ class Attempt:
             if fault:
                 finish, self.output = Finish("error", None, fault), Output.NOTHING
             elif 200 <= exchange.status_code < 300:
+                self.answered = True
                 last_chunks, finish = yield from self._stream_body()
             else:
                 finish, self.output = Finish("error", None, self._read_error()), Output.NOTHING
@@ -97,15 +116,21 @@ class Attempt:
         return exchange.fault
 
     def _secrets(self) -> list[str | None]:
-        request, session = self._exchange.request, self._target.pool.borrowed
+        request, session, sent = self._exchange.request, self._target.pool.borrowed, self._exchange.sent
         given = {**(session.headers if session else {}), **request.headers}
-        return [self._target.endpoint.api_key, *request.secrets, *secrets_in(request.url, given)]
+        secrets = [self._target.endpoint.api_key, *request.secrets, *secrets_in(request.url, given)]
+        if session and sent:
+            secrets += secrets_in(sent.url or "", sent.headers)
+            # What `session.auth` added is a credential under any name.
+            known = {*map(str.lower, given), *_PLAIN_HEADERS}
+            secrets += [secret_part(sent.headers[name]) for name in sent.headers if name.lower() not in known]
+        return secrets
 
     def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
         builder, clocks, read = self.builder, self._clocks, self._exchange.read
-        parser = BodyParser(self._target.endpoint.host, builder, self._target.limits, self._on_event)
+        parser = self.parser
         reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
-        progress = 0
+        progress = builder.progress
         clocks.enter("first_token")
         while not reader.over and (piece := read()):
             chunks = parser.feed(piece)
@@ -125,7 +150,9 @@ class Attempt:
                 parser.feed(piece)  # for `on_event` alone
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
-        self.output = Output.TERMINAL if reader.terminal else builder.output
+        # A finish reason that more text followed was not the end.
+        is_over = reader.terminal and not (reader.wrote_past_finish and ending[1].reason == "interrupted")
+        self.output = Output.TERMINAL if is_over else builder.output
         return ending
 
     def _advance_phase(self, parser: BodyParser) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import attrs
 
+from .._providers.adapter import HttpRequest
 from .._vocabulary.chunks import Chunk, Finish, Restart
 from .._vocabulary.errors import ConfigError, RateLimitError, StreamCancelledError, StreamfoldError
 from .._vocabulary.prompt import Prompt
@@ -23,8 +24,8 @@ from .target_request import TargetRequest, prompt_for_fallback
 from .timing import Flag, monotonic
 
 
-class _OutOfTimeError(Exception):
-    """Leaves the retry loop when its next wait would end after the deadline."""
+class _StoppedError(Exception):
+    """Leaves the retry loop when no request may go out: the call is out of time, or cancelled."""
 
 
 class Call(ChunkSource):
@@ -39,15 +40,18 @@ class Call(ChunkSource):
         self._targets = targets
         self._max_retries = max_retries
         # Built at once, so that what the format cannot express is refused before anything is sent.
-        self._first_request: TargetRequest | None = TargetRequest(targets[0], prompt)
+        self._first_request: TargetRequest | None = self._make_request(targets[0], prompt)
         self._target = targets[0]
         self._cancelled = Flag()
         #: The attempt whose output stands.
         self._attempt: Attempt | None = None
         self._attempts = 0
         self._recovery = Recovery.STOP
+        self._retry: Retrying | None = None
         self._voided_usage: Usage | None = None
         self._began: float | None = None
+        #: Set if the answer began in an earlier attempt than the one that stands.
+        self._first_content_at: float | None = None
         #: When the whole call must be over, and when the current target's part of it must.
         self._call_deadline = self._deadline = math.inf
 
@@ -55,8 +59,8 @@ class Call(ChunkSource):
         endpoint = self._targets[0].endpoint
         return f"{endpoint.host.name}:{endpoint.model}"
 
-    def follow_up(self, prompt: Prompt) -> Call:
-        """Another call with the same settings."""
+    def follow_up(self, prompt: Prompt, *, same_answer: bool = False) -> Call:
+        """Another call with the same settings. With `same_answer`, it is sent in place of this one."""
         return Call(self._targets, prompt, self._max_retries, self.reporter)
 
     def cancel(self) -> Finish:
@@ -81,12 +85,19 @@ class Call(ChunkSource):
             self._attempt = None  # a finished stream need not keep its request and builder
             yield self.last_finish
 
+    def _prompt_for(self, target: Target) -> Prompt:
+        first = self._targets[0]
+        return self.prompt if target is first else prompt_for_fallback(self.prompt, first, target)
+
+    def _make_request(self, target: Target, prompt: Prompt) -> TargetRequest:
+        return TargetRequest(target, prompt)
+
     def _fall_back(
         self, target: Target, failed: Finish, cause: StreamfoldError
     ) -> Generator[Chunk, None, Finish]:
         endpoint = target.endpoint
         try:
-            request = TargetRequest(target, prompt_for_fallback(self.prompt, self._targets[0], target))
+            request = self._make_request(target, self._prompt_for(target))
         except ConfigError as error:
             logger.warning("skipping the fallback %s:%s: %s", endpoint.host.name, endpoint.model, error)
             return failed
@@ -108,14 +119,14 @@ class Call(ChunkSource):
         budget = target.budget(self._max_retries, has_fallback=target is not self._targets[-1])
         error: StreamfoldError | None = None
         try:
-            for attempt in retry_loop(target.retry, budget, self._wait_to_retry):
-                if error:
-                    yield from self._void_attempt(error)
+            for attempt in retry_loop(target.retry, budget, self._schedule_retry):
+                if error and self._retry:
+                    request = yield from self._prepare_retry(request, self._retry)
                 finish, verdict = yield from self._send_with_cures(request, backoff)
                 error = finish.error
                 may_retry = self._may(Recovery.RETRY) and monotonic() < self._deadline
                 attempt.retry_state.set_result(Failure(error, verdict) if error and may_retry else None)
-        except _OutOfTimeError:
+        except _StoppedError:
             return self._out_of_time(error)
         return request.with_cures_named(finish)
 
@@ -123,18 +134,12 @@ class Call(ChunkSource):
         self, request: TargetRequest, backoff: SharedBackoff
     ) -> Generator[Chunk, None, tuple[Finish, bool | None]]:
         """One try of the retry budget, and what `x-should-retry` said of it. A cure is not a retry."""
-        while self._wait_for(backoff):
-            yield AttemptStart(host=self._target.endpoint.host.name, attempt=self._attempts + 1)
-            attempt = self._attempt = Attempt(
-                self._timed_target(), request.request, self._attempts + 1, self._deadline, self.reporter
-            )
-            if self._cancelled.is_set():
-                break
-            self._attempts += 1
-            finish = yield from attempt.run()
+        while True:
+            self._wait_for(backoff)
+            finish = yield from self._run_attempt(request)
             self.reporter.settle()
-            self._recovery = recovery_after(finish, attempt.output)
-            error, retry = finish.error, self._target.retry
+            attempt, error, retry = self._attempt, finish.error, self._target.retry
+            assert attempt
             if error is None or attempt.builder.progress:
                 request.accepted()
             if isinstance(error, RateLimitError) and (error.retry_after or 0) <= retry.max_retry_after:
@@ -143,7 +148,22 @@ class Call(ChunkSource):
             if not (error and may_cure and request.cure(error, self.reporter)):
                 return finish, attempt.verdict
             yield from self._void_attempt(error)
-        return self._out_of_time(None), None
+
+    def _run_attempt(self, request: TargetRequest) -> Generator[Chunk, None, Finish]:
+        """Send once, and decide what may follow."""
+        yield AttemptStart(host=self._target.endpoint.host.name, attempt=self._attempts + 1)
+        attempt = self._open_attempt(request.request)
+        finish = yield from attempt.run()
+        self._recovery = recovery_after(finish, attempt.output)
+        return finish
+
+    def _open_attempt(self, request: HttpRequest) -> Attempt:
+        target, number = self._timed_target(), self._attempts + 1
+        attempt = self._attempt = Attempt(target, request, number, self._deadline, self.reporter)
+        if self._cancelled.is_set():  # before `cancel` could see this attempt
+            raise _StoppedError
+        self._attempts = number
+        return attempt
 
     def _may(self, step: Recovery) -> bool:
         return step in self._recovery and not self._cancelled.is_set()
@@ -156,22 +176,34 @@ class Call(ChunkSource):
                 yield from attempt.builder.abandon()
                 yield Restart(self._attempts + 1, cause)
 
-    def _wait_to_retry(self, status: Retrying) -> None:
+    def _schedule_retry(self, status: Retrying) -> None:
         if monotonic() + status.wait >= self._deadline:
-            raise _OutOfTimeError
+            raise _StoppedError
+        self._retry = status
+
+    def _prepare_retry(
+        self, request: TargetRequest, status: Retrying
+    ) -> Generator[Chunk, None, TargetRequest]:
+        """Void the failed attempt, wait, and return the request to send."""
+        yield from self._void_attempt(status.cause)
+        self._wait_to_retry(status)
+        return request
+
+    def _wait_to_retry(self, status: Retrying, *, report: bool = True) -> None:
         for reminder in range(max(1, math.ceil(status.wait / STATUS_INTERVAL))):
             left = status.wait - reminder * STATUS_INTERVAL
-            self.reporter.report(attrs.evolve(status, wait=left))
+            if report or reminder:
+                self.reporter.report(attrs.evolve(status, wait=left))
             if self._cancelled.wait(min(left, STATUS_INTERVAL)):
                 break
 
-    def _wait_for(self, backoff: SharedBackoff) -> bool:
-        """Wait until a request may go out, and say whether one still should."""
+    def _wait_for(self, backoff: SharedBackoff) -> None:
+        """Wait until a request may go out."""
         while not self._cancelled.is_set() and (time_left := self._deadline - monotonic()) > 0:
             if backoff.seconds_left() <= 0:
-                return True
+                return
             self._cancelled.wait(min(backoff.seconds_left(), time_left))
-        return False
+        raise _StoppedError
 
     def _timed_target(self) -> Target:
         """The current target, with the `total` that will end it: its own, or the first target's."""
@@ -191,7 +223,7 @@ class Call(ChunkSource):
 
     def _with_report(self, finish: Finish) -> Finish:
         attempt, began = self._attempt, self._began
-        first_content = attempt.first_content_at if attempt else None
+        first_content = self._first_content_at or (attempt.first_content_at if attempt else None)
         billed = total_usage([self._voided_usage, attempt.billed_usage if attempt else None])
         return attrs.evolve(
             finish,

@@ -9,28 +9,41 @@ from .._vocabulary.chunks import Finish
 
 
 class Recovery(Flag):
-    """In the order in which they are tried. Each has limits of its own, such as the retry budget."""
+    """The first three are tried in this order, each within its own limits, such as the retry budget."""
 
     STOP = 0
     #: Send a changed request at once.
     CURE = auto()
-    #: Send again after a wait.
+    #: Send a request after a wait.
     RETRY = auto()
-    #: Send to the next target.
+    #: Send a request to the next target.
     FALL_BACK = auto()
-    #: Before any of these, void the blocks so far.
+    #: The request asks for the answer from its start, so the blocks so far are void.
     RESTART = auto()
+    #: The retry reads on from the job that the host still runs.
+    RECONNECT = auto()
+    #: The request asks for the rest of the text.
+    CONTINUE = auto()
 
 
-_SEND_AGAIN = Recovery.CURE | Recovery.RETRY | Recovery.FALL_BACK
-_BY_OUTPUT = {
-    Output.NOTHING: _SEND_AGAIN,
-    Output.DISCARDABLE: _SEND_AGAIN | Recovery.RESTART,
+_SEND = Recovery.CURE | Recovery.RETRY | Recovery.FALL_BACK
+_RECONNECT = Recovery.RETRY | Recovery.RECONNECT
+
+#: By what the answer has shown, and by the way of resuming that is open. Whatever is not listed stops.
+_TABLE = {
+    (Output.NOTHING, Recovery.STOP): _SEND,
+    (Output.DISCARDABLE, Recovery.STOP): _SEND | Recovery.RESTART,
+    (Output.NOTHING, Recovery.RECONNECT): _SEND | _RECONNECT,
+    (Output.DISCARDABLE, Recovery.RECONNECT): _SEND | _RECONNECT | Recovery.RESTART,
+    (Output.SHOWN, Recovery.RECONNECT): _RECONNECT,
+    (Output.SHOWN, Recovery.CONTINUE): _SEND | Recovery.CONTINUE,
 }
 
 
-def recovery_after(finish: Finish, output: Output) -> Recovery:
-    """What would show or run nothing twice. Whatever is not listed stops."""
-    if finish.reason != "error":
-        return Recovery.STOP
-    return _BY_OUTPUT.get(output, Recovery.STOP)
+def recovery_after(finish: Finish, output: Output, *resumes: Recovery) -> Recovery:
+    """What would show or run nothing twice. `resumes` has `RECONNECT` and `CONTINUE` where they fit."""
+    recovery = Recovery.STOP
+    if finish.reason in ("error", "interrupted"):
+        for way in (Recovery.STOP, *resumes):
+            recovery |= _TABLE.get((output, way), Recovery.STOP)
+    return recovery

@@ -74,8 +74,8 @@ def _lanes(retry: Retry, budget: int) -> tuple[_Lane, ...]:
     )
 
 
-def retry_loop(retry: Retry, budget: int, wait: Callable[[Retrying], None]) -> tenacity.Retrying:
-    """One target's attempts. `wait` passes the time between two, so that it can be reported and cancelled."""
+def retry_loop(retry: Retry, budget: int, schedule: Callable[[Retrying], None]) -> tenacity.Retrying:
+    """One target's attempts. `schedule` is told of each retry ahead of it."""
     lanes = _lanes(retry, budget)
     out_of_budget = tenacity.stop_after_attempt(budget + 1)
 
@@ -86,9 +86,9 @@ def retry_loop(retry: Retry, budget: int, wait: Callable[[Retrying], None]) -> t
         server_wait_is_too_long = (_failure(state).error.retry_after or 0) > retry.max_retry_after
         return out_of_budget(state) or server_wait_is_too_long or lane(state).stop(state)
 
-    def wait_out(state: RetryCallState) -> None:
+    def announce(state: RetryCallState) -> None:
         cause = _failure(state).error
-        wait(Retrying(state.attempt_number, budget, lane(state).name, state.upcoming_sleep, cause))
+        schedule(Retrying(state.attempt_number, budget, lane(state).name, state.upcoming_sleep, cause))
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_result(
@@ -96,8 +96,8 @@ def retry_loop(retry: Retry, budget: int, wait: Callable[[Retrying], None]) -> t
         ),
         stop=stop,
         wait=lambda state: lane(state).wait(state),
-        # Unlike `sleep`, this hook is told the cause.
-        before_sleep=wait_out,
+        before_sleep=announce,
+        # The loop's body waits: it must first yield a `Restart`, which no hook can, and be cancellable.
         sleep=lambda seconds: None,
         retry_error_callback=lambda state: None,
     )

@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from .._vocabulary.blocks import ToolCall
-from .._vocabulary.chunks import Finish, ResponseStart
+from .._vocabulary.chunks import Chunk, Finish, ResponseStart
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
@@ -33,6 +33,8 @@ class ChunkSource(ABC):
     reporter: Reporter
     #: The `Finish` that ends the whole stream. Set just before it is yielded.
     last_finish: Finish | None = None
+    #: The answer that this one continues. A snapshot holds it, but the consumer is not sent it.
+    earlier_chunks: Sequence[Chunk] = ()
     #: The history's last turn, if the source ends with no request and that turn stays the result.
     earlier_answer: Response | None = None
 

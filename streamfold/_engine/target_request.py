@@ -41,8 +41,7 @@ class TargetRequest:
             logger.warning("sending again with new credentials: %s", error)
             self._may_renew = False
             return True
-        endpoint = self.target.endpoint
-        cure = endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
+        cure = self._find_cure(error)
         if cure is None or cure.name in self._prompt.cures:
             return False
         prompt = attrs.evolve(self._prompt, cures=self._prompt.cures | {cure.name})
@@ -56,6 +55,10 @@ class TargetRequest:
         self._prompt, self.request = prompt, request
         self._unproven.append((cure, error))
         return True
+
+    def _find_cure(self, error: StreamfoldError) -> Cure | None:
+        endpoint = self.target.endpoint
+        return endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
 
     def _lower_cap(self, error: ContextOverflowError, reporter: Reporter) -> bool:
         def with_cap(cap: int | None) -> Prompt:
@@ -94,9 +97,12 @@ class TargetRequest:
         error.__context__ = self._unproven[-1][1]
         return finish
 
-    def _build(self, prompt: Prompt) -> HttpRequest:
+    def _build_request(self, prompt: Prompt) -> HttpRequest:
         endpoint = self.target.endpoint
-        request = endpoint.host.adapter.build_request(endpoint, prompt)
+        return endpoint.host.adapter.build_request(endpoint, prompt)
+
+    def _build(self, prompt: Prompt) -> HttpRequest:
+        request = self._build_request(prompt)
         layers = (request.headers, self.target.headers, prompt.extra_headers)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         return attrs.evolve(request, headers=headers, tool_names=names_by_alias(prompt.tools))

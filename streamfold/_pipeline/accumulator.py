@@ -13,6 +13,7 @@ import attrs
 
 from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Refusal, Text, ToolCall
 from .._vocabulary.chunks import (
+    BlockDropped,
     BlockEnd,
     BlockStart,
     Chunk,
@@ -160,6 +161,8 @@ class Accumulator:
             case BlockEnd(index, block):
                 self._close(index, block)
                 self._annotate(index, chunk.citations, ())
+            case BlockDropped(index):
+                self._open.pop(index, None)
             case ResponseStart():
                 self._begin(chunk)
             case Restart(attempt):
@@ -206,6 +209,7 @@ class Accumulator:
             time_to_first_token=finish.time_to_first_token,
             duration=finish.duration,
             billed_usage=finish.billed_usage,
+            resumes=finish.resumes,
             extra=finish.extra or {},
         )
         self._annotate(-1, finish.citations, finish.logprobs)
@@ -226,14 +230,20 @@ class Accumulator:
                 broken = broken if call.complete else call
         return broken
 
+    def _marks(self) -> dict[int, _Mark]:
+        return {
+            index: (block.block_type, block.buffer, block.buffer.length, block.id, block.name)
+            for index, block in self._open.items()
+        }
+
+    def _open_blocks(self) -> dict[int, Block]:
+        """The blocks that have had no `BlockEnd`, by their indexes."""
+        return dict(_blocks_at([], 0, self._marks()))
+
     def snapshot(self) -> Response:
         """The answer so far. Its cost does not grow with the text."""
         with self._lock:
-            marks = {
-                index: (block.block_type, block.buffer, block.buffer.length, block.id, block.name)
-                for index, block in self._open.items()
-            }
-            blocks = _Lazy(_blocks_at, self._closed, len(self._closed), marks)
+            blocks = _Lazy(_blocks_at, self._closed, len(self._closed), self._marks())
             cited, logprobs = self._cited, self._logprobs
             return Response(
                 _Lazy(map, itemgetter(1), blocks),

@@ -46,6 +46,11 @@ class Output(IntEnum):
         return Finish("interrupted" if self >= Output.SHOWN else "error", raw_reason, error)
 
 
+def is_only_text(blocks: Iterable[Block]) -> bool:
+    """Whether text is all that was shown: no whole call, no server-side tool and no refusal."""
+    return Output.of_blocks(block for block in blocks if not isinstance(block, Text)) < Output.SHOWN
+
+
 def _of_chunk(chunk: Chunk) -> Output:
     match chunk:
         case TextDelta(_, text):

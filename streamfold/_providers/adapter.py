@@ -265,6 +265,18 @@ class Cure(NamedTuple):
     remember: bool = False
 
 
+class BackgroundJob(ABC):
+    """Work that goes on at the host when the connection is lost. Each request is `None` until it is named."""
+
+    @abstractmethod
+    def reconnect_request(self) -> HttpRequest | None:
+        """The request for the events after the last one that was read."""
+
+    @abstractmethod
+    def cancel_request(self) -> HttpRequest | None:
+        """The request that stops the work."""
+
+
 class Adapter(ABC):
     """A wire format. It keeps no state. Provisional: see docs/architecture.md."""
 
@@ -307,4 +319,22 @@ class Adapter(ABC):
 
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         """The change that would make the host accept `prompt`, if `error` names one."""
+        return None
+
+    def can_prefill(self, endpoint: Endpoint, prompt: Prompt) -> bool:
+        """Whether the model would go on from an assistant turn at the end of `prompt`."""
+        return endpoint.host.rules.prefill is not None
+
+    def echoes_prefill(self, endpoint: Endpoint) -> bool:
+        return endpoint.host.rules.prefill_echo
+
+    def mark_prefill(self, endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
+        """The request, saying that its last turn is to be continued."""
+        return request
+
+    def in_background(self, prompt: Prompt) -> Prompt:
+        return prompt
+
+    def follow_job(self, request: HttpRequest, reader: EventReader) -> BackgroundJob | None:
+        """The job that a request in the background starts, and that `reader` will learn of."""
         return None

@@ -29,6 +29,15 @@ class HostRules:
     #: Gemini: built-in tools beside functions need `includeServerSideToolInvocations`.
     mixed_tools_flag: bool = True
 
+    #: It has Responses' background mode, so a cut stream can be read on.
+    background: bool = False
+    #: How it is told to go on from a last assistant message: by that alone, or by one of these two keys.
+    prefill: Literal["plain", "prefix", "continue_final_message"] | None = None
+    #: Its answer begins with the prefill.
+    prefill_echo: bool = False
+    #: What a Chat prefill needs in place of the base URL's "/v1".
+    prefill_path: str = ""
+
     # The rest is for the Chat format.
 
     #: It has the role "system". Elsewhere such a message goes as the user's.

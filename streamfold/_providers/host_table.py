@@ -38,7 +38,7 @@ _AZURE_OPENAI: Row = {
 
 #: A row without a format speaks "openai-chat".
 HOST_TABLE: dict[str, Row] = {
-    "openai": {**_OPENAI, "format": "openai-responses"},
+    "openai": {**_OPENAI, "format": "openai-responses", "rules": {**_OPENAI["rules"], "background": True}},
     "openai-responses": {**_OPENAI, "format": "openai-responses", "generic": True},
     "openai-chat": {**_OPENAI, "generic": True, "cap_field": "max_completion_tokens"},
     "anthropic": {
@@ -46,20 +46,26 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.anthropic.com",
         "key_env": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "base_url_env": "ANTHROPIC_BASE_URL",
-        "rules": {"custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
+        "rules": {"prefill": "plain", "custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
     },
     "gemini": {
         "format": "gemini",
         "base_url": "https://generativelanguage.googleapis.com",
         "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "base_url_env": "GOOGLE_GEMINI_BASE_URL",
+        "rules": {"prefill": "plain"},
     },
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "key_env": "DEEPSEEK_API_KEY",
         "required_reasoning_field": "reasoning_content",
         "accepts_schema": False,
-        "rules": {"reasoning_fields": ("reasoning_content",), "reasoning_switch": "thinking"},
+        "rules": {
+            "prefill": "prefix",
+            "prefill_path": "/beta",
+            "reasoning_fields": ("reasoning_content",),
+            "reasoning_switch": "thinking",
+        },
     },
     "groq": {
         "base_url": "https://api.groq.com/openai/v1",
@@ -68,6 +74,7 @@ HOST_TABLE: dict[str, Row] = {
         "include_usage": False,
         "accepts_pdf": False,
         "rules": {
+            "prefill": "plain",
             "env_base_path": "/openai/v1",
             "custom_headers_env": "GROQ_CUSTOM_HEADERS",
             "developer_role": True,
@@ -83,6 +90,8 @@ HOST_TABLE: dict[str, Row] = {
         "include_usage": False,
         "call_id_pattern": "[a-zA-Z0-9]{9}",
         "rules": {
+            "prefill": "prefix",
+            "prefill_echo": True,
             "message_names": False,
             "reasoning_fields": ("content",),
             "user_after_tool": False,
@@ -97,6 +106,7 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://openrouter.ai/api/v1",
         "key_env": "OPENROUTER_API_KEY",
         "openrouter_extensions": True,
+        "rules": {"prefill": "plain"},
     },
     "together": {
         "base_url": "https://api.together.xyz/v1",
@@ -132,7 +142,7 @@ HOST_TABLE: dict[str, Row] = {
     "azure-responses": {
         **_AZURE_OPENAI,
         "format": "openai-responses",
-        "rules": _GPT_RULES,
+        "rules": {**_GPT_RULES, "background": True},
         "cloud": {"name": "azure"},
     },
     "azure-anthropic": {
@@ -142,6 +152,7 @@ HOST_TABLE: dict[str, Row] = {
         "base_url_env": "ANTHROPIC_FOUNDRY_BASE_URL",
         "base_path": "/anthropic",
         "cloud": {"name": "azure", "resource_env": "ANTHROPIC_FOUNDRY_RESOURCE"},
+        "rules": {"prefill": "plain"},
     },
     "bedrock": {
         "format": "bedrock-converse",
@@ -155,6 +166,7 @@ HOST_TABLE: dict[str, Row] = {
         "format": "anthropic",
         "base_url_env": "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         "base_path": "/anthropic",
+        "rules": {"prefill": "plain"},
     },
     "bedrock-openai": {
         **_MANTLE,
@@ -168,7 +180,7 @@ HOST_TABLE: dict[str, Row] = {
         "key_env": "GOOGLE_API_KEY",
         "base_url_env": "GOOGLE_VERTEX_BASE_URL",
         "base_path": "/v1beta1",
-        "rules": {"mixed_tools_flag": False},
+        "rules": {"prefill": "plain", "mixed_tools_flag": False},
         "cloud": {
             "name": "gcp",
             "region_env": ("GOOGLE_CLOUD_LOCATION",),
@@ -187,10 +199,25 @@ HOST_TABLE: dict[str, Row] = {
             "project_env": ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"),
             "service": "anthropic",
         },
+        "rules": {"prefill": "plain"},
     },
-    "ollama": {**_LOCAL, "base_url": "http://localhost:11434/v1", "key_env": "OLLAMA_API_KEY"},
-    "vllm": {**_LOCAL, "base_url": "http://localhost:8000/v1", "key_env": "VLLM_API_KEY"},
-    "llama.cpp": {**_LOCAL, "base_url": "http://localhost:8080/v1"},
+    "ollama": {
+        **_LOCAL,
+        "base_url": "http://localhost:11434/v1",
+        "key_env": "OLLAMA_API_KEY",
+        "rules": {**_LOCAL["rules"], "prefill": "plain"},
+    },
+    "vllm": {
+        **_LOCAL,
+        "base_url": "http://localhost:8000/v1",
+        "key_env": "VLLM_API_KEY",
+        "rules": {**_LOCAL["rules"], "prefill": "continue_final_message"},
+    },
+    "llama.cpp": {
+        **_LOCAL,
+        "base_url": "http://localhost:8080/v1",
+        "rules": {**_LOCAL["rules"], "prefill": "plain"},
+    },
     "lmstudio": {**_LOCAL, "base_url": "http://localhost:1234/v1", "key_env": "LM_STUDIO_API_KEY"},
 }
 

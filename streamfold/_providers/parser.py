@@ -41,9 +41,14 @@ class BodyParser:
         self.draft = draft
         self.reader = host.adapter.make_reader(draft, host)
         self._format = host.adapter.format
-        self._framer = host.adapter.make_decoder(limits)
-        self._non_sse = NonSseLines(limits.event_bytes)
+        self._adapter, self._limits = host.adapter, limits
         self._first_event = ""
+        self.reopen()
+
+    def reopen(self) -> None:
+        """Begin a body. After a cut, the next one goes on from the last whole event."""
+        self._framer = self._adapter.make_decoder(self._limits)
+        self._non_sse = NonSseLines(self._limits.event_bytes)
         self._ending = False
         self._half_event = False
 
@@ -75,7 +80,8 @@ class BodyParser:
         if finish.error:
             finish.error.host = finish.error.host or self.draft.host
             finish.error.request_id = finish.error.request_id or self.draft.request_id
-        return self.draft.chunks, finish
+        chunks, self.draft.chunks = self.draft.chunks, []
+        return chunks, finish
 
     def _read(self, frames: list[Frame]) -> None:
         if self._on_event:

@@ -28,6 +28,7 @@ FinishReason = Literal[
     "repetition",
     "cancelled",
 ]
+ResumeMethod = Literal["reconnect", "prefill", "ask"]
 PARTIAL_REASONS = frozenset({"interrupted", "error", "repetition", "cancelled"})
 #: Left out of `to_dict`, whose result often goes to a browser.
 _SERVER_SIDE_FIELDS = ("headers", "extra")
@@ -48,6 +49,8 @@ class Event:
                 continue
             if field.name in ("citations", "logprobs", "pending"):
                 value = [item.to_dict() for item in value]
+            elif isinstance(value, tuple):
+                value = list(value)
             result[field.name] = value.to_dict() if hasattr(value, "to_dict") else value
         return result
 
@@ -143,6 +146,19 @@ class BlockEnd(Event):
 
 @with_pickle_defaults
 @attrs.frozen
+class BlockDropped(Event):
+    """Half a tool call is void, because the answer goes on from its text. Sent only with `resume`.
+
+    Attributes:
+        index: The block's index, which no later block takes.
+    """
+
+    type: ClassVar[str] = "block_dropped"
+    index: int
+
+
+@with_pickle_defaults
+@attrs.frozen
 class UsageUpdate(Event):
     """The totals so far. It replaces the last one."""
 
@@ -177,6 +193,7 @@ class Finish(Event):
     citations: tuple[Citation, ...] = _arrived()
     logprobs: tuple[TokenLogprob, ...] = _arrived()
     extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    resumes: tuple[ResumeMethod, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
     #: The calls that wait for approval, if a run ends for that reason.
     pending: tuple[ToolCall, ...] | None = attrs.field(default=None, kw_only=True, repr=False)
 
@@ -189,6 +206,7 @@ Chunk = (
     | RefusalDelta
     | ToolCallDelta
     | BlockEnd
+    | BlockDropped
     | UsageUpdate
     | Restart
     | Finish

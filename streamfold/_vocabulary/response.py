@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, overload
 import attrs
 
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict, is_commentary
-from .chunks import PARTIAL_REASONS, FinishReason
+from .chunks import PARTIAL_REASONS, FinishReason, ResumeMethod
 from .citations import Citation, citation_from_dict
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
 from .headers import NO_HEADERS
@@ -60,6 +60,7 @@ class Response:
     _logprobs: Iterable[TokenLogprob] = attrs.field(default=(), kw_only=True, eq=tuple)
     headers: Mapping[str, str] = attrs.field(default=NO_HEADERS, kw_only=True, eq=False)
     extra: Json = attrs.field(factory=dict, kw_only=True, eq=False)
+    resumes: tuple[ResumeMethod, ...] = attrs.field(default=(), kw_only=True)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -170,6 +171,8 @@ class Response:
             "citations": [citation.to_dict() for citation in self._citations],
             "logprobs": [token.to_dict() for token in self._logprobs],
             "extra": deepcopy(self.extra),
+            "billed_usage": self._billed_usage and save_usage(self._billed_usage),
+            "resumes": list(self.resumes),
         }
         return {
             **header("response"),
@@ -177,7 +180,6 @@ class Response:
             "usage": save_usage(self.usage) if self.usage else None,
             "error": self.error.to_dict() if self.error else None,
             "attempts": self.attempts,
-            **({"billed_usage": save_usage(self._billed_usage)} if self._billed_usage else {}),
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
             **{name: value for name, value in when_set.items() if value},
         }
@@ -198,6 +200,7 @@ class Response:
             citations=tuple(map(citation_from_dict, optional(data, "citations", list) or ())),
             logprobs=tuple(map(logprob_from_dict, optional(data, "logprobs", list) or ())),
             extra=deepcopy(optional(data, "extra", dict)) or {},
+            resumes=tuple(optional(data, "resumes", list) or ()),
             **{name: optional(data, name, kind) for name, kind in _PLAIN_FIELDS.items()},
         )
         if response.error:

@@ -55,6 +55,37 @@ class Limits:
     repetition_chars: int = _setting("repetition_chars", 8192, int)
 
 
+# The copied words show exactly where the new text joins, also inside a word. They are dropped as a repeat.
+_ASK_PROMPT = (
+    "Your last message was cut off by a connection fault. Finish it. Begin by copying its last 40 or more "
+    "characters exactly (all of it if it is shorter), and go straight on from there to the end of the "
+    "answer, in the same language and format. Add no introduction, apology, quotation marks or dots, and "
+    "do not open a code block that is already open. If nothing is missing, reply with the copy alone."
+)
+
+
+@with_pickle_defaults
+@attrs.frozen
+class Resume:
+    """How a stream that is cut after text goes on. `resume=True` means these defaults.
+
+    Attributes:
+        max_resumes: How often one answer may be resumed. Each also counts as a retry.
+        reconnect: Whether to use a host's background mode, in which it keeps the answer for some minutes.
+        prompt: What the model is asked where it takes no prefill. `None` turns asking off.
+    """
+
+    max_resumes: int = _setting("max_resumes", 3, int, kw_only=False)
+    reconnect: bool = attrs.field(default=True)
+    prompt: str | None = attrs.field(default=_ASK_PROMPT)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.reconnect, bool):
+            raise ConfigError(f"reconnect must be True or False, not {self.reconnect!r}")
+        if self.prompt is not None and not (isinstance(self.prompt, str) and self.prompt.strip()):
+            raise ConfigError(f"prompt must be some text, or None to turn asking off, not {self.prompt!r}")
+
+
 # Long, because healthy models think for many minutes behind pings.
 _DEFAULT_CLOCKS = {
     "connect": 10.0,

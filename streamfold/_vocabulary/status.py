@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 import attrs
 
-from .chunks import Event
+from .chunks import Event, ResumeMethod
 from .errors import StreamfoldError
 from .pickling import with_pickle_defaults
 
@@ -70,4 +70,24 @@ class FallingBack(Event):
         return f"falling back to {self.host}:{self.model}: {self.cause}"
 
 
-Status = Retrying | WaitingFirstToken | CapLowered | FallingBack
+@with_pickle_defaults
+@attrs.frozen
+class Resuming(Event):
+    """A cut answer goes on. Sent only with `resume` or `continue_from`.
+
+    Attributes:
+        method: `"reconnect"`, `"prefill"` or `"ask"`.
+        attempt: The number of this resume in the answer, from 1.
+        cause: What cut the answer.
+    """
+
+    type: ClassVar[str] = "resuming"
+    method: ResumeMethod
+    attempt: int
+    cause: StreamfoldError
+
+    def __str__(self) -> str:
+        return f"resuming the answer ({self.method}): {self.cause}"
+
+
+Status = Retrying | WaitingFirstToken | CapLowered | FallingBack | Resuming

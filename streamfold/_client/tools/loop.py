@@ -31,6 +31,8 @@ class _RunTurn:
     def __init__(self, call: Call, schema: Schema | None) -> None:
         self.call = call
         self.accumulator = Accumulator(schema=schema)
+        for chunk in call.earlier_chunks:
+            self.accumulator.push(chunk)
         self.executions: list[Execution] = []
 
 
@@ -47,7 +49,7 @@ class ToolLoop(ChunkSource):
         decisions: Decisions | None,
         trimmer: Trimmer | None,
     ) -> None:
-        self.reporter = first.reporter
+        self.reporter, self.earlier_chunks = first.reporter, first.earlier_chunks
         self.pending: list[ToolCall] = []
         self._first, self._executor, self._trimmer = first, executor, trimmer
         self._max_turns, self._schema = max_turns, schema
@@ -137,7 +139,9 @@ class ToolLoop(ChunkSource):
         # A forced call in every turn would never let the model answer.
         choice = prompt.tool_choice if is_first or prompt.tool_choice in ("auto", "none") else None
         sent = self._trimmer.trim(messages) if self._trimmer else messages
-        return self._first.follow_up(attrs.evolve(prompt, messages=sent, tool_choice=choice))
+        return self._first.follow_up(
+            attrs.evolve(prompt, messages=sent, tool_choice=choice), same_answer=is_first
+        )
 
     def _stream(self, turn: _RunTurn) -> _Step:
         chunks: Iterator[Chunk] = turn.call.produce()

@@ -50,6 +50,8 @@ class HttpExchange:
         self._pool = pool
         #: It may be replaced until `send`.
         self.request = request
+        #: The request as it went out, once there is a response.
+        self.sent: requests.PreparedRequest | None = None
         self._timeouts = timeouts
         self._fault: StreamfoldError | None = None
         self._at_end = False
@@ -116,6 +118,7 @@ class HttpExchange:
     def _take_over(self, response: requests.Response) -> None:
         """Runs before requests looks at the response."""
         self.status_code, self.headers = response.status_code, response.headers.copy()
+        self.sent = response.request
         # Even with redirects off, requests would read a redirect's body to its end.
         response.headers.pop("location", None)
         raw = response.raw

@@ -23,5 +23,8 @@ class AnthropicAdapter(Adapter):
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         return cure_by_wording(CURES, prompt, error)
 
+    def can_prefill(self, endpoint: Endpoint, prompt: Prompt) -> bool:
+        return super().can_prefill(endpoint, prompt) and prompt.reasoning in (None, "none")
+
 
 ADAPTER = AnthropicAdapter()

@@ -8,6 +8,7 @@ from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
 from ..cures import cure_by_wording
 from .cures import CURES
+from .prefill import mark_prefill
 from .reader import ChatReader
 from .request import build_request
 
@@ -29,6 +30,9 @@ class ChatAdapter(Adapter):
 
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         return cure_by_wording(CURES, prompt, error)
+
+    def mark_prefill(self, endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
+        return mark_prefill(endpoint, request)
 
 
 ADAPTER = ChatAdapter()

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import attrs
+
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
 from ..cures import cure_by_wording
+from ..reader import EventReader
+from .background import ResponsesJob
 from .reader import ResponsesReader
 from .request import CURES, build_request
 
@@ -22,6 +26,15 @@ class ResponsesAdapter(Adapter):
 
     def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
         return cure_by_wording(CURES, prompt, error)
+
+    def echoes_prefill(self, endpoint: Endpoint) -> bool:
+        return True  # llama.cpp does, and no vendor takes a prefill in this format
+
+    def in_background(self, prompt: Prompt) -> Prompt:
+        return attrs.evolve(prompt, extra_body={"background": True, **prompt.extra_body})
+
+    def follow_job(self, request: HttpRequest, reader: EventReader) -> ResponsesJob:
+        return ResponsesJob(request, reader)
 
 
 ADAPTER = ResponsesAdapter()

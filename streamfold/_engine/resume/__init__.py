@@ -1,0 +1,1 @@
+"""Finishing a cut answer. Imported only by a call that has `resume` or `continue_from`."""

@@ -28,18 +28,18 @@ def resolve_access(arguments: Mapping[str, Any]) -> tuple[Endpoint, Auth | None]
     if callable(key):
         auth, key = KeyFunction(key), KEY_PLACEHOLDER
     region, project, headers = arguments["region"], arguments["project"], arguments["headers"]
+    others = any(map(is_credential, headers)) or bool(session and has_credentials(session))
     if host.cloud is None:
         if region is not None or project is not None:
             raise ConfigError("region= and project= are for the Bedrock and Vertex hosts", host=host.name)
-        others = any(map(is_credential, headers)) or bool(session and has_credentials(session))
         return resolve_endpoint(name, host, key, base_url, has_other_credentials=others), auth
 
     from .clouds.access import CloudArguments, resolve_cloud
 
     names = [str(header).lower() for header in (*headers, *(session.headers if session else ()))]
-    is_key = is_credential if host.cloud.keyless_gateways else _CLOUD_KEY_HEADERS.__contains__
-    others = any(map(is_key, names)) or bool(session and session.auth)
-    given = CloudArguments(name, key, base_url, region, project, others)
+    authorized = bool(_CLOUD_KEY_HEADERS.intersection(names) or (session and session.auth))
+    keyless = key == "" or host.key_optional or (host.cloud.keyless_gateways and others)
+    given = CloudArguments(name, key, base_url, region, project, may_sign_in=not (authorized or keyless))
     endpoint, sign_in = resolve_cloud(host, host.cloud, given)
     return endpoint, auth or sign_in
 

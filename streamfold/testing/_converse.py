@@ -102,7 +102,8 @@ class Converse(Dialect):
         )
 
     def error_headers(self, status: int) -> Mapping[str, str]:
-        return {"x-amzn-errortype": _exception_name(status)}
+        is_named = status in _EXCEPTIONS or status in (400, 503)
+        return {"x-amzn-errortype": _exception_name(status)} if is_named else {}
 
     def error_body(self, status: int, message: str) -> Json:
         return {"message": message}

@@ -253,6 +253,12 @@ def test_a_region_holds_within_its_cloud_only(monkeypatch):
     assert ".eu-west-1." in spare.endpoint.base_url
 
 
+@pytest.mark.parametrize("name", ["bedrock", "vertex", "azure-anthropic"])
+def test_a_built_in_host_may_be_given_another_address(serve, name):
+    host = sf.Host.named(name, base_url=serve("Hello.").url)
+    assert sf.complete("m", "Hi", host=host, api_key="a-key").text == "Hello."
+
+
 def test_a_host_of_ones_own_with_a_clouds_name_is_left_as_it_was(serve):
     provider = serve()
     sf.complete("m", "Hi", host=sf.Host("bedrock", "openai-chat", provider.url))

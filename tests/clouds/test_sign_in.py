@@ -18,7 +18,7 @@ from botocore.credentials import Credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from offline import NOWHERE
-from support import PATIENCE
+from support import PATIENCE, run_cli
 
 import streamfold as sf
 from streamfold.testing import ErrorReply
@@ -283,13 +283,25 @@ def test_a_token_endpoint_that_is_down_is_retried(sign_in, serve, monkeypatch, n
     assert (type(response.error), response.attempts) == (sf.ProviderConnectionError, 2)
 
 
-def test_google_gets_the_scope_and_gives_the_projects(sign_in, issuer, serve):
-    sign_in("gcp", quota_project_id="who-pays")
+def test_google_gets_the_scope_and_gives_the_projects(sign_in, issuer, serve, monkeypatch):
+    sign_in("gcp")
+    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "who-pays")
     provider = serve()
     client_of(provider, "vertex-anthropic", region="us-east5").complete("Hi")
     claims = jwt.decode(issuer.forms[0]["assertion"][0], options={"verify_signature": False})
     assert claims["scope"] == "https://www.googleapis.com/auth/cloud-platform"
     assert provider.requests[0].path.startswith("/v1/projects/from-the-file/locations/us-east5/")
+    assert provider.requests[0].headers["x-goog-user-project"] == "who-pays"
+
+
+def test_the_command_line_signs_in(sign_in, serve):
+    sign_in("gcp")
+    provider = serve("Hello.")
+    place = ("--region", "eu", "--project", "p", "--base-url", provider.url)
+    assert run_cli("ask", "vertex:m", "Hi", *place)[:2] == (0, "Hello.\n")
+    assert "/projects/p/locations/eu/" in provider.requests[0].path and tokens_sent(provider) == [
+        "fetched-token-1"
+    ]
 
 
 def test_azure_with_a_client_secret(issuer, serve, monkeypatch):
@@ -364,4 +376,12 @@ def test_an_aws_profile_gives_the_keys_and_the_region(serve, monkeypatch, tmp_pa
 def test_the_callers_own_authorization_is_left_alone(cloud, issuer, serve):
     provider, options = serve(), {"project": "p"} if cloud == "gcp" else {}
     client_of(provider, HOSTS[cloud], headers={"Authorization": "Bearer mine"}, **options).complete("Hi")
-    assert tokens_sent(provider) == ["mine"] and not issuer.forms
+    client_of(provider, HOSTS[cloud], api_key="", **options).complete("Hi")
+    assert [request.headers.get("authorization") for request in provider.requests] == ["Bearer mine", None]
+    assert not issuer.forms
+
+
+def test_missing_credentials_stop_a_batch(serve):
+    responses = client_of(serve(), "vertex").map(["Hi"] * 5, concurrency=1)
+    assert {type(response.error) for response in responses} == {sf.ConfigError}
+    assert sum(response.attempts or 0 for response in responses) == 1

@@ -185,7 +185,8 @@ class Batch:
 def _is_about_the_account(error: BaseException | None) -> bool:
     """At every host that was tried: a fallback's wrong key is no reason to give up on the first host."""
     while isinstance(error, StreamfoldError):
-        if not isinstance(error, AuthenticationError | QuotaExceededError):
+        # Once a request has been built, only missing credentials are a `ConfigError`.
+        if not isinstance(error, AuthenticationError | ConfigError | QuotaExceededError):
             return False
         error = error.__context__
     return True

@@ -29,8 +29,8 @@ class CloudArguments(NamedTuple):
     base_url: str | None
     region: str | None
     project: str | None
-    #: The caller's headers or session already authorize the request.
-    has_other_credentials: bool
+    #: False if the caller asked for no key, or authorizes the request in another way.
+    may_sign_in: bool
 
 
 def resolve_cloud(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, Auth | None]:
@@ -47,10 +47,10 @@ def _at_aws(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, 
             raise ConfigError(f"no region: {_advice('region', cloud.region_env)}", host=host.name)
         return region
 
-    region = None if _url_is_given(host, given) else find_region()
+    region = find_region() if "{region}" in (host.base_url or "") and not _url_is_given(host, given) else None
     endpoint = _endpoint(host, host.base_url and host.base_url.replace("{region}", region or ""), given)
     endpoint = attrs.evolve(endpoint, key_is_token=True)
-    if endpoint.api_key or given.has_other_credentials:
+    if endpoint.api_key or not given.may_sign_in:
         return endpoint, None
     return endpoint, AwsSignIn(endpoint, region or find_region(), cloud.service)
 
@@ -68,9 +68,9 @@ def _at_gcp(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, 
     region = region or cloud.default_region
     if not region:
         raise ConfigError(f"no region: {_advice('region', cloud.region_env)}", host=host.name)
-    endpoint = _endpoint(host, _vertex_origin(region), given._replace(api_key=key or ""))
+    endpoint = _endpoint(host, host.base_url or _vertex_origin(region), given._replace(api_key=key or ""))
     project_advice = _advice("project", cloud.project_env)
-    auth = None if key or given.has_other_credentials else GoogleSignIn(endpoint, project_advice)
+    auth = GoogleSignIn(endpoint, project_advice) if given.may_sign_in and not key else None
     if not (project or auth or is_api_key):
         raise ConfigError(f"no project: {project_advice}", host=host.name)
     place = f"/projects/{project or PROJECT_PLACEHOLDER}/locations/{region}" if project or auth else ""
@@ -95,7 +95,7 @@ def _at_azure(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint
             raise ConfigError(f"no base URL: {advice}", host=host.name)
         url = url.replace("{resource}", resource)
     endpoint = _endpoint(host, url, given)
-    if endpoint.api_key or given.has_other_credentials:
+    if endpoint.api_key or not given.may_sign_in:
         return attrs.evolve(endpoint, key_is_token=endpoint.api_key == KEY_PLACEHOLDER), None
     if cloud.keyless_gateways and given.base_url is not None:
         at_azure = (urlsplit(endpoint.base_url).hostname or "").endswith(_AZURE_DOMAINS)

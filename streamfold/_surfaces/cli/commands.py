@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("model", metavar="MODEL", help="host:name, such as anthropic:claude-opus-5-6")
     ask.add_argument("prompt", metavar="PROMPT", nargs="?", help="read from stdin if left out or -")
     ask.add_argument("--base-url", metavar="URL", help="another server than the host's own")
+    ask.add_argument("--region", metavar="NAME", help="for Bedrock and Vertex")
+    ask.add_argument("--project", metavar="ID", help="for Vertex")
     ask.add_argument("--system", metavar="TEXT", help="the system prompt")
     ask.add_argument("--max-tokens", metavar="N", type=int, help="the output cap")
     ask.add_argument("--temperature", metavar="T", type=float)
@@ -102,7 +104,14 @@ def _read_prompt(prompt: str | None) -> str:
 
 def _ask(arguments: argparse.Namespace, view: TerminalView) -> int:
     timeouts, effort = Timeouts(total=arguments.timeout), arguments.reasoning
-    client = Client(arguments.model, base_url=arguments.base_url, timeouts=timeouts, on_status=view.say)
+    client = Client(
+        arguments.model,
+        base_url=arguments.base_url,
+        region=arguments.region,
+        project=arguments.project,
+        timeouts=timeouts,
+        on_status=view.say,
+    )
     with client.stream(
         _read_prompt(arguments.prompt),
         system=arguments.system,

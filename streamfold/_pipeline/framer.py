@@ -123,6 +123,7 @@ class Framer:
                 lines[0] = lines[0][len(BOM_UTF8) :]
         frames: list[Frame] = []
         data, prefix, size = self._data, self._data_prefix, self._event_size
+        start = len(prefix)
         for line in lines:
             if not line:
                 if data:
@@ -132,11 +133,13 @@ class Framer:
             elif size + len(line) > self._event_limit:
                 self._refuse("one event", "event_bytes")
                 break
-            elif line.startswith(prefix):
+            elif line[:start] == prefix:
                 size += len(line)
-                # Through a view, since a copy of a huge line would set the peak of memory.
-                data.append(str(memoryview(line)[len(prefix) :], "utf-8", "replace"))
-            elif line.startswith(b"event: "):
+                if size < PIECE_BYTES:
+                    data.append(line[start:].decode("utf-8", "replace"))
+                else:  # through a view, since a copy of a huge line would set the peak of memory
+                    data.append(str(memoryview(line)[start:], "utf-8", "replace"))
+            elif line[:7] == b"event: ":
                 self._event = line[7:].decode("utf-8", "replace")
             elif self._read_field(line.decode("utf-8", "replace"), frames):
                 size += len(line)

@@ -22,6 +22,7 @@ from .._vocabulary.chunks import (
     TextDelta,
     ToolCallDelta,
     UsageUpdate,
+    plain_text_delta,
 )
 from .._vocabulary.citations import Citation
 from .._vocabulary.jsontext import Json
@@ -33,11 +34,12 @@ MADE_UP_ID = "call_local_"
 UNPLACED = -1
 
 _DELTAS: dict[str, Callable[[int, str], Chunk]] = {
-    "text": TextDelta,
+    "text": plain_text_delta,
     "reasoning": ReasoningDelta,
     "refusal": RefusalDelta,
     "tool_call": lambda index, text: ToolCallDelta(index, "", "", text),
 }
+_NEVER_SHOWN_BY_A_DELTA = (Reasoning.type, ToolCall.type)
 
 
 def string(value: Any) -> str:
@@ -258,7 +260,7 @@ class ResponseBuilder:
             if (self._citations or self._logprobs) and block.type == Text.type:
                 citations, logprobs = self._take_citations(), self._take_logprobs()
                 self._emit(TextDelta(block.index, text, citations=citations, logprobs=logprobs))
-            elif self.useful:
+            elif self.useful or block.type in _NEVER_SHOWN_BY_A_DELTA:
                 self.chunks.append(block.delta(block.index, text))
             else:
                 self._emit(block.delta(block.index, text))

@@ -15,7 +15,10 @@ from .builder import ResponseBuilder
 from .hosts import FORMATS, Host
 from .non_sse import NonSseLines
 
-_decode = json.JSONDecoder(strict=False).raw_decode
+_DECODER = json.JSONDecoder(strict=False)
+_decode = _DECODER.raw_decode
+#: What `raw_decode` calls. Text that is no JSON value raises `StopIteration`.
+_scan = _DECODER.scan_once  # type: ignore[attr-defined]
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
 
 
@@ -97,8 +100,8 @@ class BodyParser:
                     self._read_non_sse(data)
                     continue
                 try:
-                    payload, end = _decode(data)
-                except ValueError:
+                    payload, end = _scan(data, 0)
+                except (ValueError, StopIteration):
                     end = -1
                 if end == len(data) and type(payload) is dict and reader.recognised and event != "error":
                     reader.read(event, payload)

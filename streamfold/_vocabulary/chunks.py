@@ -213,6 +213,21 @@ Chunk = (
 )
 
 
+_set_index, _set_text, _set_citations, _set_logprobs = (
+    vars(TextDelta)[field.name].__set__ for field in attrs.fields(TextDelta)
+)
+
+
+def plain_text_delta(index: int, text: str) -> TextDelta:
+    """`TextDelta(index, text)` without the slow constructor of a frozen class: every token needs one."""
+    delta = object.__new__(TextDelta)
+    _set_index(delta, index)
+    _set_text(delta, text)
+    _set_citations(delta, ())
+    _set_logprobs(delta, ())
+    return delta
+
+
 def citations_of(item: object) -> tuple[Citation, ...]:
     """The citations that a chunk carries. Anything else that a stream yields has none."""
     return item.citations if isinstance(item, TextDelta | BlockEnd | Finish) else ()

@@ -39,7 +39,7 @@ class Attempt:
             salt=os.urandom(8).hex(),
             max_tokens=request.max_tokens,
         )
-        self.builder.tool_names = request.tool_names
+        self.builder.tool_names, self.builder.asked_model = request.tool_names, endpoint.model
         on_event = reporter.pass_event if reporter.on_event else None
         self.parser = BodyParser(endpoint.host, self.builder, target.limits, on_event)
         #: The host answered with a success status.

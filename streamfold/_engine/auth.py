@@ -87,7 +87,10 @@ def authorize(
     thread = threading.Thread(
         target=contextvars.copy_context().run, args=(apply,), name=THREAD_NAME, daemon=True
     )
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:  # the interpreter is shutting down, and a background job must still be cancelled
+        apply()
     while thread.is_alive():
         thread.join(_CHECK_INTERVAL)
         if reason := interruption():

@@ -112,6 +112,8 @@ class ResponseBuilder:
         self.headers: Mapping[str, str] | None = None
         #: The caller's names of tools, by the aliases that the model knows.
         self.tool_names: Mapping[str, str] = {}
+        #: The model that the request named, for a format whose answer names none.
+        self.asked_model: str | None = None
         self._last_text: OpenBlock | None = None
         #: Citations and logprobs that wait for a chunk to carry them.
         self._citations: list[Citation] = []

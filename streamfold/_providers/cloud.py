@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
-import attrs
-
-from .._vocabulary.pickling import with_pickle_defaults
+from typing import Literal, NamedTuple
 
 
-@with_pickle_defaults
-@attrs.frozen(kw_only=True)
-class Cloud:
+class Cloud(NamedTuple):
     """The `cloud` of a row in `host_table.py`. Of several variables, the first that is set wins."""
 
     name: Literal["aws", "gcp", "azure"]

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 import streamfold as sf
-from streamfold.testing import CallTool, ErrorReply, Reply
+from streamfold.testing import CallTool, Cut, ErrorReply, Reply
 
 QUESTION = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 #: The headers that a host acts on.
@@ -292,3 +292,26 @@ def test_azure_chat_names_the_host_that_takes_tools(serve):
     )
     with pytest.raises(sf.BadRequestError, match="azure-responses"):
         serve(refusal).client("azure").complete("Hi", tools=[token])
+
+
+@pytest.mark.parametrize(
+    ("host", "method"),
+    [
+        *((host, "ask") for host in ("bedrock", "bedrock-openai", "azure")),
+        *(
+            (host, "prefill")
+            for host in ("bedrock-anthropic", "vertex", "vertex-anthropic", "azure-anthropic")
+        ),
+    ],
+)
+def test_a_cut_answer_is_finished(serve, host, method):
+    provider = serve(Reply("The first half", Cut()), ErrorReply(401), " and the rest.")
+    response = provider.client(host, api_key=token, resume=True).complete("Hi")
+    assert (response.text, response.resumes) == ("The first half and the rest.", (method,))
+    assert b"The first half" in provider.requests[-1].body
+    assert {request.headers["authorization"] for request in provider.requests} == {f"Bearer {token()}"}
+
+
+def test_converse_is_priced_by_the_model_that_was_asked_for(serve):
+    response = sf.complete("bedrock:us.amazon.nova-micro-v1:0", "Hi", base_url=serve().url, api_key=token)
+    assert response.model == "us.amazon.nova-micro-v1:0" and response.estimate_cost() > 0

@@ -26,6 +26,7 @@ class ConverseReader(EventReader):
 
     def __init__(self, draft: ResponseBuilder) -> None:
         super().__init__(draft)
+        draft.identify(None, draft.asked_model)
         #: The unfinished blocks, by the wire's index.
         self._blocks: dict[Any, OpenBlock] = {}
         #: The pieces of their binary content, in base64.

@@ -11,10 +11,11 @@ from support import DATA, ROOT
 import streamfold
 import streamfold.aio
 import streamfold.django
+import streamfold.otel
 import streamfold.testing
 
 LAYERS = ["_vocabulary", "_pipeline", "_providers", "_engine", "_client", "_surfaces"]
-PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing]
+PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing, streamfold.otel]
 IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
 
 
@@ -77,7 +78,7 @@ def test_the_public_names():
         for name in module.__all__:
             assert hasattr(module, name) and not hasattr(builtins, name)
     modules = {path.stem for path in (ROOT / "streamfold").iterdir() if not path.name.startswith("_")}
-    assert modules == {"aio", "django", "testing", "py"}
+    assert modules == {"aio", "django", "otel", "testing", "py"}
 
 
 def test_extras_are_imported_only_where_used():
@@ -90,6 +91,8 @@ def test_extras_are_imported_only_where_used():
         "tqdm",
         "pydantic",
         "markdown_it",
+        "jiter",
+        "opentelemetry",
         "asyncio",
         "typing_extensions",
     }

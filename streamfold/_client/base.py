@@ -258,7 +258,8 @@ class BaseClient(Generic[StreamType, RunType]):
         first = self.stream(messages, **options)._state
         assert isinstance(first.source, Call)
         parallel_tools = check.positive("parallel_tools", parallel_tools)
-        executor = ToolExecutor(first.source.prompt.tools, self._make_awaiter(), parallel_tools)
+        tools, observers = first.source.prompt.tools, first.source.reporter.observers
+        executor = ToolExecutor(tools, self._make_awaiter(), parallel_tools, observers)
         has_system = bool(options.get("system"))
         loop = ToolLoop(
             first.source,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from .._vocabulary.blocks import answer_text
 from .._vocabulary.chunks import Finish, Restart, TextDelta
 from .._vocabulary.jsontext import parse_json
 from .._vocabulary.partial_json import parse_partial_json, require_jiter
@@ -40,10 +41,10 @@ class PartialValues:
         waits_for_tools = response.finish_reason == "tool_calls" and self._last is _NOTHING
         if not (response.partial or waits_for_tools):
             response.parse()
-            yield from self._if_new(parse_json(response.text))
+            yield from self._if_new(parse_json(answer_text(response.blocks)))
 
     def _parse(self) -> Iterator[Any]:
-        text = self._state.snapshot().text
+        text = answer_text(self._state.snapshot().blocks)
         self._until_next_parse = len(text) // _GROWTH
         try:
             value = parse_partial_json(text)

@@ -97,7 +97,9 @@ class StreamState:
 
     def cancel(self) -> None:
         if not self.over:
-            self._cancellation = self.source.cancel()
+            finish = self._cancellation = self.source.cancel()
+            for observer in self.source.reporter.observers:
+                observer.on_cancel(finish)
             if self.on_cancel:
                 self.on_cancel()
 

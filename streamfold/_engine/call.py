@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import attrs
 
-from .._providers.adapter import HttpRequest
+from .._providers.adapter import Endpoint, HttpRequest
 from .._vocabulary.chunks import Chunk, Finish, Restart
 from .._vocabulary.errors import ConfigError, RateLimitError, StreamCancelledError, StreamfoldError
 from .._vocabulary.prompt import Prompt
@@ -30,6 +30,9 @@ class _StoppedError(Exception):
 
 class Call(ChunkSource):
     """`targets` is the client's own, then its fallbacks."""
+
+    #: The part of the billed usage that belongs to the answer which this call continues.
+    earlier_usage: Usage | None = None
 
     def __init__(
         self, targets: Sequence[Target], prompt: Prompt, max_retries: int | None, reporter: Reporter
@@ -70,7 +73,18 @@ class Call(ChunkSource):
         error = StreamCancelledError("the stream was cancelled", host=self._target.endpoint.host.name)
         return self._with_report(Finish("cancelled", None, error))
 
+    @property
+    def endpoint(self) -> Endpoint:
+        """The one that is being asked, or was asked last."""
+        return self._target.endpoint
+
     def produce(self) -> Generator[Chunk, None, None]:
+        chunks = self._produce()
+        for observer in self.reporter.observers:
+            chunks = observer.watch_call(self, chunks)
+        return chunks
+
+    def _produce(self) -> Generator[Chunk, None, None]:
         self._began = monotonic()
         self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
         request, self._first_request = self._first_request, None

@@ -1,4 +1,4 @@
-"""The status channel."""
+"""Who is told about a stream: its observers, its callbacks and the log."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from .._pipeline.framer import ServerSentEvent
 from .._vocabulary.status import Status, WaitingFirstToken
+from .observers import OBSERVER_FACTORIES
 
 Listener = Callable[[Status], object]
 EventListener = Callable[[ServerSentEvent], object]
@@ -25,7 +26,9 @@ logger.addHandler(logging.NullHandler())
 class Reporter:
     def __init__(self, on_status: Listener | None, on_event: EventListener | None = None) -> None:
         self.on_event = on_event
-        self.listeners = [on_status] if on_status else []
+        self.observers = [make() for make in list(OBSERVER_FACTORIES.values())]
+        self.listeners: list[Listener] = [observer.on_status for observer in self.observers]
+        self.listeners += [on_status] if on_status else []
         self._context = contextvars.copy_context()
         self._courier: threading.Thread | None = None
 

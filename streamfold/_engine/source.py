@@ -37,6 +37,8 @@ class ChunkSource(ABC):
     earlier_chunks: Sequence[Chunk] = ()
     #: The history's last turn, if the source ends with no request and that turn stays the result.
     earlier_answer: Response | None = None
+    #: The calls that wait for approval, once a run has ended for them.
+    pending: Sequence[ToolCall] = ()
 
     @abstractmethod
     def produce(self) -> Generator[Any, None, None]:
@@ -59,3 +61,6 @@ class ChunkSource(ABC):
 
     def usage(self, latest: Response) -> Usage | None:
         return latest.usage
+
+    def duration(self, latest: Response) -> float | None:
+        return latest.duration

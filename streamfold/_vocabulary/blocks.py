@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -135,6 +136,11 @@ PROSE_BLOCKS: dict[str, type[Text | Reasoning | Refusal]] = {
 def is_commentary(block: Block) -> bool:
     """Whether the model marked this text as a remark on its way to the answer."""
     return block.replay is not None and block.replay.data.get("phase") not in (None, "final_answer")
+
+
+def answer_text(blocks: Iterable[Block]) -> str:
+    """The text without such remarks."""
+    return "".join([block.text for block in blocks if isinstance(block, Text) and not is_commentary(block)])
 
 
 def block_from_dict(data: Any) -> Block:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args, overload
 
 import attrs
 
-from .blocks import Block, Reasoning, Refusal, Text, ToolCall, block_from_dict, is_commentary
+from .blocks import Block, Reasoning, Refusal, Text, ToolCall, answer_text, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason, ResumeMethod
 from .citations import Citation, citation_from_dict
 from .errors import ParseError, PartialResponseError, StreamfoldError, error_identity
@@ -136,9 +136,8 @@ class Response:
         if self.finish_reason not in ("stop", "tool_calls", "other"):
             ending = f"finished with {self.finish_reason!r}" if self.done else "is still arriving"
             raise self._parse_error(f"the answer {ending}, so it is not a whole value") from self.error
-        answer = [block for block in self._blocks if isinstance(block, Text) and not is_commentary(block)]
         try:
-            value = parse_json("".join([block.text for block in answer]))
+            value = parse_json(answer_text(self._blocks))
         except ValueError as error:
             raise self._parse_error(f"the answer is not JSON ({error})") from None
         if schema is None:

@@ -74,6 +74,11 @@ def test_half_a_value_raises_after_all_that_arrived(serve, read, ending, error):
     assert values[-1] == {"a": "x" * 1000 + "y"}
 
 
+def test_a_resumed_answer_goes_on_growing(serve, read):
+    values = read(serve(Reply('{"a": "one', Cut(clean=True)), ' two"}'), [], client={"resume": True})
+    assert values[-1] == {"a": "one two"} and all(map(grows, values, values[1:]))
+
+
 def test_allow_partial_warns_instead(serve, read):
     with pytest.warns(sf.PartialResponseWarning):
         assert read(serve(Reply('{"a": "x', Cut())), [], client={"allow_partial": True})[-1] == {"a": "x"}

@@ -1,5 +1,6 @@
 """Live display in a real kernel."""
 
+import re
 import time
 
 import nbformat
@@ -7,7 +8,7 @@ import pytest
 from kernel import executed, running_kernel
 from support import PATIENCE, ROOT
 
-from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, Pause, Reply, Stall, Think
 
 pytestmark = pytest.mark.xdist_group("kernel")
 
@@ -92,6 +93,30 @@ def test_a_run_shows_its_reasoning_open_and_its_running_tool(run_cell, serve):
     *_, running, stopped, _ = (output.get("data", {}).get("text/html") for output in outputs)
     assert "<details open" in running and "Running slow..." in running
     assert "<details open" not in stopped and "Running" not in stopped and "Stopped." in stopped
+
+
+def test_a_run_shows_the_calls_that_wait_and_then_the_time_of_it_all(run_cell, serve):
+    provider = serve(Reply(CallTool("pay", {}, id="c1"), CallTool("pay", {}, id="c2")), "Paid")
+    waiting = run_cell(
+        "import time, streamfold\ndef pay(): time.sleep(1); return 'x' * 5000\n"
+        f"client = Client('anthropic:m', base_url='{provider.url}')\n"
+        "tools = [streamfold.make_tool(pay, approval=True)]; run = client.run('Hi', tools=tools); run"
+    )
+    assert "Waiting for approval: pay (id c1), pay (id c2)" in waiting[-1]["data"]["text/html"]
+    going_on = "client.run(['Hi', *run.new_messages], tools=tools, decisions={'c1': True, 'c2': False})"
+    html = run_cell(going_on)[-1]["data"]["text/html"]
+    assert "x... [1,000 more characters]" in html and "pay was refused" in html and "Waiting" not in html
+    assert float(re.search(r"([\d.]+) s</div>", html)[1]) >= 1
+
+
+def test_resuming_shows_and_takes_back_half_a_call(run_cell, serve):
+    cut = Reply("One two", CallTool("half", '{"a": ', closed=False), Pause(0.3), Cut(clean=True))
+    provider = serve(cut, Reply(Pause(1), " three"))
+    outputs = run_cell(f"Client('anthropic:m', base_url='{provider.url}', resume=True).stream('Hi')")
+    assert any("resuming" in output["data"]["text/plain"] for output in outputs)
+    assert (
+        outputs[-1]["data"]["text/plain"] == "One two three" and "resumed" in outputs[-1]["data"]["text/html"]
+    )
 
 
 def test_a_half_read_stream_says_so(run_cell, serve):

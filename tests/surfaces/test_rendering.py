@@ -8,9 +8,10 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
+from support import chat, sse
 
-from streamfold import Citation, Reasoning, Response, Text, ToolCall, Usage
-from streamfold.testing import CallTool, Reply, ScriptedProvider
+from streamfold import Citation, Reasoning, Response, Text, ToolCall, Usage, make_tool
+from streamfold.testing import CallTool, HttpReply, Reply, ScriptedProvider
 
 ASCII = [chr(code) for code in range(33, 127)]
 
@@ -42,6 +43,8 @@ class Shown(HTMLParser):
     def handle_data(self, data):
         if self._inside == "math":
             self.glyphs[-1] += data
+        elif self._inside == "annotation":
+            self.text += data.removeprefix(" [TeX: ").removesuffix("]")
         else:
             self.text += data
 
@@ -294,6 +297,19 @@ def test_a_mark_never_alters_code_or_a_formula():
         shown = Shown(response).text
         assert shown.replace("[1]", "") == Shown(text).text + "\n T"
         assert all(whole in shown for whole in ("«x+y»", "a b", "import os"))
+
+
+def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys):
+    def pay():
+        pass
+
+    cited = {"type": "url_citation", "url_citation": {"url": "https://a.example", "title": "A\x1b[2J"}}
+    body = sse(chat({"content": "So.", "annotations": [cited]}, "stop"), "[DONE]")
+    client = serve(HttpReply(body), Reply(CallTool("pay", {}, id="c1"))).client()
+    client.stream("Hi").display()
+    assert capsys.readouterr() == ("So.\n", "[1] A [2J https://a.example\n")
+    client.run("Hi", tools=[make_tool(pay, approval=True)]).display()
+    assert capsys.readouterr().err == "tool call: pay({})\nWaiting for approval: pay (id c1)\n"
 
 
 def test_a_terminal_gets_what_its_encoding_lacks_as_escapes(monkeypatch):

@@ -56,7 +56,7 @@ def stoppable(cancel: Callable[[], None] | None) -> Iterator[None]:
         loop.call_soon_threadsafe(cancel)
 
     current = signal.getsignal(signal.SIGINT)
-    handler: Any = current if isinstance(current, _StopHandler) else _StopHandler(current)
+    handler = current if isinstance(current, _StopHandler) else _StopHandler(current)
     handler.callbacks.append(stop)
     try:
         signal.signal(signal.SIGINT, handler)
@@ -65,7 +65,8 @@ def stoppable(cancel: Callable[[], None] | None) -> Iterator[None]:
         stopped = True
     finally:
         handler.callbacks.remove(stop)
-        if not handler.callbacks and signal.getsignal(signal.SIGINT) is handler:
+        still_installed = signal.getsignal(signal.SIGINT) is handler
+        if still_installed and not handler.callbacks:
             signal.signal(signal.SIGINT, handler.previous)
     if stopped:
         awaits = cancel or handler.previous is not signal.default_int_handler

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import monotonic
+from time import thread_time
 from typing import Any
 
 from ..._vocabulary.rendering.page import Page
@@ -32,6 +32,8 @@ def _page(state: StreamState, status: str, *, live: bool) -> Page:
         live=live,
         unfinished=not state.over,
         running=source.running_tools,
+        pending=source.pending,
+        duration=source.duration(latest),
     )
 
 
@@ -70,10 +72,10 @@ class NotebookView:
             running = self._state.source.running_tools  # no chunk says that a tool has begun
             if self._changed or running != shown_running:
                 shown_running = running
-                self._changed, began = False, monotonic()
+                self._changed, began = False, thread_time()
                 self._handle.update(bundle := self._bundle(live=True), raw=True)
                 by_size = len(bundle["text/html"]) / _CHARACTERS_A_SECOND
-                interval = max(_SHORTEST_INTERVAL, by_size, (monotonic() - began) / _LARGEST_SHARE_OF_CPU)
+                interval = max(_SHORTEST_INTERVAL, by_size, (thread_time() - began) / _LARGEST_SHARE_OF_CPU)
 
     def close(self, _: object) -> None:
         self._closed.set()

@@ -6,9 +6,16 @@ from typing import Any, TextIO
 
 from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.chunks import BlockEnd, RefusalDelta, Restart, citations_of
+from ..._vocabulary.chunks import BlockEnd, Finish, RefusalDelta, Restart, citations_of
 from ..._vocabulary.messages import ToolResult
-from ..._vocabulary.rendering.text import call_text, ending_note, printable, shortened, source_text
+from ..._vocabulary.rendering.text import (
+    call_text,
+    ending_note,
+    pending_note,
+    printable,
+    shortened,
+    source_text,
+)
 from ..._vocabulary.response import Response
 from ..._vocabulary.sources import SourceList
 
@@ -39,6 +46,8 @@ class TerminalView:
             self.say(f"tool result: {shortened(item.text, 200)}")
         else:
             self.write(item.text if isinstance(item, RefusalDelta) else self._filter.text_of(item))
+        if isinstance(item, Finish) and item.pending:
+            self.say(pending_note(item.pending))
 
     def write(self, text: str) -> None:
         if text:

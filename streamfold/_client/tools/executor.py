@@ -8,12 +8,13 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Awaitable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from time import monotonic
 from typing import Any, Protocol
 
 import attrs
 
+from ..._engine.observers import Observer
 from ..._engine.reporter import logger
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError
@@ -53,7 +54,14 @@ class Execution:
 
 
 class ToolExecutor:
-    def __init__(self, tools: Iterable[Tool | Json], awaiter: Awaiter | None, parallel: int = 1) -> None:
+    def __init__(
+        self,
+        tools: Iterable[Tool | Json],
+        awaiter: Awaiter | None,
+        parallel: int,
+        observers: Sequence[Observer],
+    ) -> None:
+        self._observers = observers
         self.cancelled = False
         self.awaiter = awaiter
         self._parallel = parallel
@@ -140,7 +148,7 @@ class ToolExecutor:
         execution.result = ToolResult(execution.call, INTERRUPTED, True)
         execution.deadline = monotonic() + (tool.timeout or math.inf)
         if not side_by_side and tool.timeout is None:
-            self._call(execution, tool, arguments)
+            self._observed_call(execution, tool, arguments)
             return
         work = in_current_context(self._call_and_wake, execution, tool, arguments)
         try:
@@ -151,11 +159,17 @@ class ToolExecutor:
 
     def _call_and_wake(self, execution: Execution, tool: Tool, arguments: Json) -> None:
         try:
-            self._call(execution, tool, arguments)
+            self._observed_call(execution, tool, arguments)
         except BaseException as error:  # such as SystemExit, which would pass through a tool on no thread
             self._wakeups.put(error)
         else:
             self._wakeups.put(None)
+
+    def _observed_call(self, execution: Execution, tool: Tool, arguments: Json) -> None:
+        with ExitStack() as stack:
+            for observer in self._observers:
+                stack.enter_context(observer.watch_tool(execution.call))
+            self._call(execution, tool, arguments)
 
     def _call(self, execution: Execution, tool: Tool, arguments: Json) -> None:
         """Whatever goes wrong, the model is told."""
@@ -201,4 +215,7 @@ class ToolExecutor:
             is_first = not execution.done
             if is_first:
                 execution.result, execution.done = result, True
+        if is_first:
+            for observer in self._observers:
+                observer.on_tool_result(execution.call, result)
         return is_first

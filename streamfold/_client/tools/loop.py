@@ -9,6 +9,7 @@ import attrs
 
 from ..._engine.call import Call
 from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
+from ..._engine.timing import monotonic
 from ..._pipeline.accumulator import Accumulator
 from ..._pipeline.output import Output
 from ..._vocabulary.blocks import ToolCall
@@ -59,12 +60,15 @@ class ToolLoop(ChunkSource):
         self._follows_decisions = False
         self._turns: list[_RunTurn] = []
         self._cancellation: Finish | None = None
+        self._began: float | None = None
+        self._ended: float | None = None
 
     def __repr__(self) -> str:
         return repr(self._first)
 
     def cancel(self) -> Finish:
         self._executor.cancel()
+        self._ended = monotonic()
         self._cancellation = (self._turns[-1].call if self._turns else self._first).cancel()
         return self._cancellation
 
@@ -73,11 +77,18 @@ class ToolLoop(ChunkSource):
             self._executor.awaiter.adopt_running_loop()
 
     def produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
+        items = self._produce()
+        for observer in self.reporter.observers:
+            items = observer.watch_run(self, self._first, items)
+        return items
+
+    def _produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
+        self._began = monotonic()
         finish = yield from self._carry_out_decisions()
         while not (finish or self._executor.cancelled):
             finish = yield from self._take_turn()
         if finish and not self._executor.cancelled:
-            self.last_finish = finish
+            self.last_finish, self._ended = finish, monotonic()
             yield finish
 
     def _carry_out_decisions(self) -> _Step:
@@ -193,6 +204,10 @@ class ToolLoop(ChunkSource):
 
     def usage(self, latest: Response | None = None) -> Usage | None:
         return total_usage(response.usage for _, response in self._responses())
+
+    def duration(self, latest: Response) -> float | None:
+        """Seconds for all the turns and tools, once the run has ended."""
+        return self._ended - self._began if self._began and self._ended else None
 
     def billed_usage(self) -> Usage | None:
         return total_usage(response.billed_usage for _, response in self._responses())

@@ -56,7 +56,7 @@ class ResumingCall(Call):
         #: The output tokens that each piece reported.
         self._tokens: list[int] = []
         super().__init__(targets, prompt, max_retries, reporter)
-        self._voided_usage = earlier.billed_usage if earlier else None
+        self._voided_usage = self.earlier_usage = earlier.billed_usage if earlier else None
 
     def follow_up(self, prompt: Prompt, *, same_answer: bool = False) -> Call:
         earlier = self._earlier if same_answer else None

@@ -17,7 +17,7 @@ _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
 _PLACEHOLDER = re.compile(f"{_OPEN}[0-9]+{_CLOSE}")
 # With no placeholder in it, which the parser has percent-encoded by then.
 _LINK = re.compile(r"(?!.*%EF%B7%9)(?:https?://|mailto:).+", re.IGNORECASE)
-_DEEPEST_NESTING = 40
+_DEEPEST_NESTING = 24
 _MOST_COLUMNS = 40
 
 
@@ -155,7 +155,9 @@ def _parser() -> Any:
 
     # Fetching an image would tell its host whatever the model put in the URL. Reference links hide their
     # definitions, and repeat a long URL without bound.
-    parser: Any = MarkdownIt("js-default").disable(["image", "reference"])
+    parser: Any = MarkdownIt("js-default", {"maxNesting": _DEEPEST_NESTING + 3}).disable(
+        ["image", "reference"]
+    )
     parser.validateLink = _LINK.fullmatch
     parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
     parser.core.ruler.push("style", _style)

@@ -89,7 +89,8 @@ def typeset(tex: str, *, display: bool) -> str | None:
             return None
     except Exception:  # latex2mathml's errors have no common base, and bad input also raises built-in ones
         return None
-    source = f'<annotation encoding="application/x-tex">{escape(tex)}</annotation>'
+    # Where MathML is stripped, as in a notebook that is not trusted, this follows the bare symbols.
+    source = f'<annotation encoding="text/plain"> [TeX: {escape(tex)}]</annotation>'
     return f'<math display="{mode}" style="font-family:{_FONTS}"><semantics>{body}{source}</semantics></math>'
 
 

@@ -7,7 +7,7 @@ from html import escape
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ..blocks import Opaque, Reasoning, Refusal, Text, ToolCall
+from ..blocks import Opaque, Reasoning, Refusal, Text, ToolCall, is_commentary
 from ..jsontext import is_json
 from ..messages import ToolResult
 from ..response import Response
@@ -16,7 +16,7 @@ from ..usage import Usage
 from .code import VERBATIM, code_block, indented_json
 from .footnotes import render_sources, render_with_marks
 from .markdown import verbatim
-from .text import call_text, ending_note, printable, shortened, source_text
+from .text import call_text, ending_note, pending_note, printable, shortened, source_text
 
 _ASIDE = "margin:0.4em 0;padding:0.2em 0.8em;border-left:3px solid"
 _GREY, _BLUE, _AMBER, _RED = "#9aa0a6", "#4c8dd6", "#e0a030", "#d9534f"
@@ -46,7 +46,7 @@ def _parts_of(response: Response) -> Iterator[Any]:
     ends = sorted(
         ((each.end, sources.number_of(each)) for each in response.citations if each.end), reverse=True
     )
-    for kind, blocks in groupby(response.blocks, type):
+    for (kind, _), blocks in groupby(response.blocks, lambda block: (type(block), is_commentary(block))):
         if kind not in (Text, Refusal):
             yield from blocks
             continue
@@ -71,7 +71,8 @@ def _part_html(part: Any, *, unfolded: bool) -> str:
             return code_block(indented_json(part.text), "json")
         return render_with_marks(part.text, part.marks)
     if isinstance(part, ToolResult):
-        title = f"{part.call.name} {'failed' if part.is_error else 'returned'}"
+        outcome = "was refused" if part.refused else "failed" if part.is_error else "returned"
+        title = f"{part.call.name} {outcome}"
         lines = [shortened(part.text, _LONGEST_RESULT), *map(repr, part.attachments)]
         return _details(
             _RED if part.is_error else _BLUE, title, "\n".join(lines).strip("\n"), unfolded=unfolded
@@ -113,9 +114,7 @@ class Page(NamedTuple):
         if self.running:
             return f"Running {', '.join(call.name for call in self.running)}..."
         if self.pending:
-            return (
-                f"Waiting for approval: {', '.join(f'{call.name} (id {call.id})' for call in self.pending)}"
-            )
+            return pending_note(self.pending)
         return self.status or ending_note(self.latest)
 
     def _footer(self) -> str:
@@ -124,10 +123,8 @@ class Page(NamedTuple):
         # A count of 0 is one that the host has not reported.
         counts = [(usage.input_tokens, "in"), (usage.output_tokens, "out")]
         tokens = ", ".join(f"{count:,} {way}" for count, way in counts if count).replace(" ", " tokens ", 1)
-        attempts, resumes = (
-            sum(turn.attempts for turn in turns),
-            sum(len(getattr(turn, "resumes", ())) for turn in turns),
-        )
+        attempts = sum(turn.attempts for turn in turns)
+        resumes = sum(len(turn.resumes) for turn in turns)
         if self.live:
             progress = "" if self.running else "streaming..."
         elif self.unfinished or not self.latest.done:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ..blocks import ToolCall
 from ..response import Response
@@ -38,6 +39,10 @@ def ending_note(response: Response) -> str:
 
 def call_text(call: ToolCall) -> str:
     return f"{call.name}({readable_json(call.arguments)}" + (")" if call.complete else " ...")
+
+
+def pending_note(calls: Iterable[ToolCall]) -> str:
+    return "Waiting for approval: " + ", ".join(f"{call.name} (id {call.id})" for call in calls)
 
 
 def source_text(source: Source) -> str:

@@ -13,6 +13,7 @@ import attrs
 from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
 from .._pipeline.accumulator import Accumulator
 from .._vocabulary.chunks import Finish, ResponseStart
+from .._vocabulary.citations import fit_citations
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 from .._vocabulary.schema import Schema
@@ -147,6 +148,11 @@ def as_cancelled(response: Response, finish: Finish) -> Response:
             "resumes",
         )
     }
+    reported["extra"] = finish.extra or response.extra
+    if finish.citations:
+        length = len(response.text)
+        last = (attrs.evolve(each, end=each.end or length) for each in finish.citations)
+        reported["citations"] = fit_citations([*response.citations, *last], length)
     return attrs.evolve(response, finish_reason=finish.reason, raw_finish_reason=None, **reported)
 
 

@@ -94,7 +94,8 @@ class Attempt:
                 self.answered = True
                 last_chunks, finish = yield from self._stream_body()
             else:
-                finish, self.output = Finish("error", None, self._read_error()), Output.NOTHING
+                finish = Finish("error", None, self._read_error(), headers=self.builder.headers)
+                self.output = Output.NOTHING
         finally:
             self._clocks.stop()
             exchange.close()
@@ -137,7 +138,7 @@ class Attempt:
             moved, progress = builder.progress != progress, builder.progress
             clocks.heard(content=moved and not reader.error)
             if progress >= guard.next_check and (stuck := guard.check(builder)):
-                return chunks, Finish("repetition", reader.raw_reason, stuck)
+                return chunks, builder.complete_finish(Finish("repetition", reader.raw_reason, stuck))
             if reader.terminal or reader.error or clocks.phase != "idle":
                 self._advance_phase(parser)
             if chunks:

@@ -68,10 +68,12 @@ class Call(ChunkSource):
 
     def cancel(self) -> Finish:
         self._cancelled.set()
-        if attempt := self._attempt:
-            attempt.cancel()
         error = StreamCancelledError("the stream was cancelled", host=self._target.endpoint.host.name)
-        return self._with_report(Finish("cancelled", None, error))
+        finish = Finish("cancelled", None, error)
+        if attempt := self._attempt:
+            finish = attempt.builder.complete_finish(finish)  # before the hang-up wakes the reader
+            attempt.cancel()
+        return self._with_report(finish)
 
     @property
     def endpoint(self) -> Endpoint:

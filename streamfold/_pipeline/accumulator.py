@@ -213,6 +213,8 @@ class Accumulator:
             extra=finish.extra or {},
         )
         self._annotate(-1, finish.citations, finish.logprobs)
+        if finish.headers:
+            self._fields["headers"] = finish.headers
         if finish.host:
             self._fields["host"] = finish.host
         if finish.attempts is not None:

@@ -109,6 +109,8 @@ class ResponseBuilder:
         self.extra: Json = {}
         #: The output cap that the request carried.
         self.max_tokens = max_tokens
+        #: The request ended with the start of the answer's text, which this body goes on with.
+        self.continues_text = False
         self.headers: Mapping[str, str] | None = None
         #: The caller's names of tools, by the aliases that the model knows.
         self.tool_names: Mapping[str, str] = {}
@@ -185,7 +187,7 @@ class ResponseBuilder:
             finish,
             citations=citations,
             logprobs=logprobs,
-            extra=self.extra or None,
+            extra=dict(self.extra) or None,
             billed_usage=self.billed_usage,
         )
 

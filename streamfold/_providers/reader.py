@@ -59,7 +59,7 @@ class EventReader(ABC):
         """Take one event, or one whole document that came instead of a stream."""
 
     def flush(self) -> None:  # noqa: B027
-        """Write whatever was held back. It is called once, when the body has ended."""
+        """Write whatever was held back. It is called when a body has ended."""
 
     def reason_for(self, raw_reason: Any) -> FinishReason:
         """Translate a finish reason.

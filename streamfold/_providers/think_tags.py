@@ -6,6 +6,7 @@ from collections import Counter
 from enum import Enum, auto
 from typing import Any
 
+from .._pipeline.textbuffer import TextBuffer
 from .._vocabulary.blocks import Reasoning, Text
 from .._vocabulary.citations import Citation, shift_citations
 from .builder import UNPLACED, OpenBlock, ResponseBuilder, string
@@ -28,17 +29,23 @@ class ThinkTagBuilder(ResponseBuilder):
 
     def __init__(self, origin: str, *, already_open: bool, **options: Any) -> None:
         super().__init__(origin, **options)
-        self._already_open = already_open
+        self._template_opens_tag = already_open
         self._phase = _Phase.BEFORE
         self._held = ""
         self._thought: OpenBlock | None = None
         self._unplaced: OpenBlock | None = None
+        #: The text as the host sent it, up to the start of the answer.
+        self._as_sent = TextBuffer()
         #: By text block: how many of the host's characters are not in it.
         self._removed: Counter[OpenBlock] = Counter()
 
+    @property
+    def _already_open(self) -> bool:
+        return self._template_opens_tag and not self.continues_text
+
     def open(self, block_type: str) -> OpenBlock:
         if block_type == Reasoning.type:
-            self._already_open = False  # the host has taken the reasoning out itself
+            self._template_opens_tag = False  # the host has taken the reasoning out itself
         elif block_type != Text.type:
             self._release()
         elif self._phase is not _Phase.ANSWER:
@@ -52,6 +59,7 @@ class ThinkTagBuilder(ResponseBuilder):
             return
         text = self._whole_characters(block, text)
         self._removed[block] += len(text)
+        self._as_sent.append(text)
         self.progress += len(text)
         self._answer(block, self._split(text))
 
@@ -110,6 +118,13 @@ class ThinkTagBuilder(ResponseBuilder):
             self.write(block, whole[self._removed[block] :])
         elif self._removed[block] >= 0:
             super().settle(block, whole[self._removed[block] :])
+
+    def text_from(self, start: int) -> str:
+        """As the host sent it, since readers use it to make sense of the host's offsets."""
+        removed = self._removed.total()
+        if start >= removed:
+            return super().text_from(start - removed)
+        return self._as_sent.read(removed)[start:] + super().text_from(0)
 
     def cite(self, citation: Citation, *, block: OpenBlock | None = None) -> None:
         # The host's offsets count the tags and the reasoning too.

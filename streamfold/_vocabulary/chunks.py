@@ -189,6 +189,8 @@ class Finish(Event):
     attempts: int | None = _report()
     time_to_first_token: float | None = _report()
     duration: float | None = _report()
+    #: Those of a refusal, which has no `ResponseStart`.
+    headers: Mapping[str, str] | None = _report()
     billed_usage: Usage | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     citations: tuple[Citation, ...] = _arrived()
     logprobs: tuple[TokenLogprob, ...] = _arrived()

@@ -105,6 +105,7 @@ class ResumingCall(Call):
 
     def _begin_piece(self, request: ResumableRequest, attempt: Attempt) -> None:
         self._job.cancel()
+        attempt.builder.continues_text = request.method == "prefill"
         if request.text:
             same_target = self._taken is not None and self._taken[1] is self._target
             self._splicer.begin_piece(request.seam(), new_model=not same_target)

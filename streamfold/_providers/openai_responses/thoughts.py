@@ -52,7 +52,7 @@ class ReasoningItem:
         self._complete(first)
         second = second if any(second) else [buffer.read() for buffer in self._held.values()]
         self._held.clear()
-        if not self._text().startswith("".join(second)):
+        if "".join(second) not in self._text():
             self._complete(second, otherwise_append=True)
         return self._blocks[-1]
 

@@ -16,6 +16,7 @@ import streamfold.testing
 
 LAYERS = ["_vocabulary", "_pipeline", "_providers", "_engine", "_client", "_surfaces"]
 PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing, streamfold.otel]
+PROVIDERS = ("openai", "anthropic", "gemini", "bedrock", "converse", "vertex", "azure")
 IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
 
 
@@ -67,7 +68,7 @@ def test_the_public_modules_are_not_imported_from_inside():
 
 def test_the_engine_never_asks_which_provider_it_serves():
     for path in sources("_engine"):
-        assert not any(word in path.read_text().lower() for word in ("openai", "anthropic", "gemini")), path
+        assert not any(word in path.read_text().lower() for word in PROVIDERS), path
 
 
 def test_the_public_names():
@@ -88,6 +89,10 @@ def test_extras_are_imported_only_where_used():
     assert not loaded & {
         "django",
         "IPython",
+        "botocore",
+        "google.auth",
+        "azure.identity",
+        "streamfold._client.clouds",
         "tqdm",
         "pydantic",
         "markdown_it",

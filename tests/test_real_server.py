@@ -93,6 +93,11 @@ def test_typed_rows_with_a_checkpoint(url, tmp_path):
     assert client.map(["I won!", "I lost."], **options) == responses  # with the same ids
 
 
+def test_a_text_document_reaches_the_model(client):
+    question = sf.Message("user", ["Sum it up.", sf.Document(b"word " * 100)])
+    assert client.complete(question, max_tokens=1).usage.input_tokens > 100
+
+
 def test_a_schema_answer(url):
     class Verdict(pydantic.BaseModel):
         mood: Literal["happy", "sad"]

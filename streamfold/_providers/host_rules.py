@@ -52,6 +52,8 @@ class HostRules:
     user_after_tool: bool = True
     #: Two user messages, or two assistant messages, may be neighbours, and the assistant may speak first.
     repeated_roles: bool = True
+    #: An assistant message may be last as it is. Otherwise it goes as a `prefix` to go on from.
+    assistant_last: bool = True
     #: The type of the content part that holds a PDF.
     pdf_part: Literal["file", "document_url"] = "file"
     #: It streams an answer that has a schema. Otherwise that answer is asked for whole.

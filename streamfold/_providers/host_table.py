@@ -95,6 +95,7 @@ HOST_TABLE: dict[str, Row] = {
             "message_names": False,
             "reasoning_fields": ("content",),
             "user_after_tool": False,
+            "assistant_last": False,
             "later_system": False,
             "pdf_part": "document_url",
             "seed_field": "random_seed",

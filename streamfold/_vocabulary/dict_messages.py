@@ -44,8 +44,9 @@ def _read_reasoning(item: Mapping[str, Any]) -> Iterator[Reasoning]:
     # The two fields mirror each other.
     field = next((name for name in ("reasoning_content", "reasoning") if isinstance(item.get(name), str)), "")
     state: dict[str, Any] = {"field": field} if field else {}
-    if details := item.get("reasoning_details"):
-        state["reasoning_details"] = copy_json([{**detail} for detail in details], "reasoning_details")
+    for name in ("reasoning_details", "thinking_blocks"):
+        if item.get(name):
+            state[name] = copy_json([{**detail} for detail in item[name]], name)
     if state:
         yield Reasoning(item[field] if field else "", replay=Replay("openai-chat", state))
 

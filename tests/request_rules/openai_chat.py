@@ -11,6 +11,11 @@ NO_PDF = ("azure", "groq", "cerebras", "together", *TEMPLATES)
 def check(body, host):
     messages = body["messages"]
     check_order([message["role"] for message in messages], host)
+    last = messages[-1]
+    need(
+        host != "mistral" or last["role"] != "assistant" or last.get("prefix"),
+        "expected last role User or Tool",
+    )
     waiting, ids = [], []
     for message in messages:
         if message["role"] == "tool":

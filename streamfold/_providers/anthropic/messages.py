@@ -129,12 +129,13 @@ class MessageWriter:
         text = text_of(document)
         if text is None and document.media_type != PDF:
             raise unsupported_document(self._endpoint, document)
-        if text is not None and not text.strip():  # a source must not be empty
+        # llama.cpp and Ollama drop a document block in silence, so text is one only for citations.
+        if text is not None and not (self._cites and text.strip()):
             return {"type": "text", "text": as_prompt_text(document)}
         return without_none(
             type="document",
             source={"type": "text", "media_type": "text/plain", "data": text} if text else _source(document),
-            title=document.title or (document.filename if text or self._cites else None),
+            title=document.title or (document.filename if self._cites else None),
             citations={"enabled": True} if self._cites else None,
         )
 

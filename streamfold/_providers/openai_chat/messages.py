@@ -152,11 +152,15 @@ def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[J
 
 def _reasoning_field(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
     """Reasoning goes back in the field that it came in, or else in the one that the host has."""
-    signed = (_signed_state(endpoint, thought).get("reasoning_details", ()) for thought in thoughts)
-    if details := join_details(detail for some in signed for detail in some):
-        return {"reasoning_details": details}
-    field = state_of(thoughts[0]).get("field") if thoughts else None
+    signed = [_signed_state(endpoint, thought) for thought in thoughts]
+    for field in ("reasoning_details", "thinking_blocks"):  # OpenRouter's, and LiteLLM's
+        if details := join_details(detail for state in signed for detail in state.get(field, ())):
+            return {field: details}
+    text = "".join(thought.text for thought in thoughts)
+    if signed and signed[-1].get("field") == "reasoning_text":  # GitHub Copilot
+        return without_none(reasoning_text=text or None, reasoning_opaque=signed[-1].get("signature"))
+    came_in = state_of(thoughts[0]).get("field") if thoughts else None
     taken = [name for name in endpoint.host.rules.reasoning_fields if name in _REASONING_FIELDS]
-    if field not in _REASONING_FIELDS or not taken:
+    if came_in not in _REASONING_FIELDS or not taken:
         return {}
-    return {field if field in taken else taken[0]: "".join(thought.text for thought in thoughts)}
+    return {came_in if came_in in taken else taken[0]: text}

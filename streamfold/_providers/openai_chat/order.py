@@ -30,7 +30,10 @@ def in_accepted_order(messages: list[Json], rules: HostRules) -> list[Json]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [run[0] if len(run) == 1 else _joined(run) for run in runs]
+    ordered = [run[0] if len(run) == 1 else _joined(run) for run in runs]
+    if ordered[-1]["role"] == "assistant" and not rules.assistant_last:
+        ordered[-1] = {**ordered[-1], "prefix": True}
+    return ordered
 
 
 def _joined(run: list[Json]) -> Json:

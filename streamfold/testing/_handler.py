@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import socket
 import ssl
 import struct
@@ -13,11 +14,13 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from time import sleep
 from typing import Any
+from urllib.parse import parse_qsl
 
 from .._engine.timing import monotonic
+from ._job import Job
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep
-from ._wire import DIALECTS, render
+from ._wire import DIALECTS, Performance
 
 _FORMATS_BY_PATH = {
     "/responses": "openai-responses",
@@ -26,6 +29,7 @@ _FORMATS_BY_PATH = {
     "enerateContent": "gemini",
     "/converse-stream": "bedrock-converse",
 }
+_JOB_PATH = re.compile(r"(.*/responses)/([^/]+)(/cancel)?")
 # A reset discards what the peer has not been handed yet, on some systems.
 _BEFORE_A_RESET = 0.02
 
@@ -47,21 +51,37 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_POST(self) -> None:
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
+        about_job = _JOB_PATH.fullmatch(path)
+        path, job_id, cancels = about_job.groups() if about_job else (path, None, None)
         wire_format = next(
             (name for end, name in _FORMATS_BY_PATH.items() if path.endswith(end)), "openai-chat"
         )
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.rfile.read(int(headers.get("content-length", 0)))
         request = RecordedRequest(
-            wire_format, self.path, headers, body, self.server.connections[self.connection]
+            wire_format,
+            self.path,
+            headers,
+            body,
+            self.server.connections[self.connection],
+            method=self.command,
         )
-        number, reply = self.server.answer(request)
+        job: Job | None = None if cancels else self.server.jobs.get(job_id)
+        given: Reply | HttpReply | None = job.reply if job and not job.needs_answer else None
+        if cancels:
+            cancelled = json.dumps({"id": job_id, "object": "response", "status": "cancelled"})
+            given = HttpReply(cancelled, headers={"content-type": "application/json"})
+        number, reply = self.server.answer(request, given)
+        reply = Reply(reply) if isinstance(reply, str) else reply
         self._dialect = DIALECTS[wire_format](f"r{number}", "scripted")
         self._framing: Framing | None = None
         self._request_id = f"req_{number}"
         try:
-            self._perform(reply, input_tokens=len(body) // 4)
+            if isinstance(reply, Reply):
+                self._respond(200, reply.headers, reply.framing, self._steps(request, reply, job, query))
+            else:
+                self._perform(reply)
         except OSError:
             request.hung_up.set()
             raise
@@ -71,12 +91,23 @@ class Handler(BaseHTTPRequestHandler):
             self.server.script_errors.append(error)
             raise _Over from None
 
-    def _perform(self, reply: Any, input_tokens: int) -> None:
-        if isinstance(reply, str):
-            reply = Reply(reply)
-        if isinstance(reply, Reply):
-            self._respond(200, reply.headers, reply.framing, render(self._dialect, reply, input_tokens))
-        elif isinstance(reply, ErrorReply):
+    do_GET = do_POST
+
+    def _steps(
+        self, request: RecordedRequest, reply: Reply, job: Job | None, query: str
+    ) -> Iterable[WireStep]:
+        if job:
+            if job.needs_answer:
+                job.go_on(reply)
+            return job.steps_after(int(dict(parse_qsl(query)).get("starting_after", -1)))
+        performance = Performance(self._dialect, input_tokens=len(request.body) // 4)
+        if b'"background"' in request.body and request.json.get("background") is True:
+            job = self.server.jobs[self._dialect.id] = Job(performance, reply)
+            return job.steps_after(-1)
+        return performance.render(reply)
+
+    def _perform(self, reply: Any) -> None:
+        if isinstance(reply, ErrorReply):
             body = json.dumps(self._dialect.error_body(reply.status, reply.message)).encode()
             headers = {"content-type": "application/json", **self._dialect.error_headers(reply.status)}
             self._respond(reply.status, {**headers, **reply.headers}, "chunked", [body])

@@ -15,6 +15,7 @@ from .._client.client import Client
 from .._providers.adapter import Host
 from .._vocabulary.settings import Retry
 from ._handler import Handler
+from ._job import Job
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, HttpReply, Reply, Stall, WireStep
 
@@ -31,10 +32,10 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 1024
 
-    def __init__(
-        self, port: int, answer: Callable[[RecordedRequest], Any], tls: ssl.SSLContext | None
-    ) -> None:
+    def __init__(self, port: int, answer: Callable[..., Any], tls: ssl.SSLContext | None) -> None:
         self.answer = answer
+        #: The answers in background mode, by their ids.
+        self.jobs: dict[str, Job] = {}
         #: What the script's own functions raised.
         self.script_errors: list[BaseException] = []
         #: The open ones, with their numbers.
@@ -70,7 +71,8 @@ class ScriptedProvider:
         tls: ssl.SSLContext | None = None,
     ) -> None:
         self.requests: list[RecordedRequest] = []
-        self._answers = answers or ("This answer comes from the scripted provider.",)
+        answers = answers or ("This answer comes from the scripted provider.",)
+        self._script = itertools.chain(answers, itertools.repeat(answers[-1]))
         self._lock = threading.Lock()
         self._server = _Server(port, self._answer, tls)
         #: The base URL, for any format.
@@ -78,11 +80,12 @@ class ScriptedProvider:
         serve = self._server.serve_forever
         threading.Thread(target=serve, args=(0.02,), name="scripted-provider", daemon=True).start()
 
-    def _answer(self, request: RecordedRequest) -> tuple[int, Answer]:
+    def _answer(self, request: RecordedRequest, given: Answer | None) -> tuple[int, Answer]:
+        """The request's number, and the script's next answer unless the server has `given` its own."""
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
-        answer = self._answers[min(number, len(self._answers)) - 1]
+            answer = next(self._script) if given is None else given
         try:
             return number, answer(request) if callable(answer) else answer
         except OSError:  # drops the connection, which a script may do on purpose

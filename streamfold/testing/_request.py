@@ -27,6 +27,7 @@ class RecordedRequest:
     received_at: float = attrs.field(factory=monotonic, repr=False)
     #: Set when the client hangs up before the reply is over.
     hung_up: threading.Event = attrs.field(factory=threading.Event, repr=False)
+    method: str = attrs.field(default="POST", kw_only=True)
 
     @property
     def json(self) -> Any:

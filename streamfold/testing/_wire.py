@@ -21,19 +21,28 @@ DIALECTS: dict[str, Callable[[str, str], Dialect]] = {
 }
 
 
-class _Performance:
+class Performance:
+    """One answer. In background mode it can go on through several replies."""
+
     def __init__(self, dialect: Dialect, input_tokens: int) -> None:
         self._dialect = dialect
         self._input_tokens = input_tokens
+        self._start = dialect.start(input_tokens)
         self._parts: list[Part] = []
         #: The titles of the documents that have been cited, and their numbers.
         self._documents: dict[str | None, int] = {}
         #: Prose stays open until something else begins, so that a cut falls inside it.
         self._open: Part | None = None
 
-    def steps(self, reply: Reply) -> Iterator[WireStep]:
+    def render(self, reply: Reply) -> Iterator[WireStep]:
+        for step in self._steps(reply):
+            if reply.pace and step and isinstance(step, bytes):
+                yield Pause(reply.pace)
+            yield step
+
+    def _steps(self, reply: Reply) -> Iterator[WireStep]:
         dialect = self._dialect
-        yield from dialect.start(self._input_tokens)
+        yield from self._start
         has_end = any(isinstance(step, End) for step in reply.steps)
         for step in reply.steps if has_end else (*reply.steps, End()):
             if isinstance(step, str):
@@ -117,14 +126,7 @@ class _Performance:
         )
 
 
-def render(dialect: Dialect, reply: Reply, input_tokens: int) -> Iterator[WireStep]:
-    for step in _Performance(dialect, input_tokens).steps(reply):
-        if reply.pace and step and isinstance(step, bytes):
-            yield Pause(reply.pace)
-        yield step
-
-
 def render_body(format: str, reply: Reply) -> bytes:
-    steps = render(DIALECTS[format]("r1", "scripted"), reply, 1)
+    steps = Performance(DIALECTS[format]("r1", "scripted"), 1).render(reply)
     sent = takewhile(lambda step: not isinstance(step, Cut | Stall), steps)
     return b"".join(step for step in sent if isinstance(step, bytes))

@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from support import FORMATS, eventually, of_type
+from support import FORMATS, eventually, of_type, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, HttpReply, Reply, ScriptedProvider, Stall, Think
@@ -22,6 +22,11 @@ def answer_for(number):
     return text, calls
 
 
+def text_so_far(request):
+    """What a resuming request says that the model has written."""
+    return next((text for text in strings_under(request.json, ("text", "content")) if "wörd" in text), "")
+
+
 def faulty_provider():
     attempts = Counter()
 
@@ -30,6 +35,8 @@ def faulty_provider():
         attempts[number] += 1
         rng = random.Random(f"{number}:{attempts[number]}")
         text, calls = answer_for(number)
+        so_far = text_so_far(request)
+        text = text[max(0, len(so_far) - 25) if b"cut off" in request.body else len(so_far) :]
         body = Reply(Think("Let me think about this one"), *filter(None, [text]), *calls).body(request.format)
         head = body[: rng.randrange(len(body) + 1)]
         return rng.choice(
@@ -49,7 +56,7 @@ def faulty_provider():
 
 
 def read_and_check(client, number, attempts):
-    stream, chunks = client.stream(f"prompt {number}"), []
+    stream, chunks = client.stream(f"prompt {number}", resume=number % 5 < 2), []
     cancel_at = random.Random(number).randrange(200)
     for chunk in stream.events():
         chunks.append(chunk)
@@ -65,7 +72,7 @@ def read_and_check(client, number, attempts):
     assert text.startswith(response.text) and got == wanted[: len(got)]
     assert response.partial or (response.text, got) == (text, wanted)
     assert of_type(chunks, sf.Finish) == chunks[-1:] and attempts[number] <= response.attempts
-    return response.finish_reason
+    return "resumed" if response.resumes and not response.partial else response.finish_reason
 
 
 def resources():
@@ -88,4 +95,4 @@ def test_each_result_is_whole_or_flagged_and_nothing_leaks(request):
     finally:
         gc.enable()
     print(dict(reasons))
-    assert reasons.keys() >= {"stop", "tool_calls", "interrupted", "cancelled"}
+    assert reasons.keys() >= {"stop", "tool_calls", "interrupted", "cancelled", "resumed"}

@@ -100,6 +100,7 @@ class ResumingCall(Call):
         finish = yield from self._splicer.splice_all(attempt.run())
         # Some gateways answer 200, and then send a refusal as their only event.
         if attempt.answered and (attempt.builder.progress or not attempt.parser.reader.error):
+            request.accepted()  # so that the next piece has its cures
             return (yield from self._end_piece(attempt, finish))
         return self._not_taken(finish, was_reconnection=reconnection is not None)
 

@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     ask.add_argument("--reasoning", metavar="EFFORT", help="an effort word or a token budget")
     ask.add_argument("--max-retries", metavar="N", type=int, help="lower the retry budget")
     ask.add_argument("--timeout", metavar="SECONDS", type=float, help="for all attempts together")
+    ask.add_argument("--resume", action="store_true", help="finish the answer if it is cut")
     ask.add_argument("--json", action="store_true", help="print the chunks as JSON lines")
     ask.set_defaults(command=_ask)
 
@@ -119,6 +120,7 @@ def _ask(arguments: argparse.Namespace, view: TerminalView) -> int:
         temperature=arguments.temperature,
         reasoning=int(effort) if effort and effort.isdecimal() else effort,
         max_retries=arguments.max_retries,
+        resume=arguments.resume,
     ) as stream:
         for _ in _shown(stream.events(), view, as_json=arguments.json):
             pass

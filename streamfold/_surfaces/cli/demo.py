@@ -101,12 +101,24 @@ def _tools(view: _DemoView) -> None:
         view.show(item for item in run if not isinstance(item, Restart))
 
 
+def _resume(view: _DemoView) -> None:
+    with ScriptedProvider(
+        Reply("Bring the water to a boil, add the pasta and stir it on", Cut(), pace=_PACE),
+        ErrorReply(400, "This model does not support assistant message prefill."),
+        Reply("add the pasta and stir it once. Taste it after eight minutes.", pace=_PACE),
+    ) as provider:
+        stream = _client(provider, "anthropic", view).stream("How do I cook pasta?", resume=True)
+        view.show(stream)
+        view.say(f"one answer, with the repeated words dropped: {stream.result().text}")
+
+
 def run_demo() -> None:
     print("This is the real client against a scripted provider on loopback: no model, key or network.")
     scenes = {
         "1. An overload, then a cut during reasoning (Anthropic format)": _recovery,
         "2. A stall behind keep-alives, with the idle clock at 1 s (OpenAI Chat format)": _stall,
         "3. A tool call cut in half is asked for again, and runs once (OpenAI Responses format)": _tools,
+        "4. With resume=True, an answer cut inside a word is finished (Anthropic format)": _resume,
     }
     for title, scene in scenes.items():
         print("\n" + _styled(_BOLD, title))

@@ -1,0 +1,98 @@
+"""Finishing an answer later."""
+
+import asyncio
+
+import pytest
+from support import of_type
+
+import streamfold as sf
+from streamfold.testing import CallTool, Cite, Cut, End, ErrorReply, Reply, Think
+
+
+def saved(provider, host="openai-chat"):
+    response = sf.fold(provider.client(host).stream("Hi").events())
+    return sf.loads(sf.dumps([response]))[0]
+
+
+@pytest.mark.parametrize("host", ["openai", "openai-chat", "anthropic", "gemini", "bedrock"])
+@pytest.mark.parametrize("ending", [Cut(), End("length")], ids=repr)
+def test_it_yields_the_new_text_and_returns_the_whole(serve, host, ending):
+    provider = serve(Reply(Think("Hm"), "One two", ending), " three")
+    earlier = saved(provider, host)
+    stream = provider.client(host).stream("Hi", continue_from=earlier)
+    assert stream.snapshot().text == "One two"
+    assert list(stream.iter_text()) == [" three"]
+    response = stream.result()
+    assert [block.text for block in response.blocks] == ["Hm", "One two three"]
+    assert (response.finish_reason, len(response.resumes)) == ("stop", 1)
+    assert response.billed_usage == (earlier.usage or sf.Usage()) + response.usage
+    assert b'"background"' not in provider.requests[1].body
+
+
+@pytest.mark.parametrize("ending", [Cut(), End("length")], ids=repr)
+def test_the_answer_may_already_end_the_history(serve, ending):
+    provider = serve(Reply("One two", ending), " three")
+    earlier = saved(provider)
+    assert provider.client().complete(["Hi", earlier], continue_from=earlier).text == "One two three"
+    assert provider.requests[1].body.count(b"One two") == 1
+
+
+def test_its_citations_stay(serve):
+    provider = serve(Reply(Cite("One", url="https://a.example"), " two", End("length")), " three")
+    response = provider.client().complete("Hi", continue_from=saved(provider))
+    assert [response.text[each.start : each.end] for each in response.citations] == ["One"]
+
+
+def test_a_failure_keeps_the_text_and_names_its_own_cause(serve):
+    provider = serve(Reply("One two", Cut()), ErrorReply(401))
+    with pytest.raises(sf.PartialResponseError) as caught:
+        provider.client().complete("Hi", continue_from=saved(provider))
+    assert caught.value.response.text == "One two" and isinstance(
+        caught.value.__cause__, sf.AuthenticationError
+    )
+
+
+@pytest.mark.parametrize(("resume", "text"), [(False, "One two"), (True, "One two three")])
+def test_a_second_cut_is_resumed_only_with_resume(serve, resume, text):
+    provider = serve(Reply("One", Cut()), Reply(" two", Cut()), " three")
+    stream = provider.async_client(allow_partial=True).stream(
+        "Hi", continue_from=saved(provider), resume=resume
+    )
+
+    async def read():
+        return [chunk async for chunk in stream.events()]
+
+    assert not of_type(asyncio.run(read()), sf.Restart) and stream.snapshot().text == text
+
+
+@pytest.mark.parametrize("before_turn", [None, list])
+def test_a_run_goes_on_from_it(serve, before_turn):
+    def now() -> str:
+        return "noon"
+
+    provider = serve(Reply("Let me", Cut()), Reply(" look.", CallTool("now")), "Noon.")
+    run = provider.client().run("Hi", tools=[now], continue_from=saved(provider), before_turn=before_turn)
+    run.result()
+    assert [entry.text for entry in run.new_messages] == ["Let me look.", "noon", "Noon."]
+
+
+def test_an_answer_with_no_text_is_asked_for_anew(serve):
+    provider = serve(ErrorReply(400), "Whole")
+    assert provider.client().complete("Hi", continue_from=saved(provider)).text == "Whole"
+    assert provider.requests[0].body == provider.requests[1].body
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [(Reply("Whole"), "ended with 'stop'"), (Reply("One", CallTool("f"), "Two", Cut()), "text only")],
+)
+def test_what_cannot_be_continued(serve, reply, problem):
+    provider = serve(reply)
+    with pytest.raises(sf.ConfigError, match=problem):
+        provider.client().stream("Hi", continue_from=saved(provider, "anthropic"))
+
+
+def test_a_batch_cannot_take_it(serve):
+    provider = serve(Reply("One", Cut()))
+    with pytest.raises(sf.ConfigError, match="names one answer"):
+        provider.client().map(["Hi"], continue_from=saved(provider))

@@ -1,0 +1,130 @@
+"""An answer that cannot be finished keeps its text and its first cause, and leaves no job running."""
+
+import pytest
+from support import eventually, in_thread, of_type, run_python
+
+import streamfold as sf
+from streamfold.testing import CallTool, Cut, ErrorReply, Fail, Refuse, Reply, Stall, Think
+
+HALF = Reply("One two", Cut())
+
+
+def outcome(stream):
+    chunks = list(stream.events())
+    response = stream.snapshot()
+    assert sf.fold(chunks).text == response.text and of_type(chunks, sf.Finish) == chunks[-1:]
+    return response.finish_reason, response.text, type(response.error)
+
+
+def paths(provider):
+    return [f"{request.method} {request.path.partition('?')[0]}" for request in provider.requests]
+
+
+@pytest.mark.parametrize("host", ["openai", "anthropic", "openai-chat"])
+@pytest.mark.parametrize("status", [400, 401, 404, 503])
+def test_a_refused_resume_is_interrupted_with_the_first_cause(serve, host, status):
+    provider = serve(HALF, ErrorReply(status))
+    stream = provider.client(host, resume=True).stream("Hi", max_retries=3)
+    assert outcome(stream) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert stream.snapshot().resumes == () and (
+        host != "openai" or paths(provider)[-1].endswith("/r1/cancel")
+    )
+    with pytest.raises(sf.PartialResponseError):
+        stream.result()
+
+
+@pytest.mark.parametrize("host", ["openai", "anthropic"])
+@pytest.mark.parametrize("limit", [{"resume": sf.Resume(2)}, {"resume": True, "max_retries": 2}])
+def test_a_spent_allowance_keeps_every_piece(serve, host, limit):
+    provider = serve(Reply("One", Cut(clean=True)), Reply(" two", Cut()), Reply(" three", Cut()), " four")
+    stream = provider.client(host).stream("Hi", **limit)
+    assert outcome(stream) == ("interrupted", "One two three", sf.TruncatedStreamError)
+    assert len(stream.snapshot().resumes) == 2
+    assert paths(provider)[3:] == (["POST /responses/r1/cancel"] if host == "openai" else [])
+
+
+def test_no_time_left_to_wait(serve):
+    provider = serve(HALF)
+    client = provider.client("openai", resume=True, retry=sf.Retry(delay=30), timeouts=sf.Timeouts(total=20))
+    assert outcome(client.stream("Hi")) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert paths(provider) == ["POST /responses", "POST /responses/r1/cancel"]
+
+
+@pytest.mark.parametrize("host", ["openai", "anthropic"])
+def test_a_cancel_between_pieces(serve, host):
+    provider, statuses = serve(HALF, " three"), []
+    stream = provider.client(host, resume=True, retry=sf.Retry(delay=30), on_status=statuses.append).stream(
+        "Hi"
+    )
+    reading = in_thread(outcome, stream)
+    eventually(lambda: statuses)
+    stream.cancel()
+    assert reading.result(20) == ("cancelled", "One two", sf.StreamCancelledError)
+    eventually(lambda: paths(provider)[1:] == (["POST /responses/r1/cancel"] if host == "openai" else []))
+
+
+def test_stopping_cancels_the_job_while_the_reader_is_away(serve):
+    provider = serve(Reply("One", Stall()))
+    stream = provider.client("openai", resume=True).stream("Hi")
+    texts = stream.iter_text()
+    next(texts)
+    stream.cancel()
+    eventually(lambda: paths(provider) == ["POST /responses", "POST /responses/r1/cancel"])
+    assert provider.requests[1].headers["authorization"] == "Bearer scripted-key"
+
+
+@pytest.mark.parametrize("ending", ["break", "raise SystemExit"])
+def test_a_program_that_ends_still_cancels_its_job(serve, ending):
+    provider = serve(Reply("One", Stall()))
+    program = f"""
+        import sys, streamfold
+        for text in streamfold.stream("openai:m", "Hi", base_url=sys.argv[1], resume=True).iter_text():
+            {ending}
+    """
+    run_python(program, provider.url)
+    assert paths(provider) == ["POST /responses", "POST /responses/r1/cancel"]
+
+
+def test_a_job_that_ended_is_not_cancelled(serve):
+    provider = serve(Reply("One", Cut(), " two"))
+    with provider.client("openai", resume=True).stream("Hi") as stream:
+        assert stream.result().text == "One two"
+    assert paths(provider) == ["POST /responses", "GET /responses/r1"]
+
+
+def test_an_expired_job_that_had_shown_nothing_is_asked_for_again(serve):
+    provider = serve(Reply(Think("Hm"), Cut()), ErrorReply(400, "more than 5 minutes old"), "Whole")
+    stream = provider.client("openai", resume=True).stream("Hi")
+    assert len(of_type(stream, sf.Restart)) == 1 and stream.result().blocks[0].text == "Whole"
+    eventually(lambda: "POST /responses/r1/cancel" in paths(provider))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply("One two", CallTool("f"), CallTool("g", "{", closed=False), Cut()),
+        Reply("One two", Fail("No", status=400)),
+        Reply("One two", " again" * 400, Stall()),
+    ],
+    ids=["a whole call", "a failure that is not retried", "repetition"],
+)
+def test_what_is_never_written_past(serve, reply):
+    provider, spare = serve(reply), serve()
+    limits = sf.Limits(repetition_chars=500)
+    client = provider.client("anthropic", resume=True, limits=limits, fallbacks=[spare.client()])
+    assert outcome(client.stream("Hi"))[0] in ("interrupted", "repetition")
+    assert (len(provider.requests), spare.requests) == (1, [])
+
+
+def test_a_refusal_is_not_continued(serve):
+    provider = serve(Reply(Refuse("I cannot"), Cut()))
+    assert outcome(provider.client(resume=True).stream("Hi"))[0] == "interrupted"
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize(("host", "requests"), [("openai-chat", 1), ("anthropic", 2)])
+def test_with_no_prompt_nothing_is_asked(serve, host, requests):
+    provider = serve(HALF, ErrorReply(400, "no prefill"))
+    stream = provider.client(host, resume=sf.Resume(prompt=None)).stream("Hi")
+    assert outcome(stream) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert len(provider.requests) == requests

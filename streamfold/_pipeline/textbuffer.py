@@ -53,10 +53,6 @@ class TextBuffer:
             length -= len(piece)
         return "".join(reversed(pieces))
 
-    def last_visible(self) -> str:
-        """The last character that is not a blank, if any."""
-        return next(filter(None, map(str.rstrip, reversed(self._pieces))), "")[-1:]
-
     def is_prefix_of(self, text: str) -> bool:
         position = 0
         for piece in self._pieces:

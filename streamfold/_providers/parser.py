@@ -10,6 +10,7 @@ from .._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, ServerSentEven
 from .._pipeline.pull import cut_short, pull
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
+from .._vocabulary.jsontext import MAX_DEPTH, check_depth
 from .._vocabulary.settings import Limits
 from .builder import ResponseBuilder
 from .hosts import FORMATS, Host
@@ -19,6 +20,7 @@ _DECODER = json.JSONDecoder(strict=False)
 _decode = _DECODER.raw_decode
 #: What `raw_decode` calls. Text that is no JSON value raises `StopIteration`.
 _scan = _DECODER.scan_once  # type: ignore[attr-defined]
+_TOO_SHORT_TO_BE_DEEP = 2 * MAX_DEPTH
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
 
 
@@ -104,8 +106,11 @@ class BodyParser:
                 except (ValueError, StopIteration):
                     end = -1
                 if end == len(data) and type(payload) is dict and reader.recognised and event != "error":
+                    if end > _TOO_SHORT_TO_BE_DEEP:
+                        check_depth(payload, data)
                     reader.read(event, payload)
                 else:
+                    payload = None  # it is parsed again, and two copies of a large event are costly
                     self._read_unusual(event, data)
         except StreamfoldError as error:
             self._abort(error)
@@ -154,12 +159,13 @@ class BodyParser:
                 self._read_unusual("message", "[DONE]")
                 return
             try:
-                value, position = _decode(data, position)
+                start, (value, position) = position, _decode(data, position)
             except ValueError:
                 if not self._ending:
                     raise
                 self._half_event = True
                 return
+            check_depth(value, data[start:position])
             # Without `alt=sse`, Gemini sends its events as one list.
             yield from value if isinstance(value, list) and value else [value]
             while position < len(data) and data[position].isspace():

@@ -9,6 +9,10 @@ from .errors import ConfigError
 
 Json = dict[str, Any]
 
+#: Copying or pickling a value takes two of Python's 1,000 stack frames for each level.
+MAX_DEPTH = 256
+_TOO_DEEP = f"it is nested too deeply: the limit is {MAX_DEPTH} levels"
+
 
 def _reject_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
@@ -20,9 +24,24 @@ _STRICT = json.JSONDecoder(parse_constant=_reject_constant)
 def parse_json(text: str) -> Any:
     """Read JSON text. Whatever is wrong with it, the error is a `ValueError`."""
     try:
-        return _STRICT.decode(text)
+        value = _STRICT.decode(text)
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError(_TOO_DEEP) from None
+    check_depth(value, text)
+    return value
+
+
+def check_depth(value: Any, text: str) -> None:
+    """Raise `ValueError` if `value`, which was read from `text`, is too deep to save."""
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
+        return
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [member for group in members for member in group if isinstance(member, (dict, list))]
+        if not level:
+            return
+    raise ValueError(_TOO_DEEP)
 
 
 def is_json(text: str) -> bool:

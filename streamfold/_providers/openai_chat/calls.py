@@ -11,14 +11,23 @@ from ..._vocabulary.jsontext import Json, compact_json, is_json, parse_json
 from ..builder import OpenBlock, ResponseBuilder, string
 
 
-class _Braces:
-    """Follows growing JSON text, since parsing all of it at each "}" would take quadratic time."""
+class _ObjectWatcher:
+    """Follows growing JSON text, since parsing all of it at each fragment would take quadratic time."""
 
     def __init__(self) -> None:
-        self._seen = self._depth = 0
-        self._in_string = False
+        self._checked = self._seen = self._depth = 0
+        self._in_string = self._was_closed = self._is_whole = False
 
-    def are_closed(self, buffer: TextBuffer) -> bool:
+    def is_whole(self, buffer: TextBuffer) -> bool:
+        added, self._checked = buffer.tail(buffer.length - self._checked).rstrip(), buffer.length
+        if added:
+            # Nothing can follow the closing brace, so the text is parsed only once.
+            self._is_whole = False
+            if not self._was_closed and added.endswith("}") and self._braces_are_closed(buffer):
+                self._was_closed, self._is_whole = True, is_json(buffer.compact())
+        return self._is_whole
+
+    def _braces_are_closed(self, buffer: TextBuffer) -> bool:
         """For text that ends in "}", and so not inside an escape."""
         for mark in re.finditer(r'\\.|["{}]', buffer.tail(buffer.length - self._seen)):
             if mark[0] == '"':
@@ -37,7 +46,7 @@ class CallAssembler:
         self._latest: OpenBlock | None = None
         #: The calls that have grown since they were last checked for wholeness.
         self._grown: dict[int, OpenBlock] = {}
-        self._braces: dict[TextBuffer, _Braces] = defaultdict(_Braces)
+        self._watchers: dict[TextBuffer, _ObjectWatcher] = defaultdict(_ObjectWatcher)
         #: Calls whose arguments so far are "{}", which some hosts send ahead of the real ones.
         self._placeholders: dict[OpenBlock, str] = {}
 
@@ -79,12 +88,7 @@ class CallAssembler:
             self._draft.write(call, arguments)
 
     def _is_whole_object(self, call: OpenBlock) -> bool:
-        buffer = call.buffer
-        return call in self._placeholders or (
-            buffer.last_visible() == "}"
-            and self._braces[buffer].are_closed(buffer)
-            and is_json(buffer.compact())
-        )
+        return call in self._placeholders or self._watchers[call.buffer].is_whole(call.buffer)
 
     def _is_repeat(self, call_id: str, name: str, arguments: str) -> bool:
         """Some hosts send a whole call again as they close it, spaced or numbered in another way."""

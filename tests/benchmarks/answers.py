@@ -1,0 +1,170 @@
+"""Many live answers with a follower each. Producers and followers have a process each, as workers would."""
+
+import asyncio
+import re
+import resource
+import shutil
+import socket
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from server import Load
+
+KEEP = 2
+WAVES = 3
+_CLOCK = re.compile(rb'"text_delta","index":\d+,"text":" ?([\d.]+)"')
+
+
+def set_up_django():
+    import django
+    from django.conf import settings
+
+    if not settings.configured:
+        settings.configure()
+        django.setup()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def microseconds_since(process_time):
+    return (time.process_time() - process_time) * 1e6
+
+
+def new_client(load, port):
+    import streamfold
+
+    return streamfold.Client(f"{load.wire}:m", base_url=load.url(port), api_key="")
+
+
+def produce(location, keys, load, port):
+    """Records the reserved answers, begun over one second. Returns the writes a second and CPU a delta."""
+    set_up_django()
+    from streamfold.django import Answers
+
+    answers, client, writes = Answers(location, keep=KEEP), new_client(load, port), []
+    write = answers._store.write
+
+    def counted_write(updates):
+        writes.append(len(updates))
+        return write(updates)
+
+    answers._store.write = counted_write
+    began, cpu = time.monotonic(), time.process_time()
+    threads = [threading.Thread(target=answers.record, args=(key, client.stream("Hi"))) for key in keys]
+    for thread in threads:
+        thread.start()
+        time.sleep(1 / len(keys))
+    for thread in threads:
+        thread.join()
+    return len(writes) / (time.monotonic() - began), microseconds_since(cpu) / len(keys) / load.size
+
+
+def delays_of(sources, deltas):
+    """The median and 99th ms from the provider's send to the response's bytes, and CPU a delta."""
+    from django.test import AsyncRequestFactory
+
+    from streamfold.django import stream_response
+
+    delays = []
+
+    async def read(source, start_after):
+        await asyncio.sleep(start_after)
+        async for piece in stream_response(AsyncRequestFactory().get("/"), source):
+            delays.extend(time.time() - float(sent_at) for sent_at in _CLOCK.findall(piece))
+        assert b'"partial":false' in piece
+
+    async def main():
+        await asyncio.gather(*(read(*source) for source in sources))
+
+    began = time.process_time()
+    asyncio.run(main())
+    assert len(delays) == len(sources) * deltas
+    percentiles = statistics.quantiles(delays, n=100)
+    return percentiles[49] * 1000, percentiles[98] * 1000, microseconds_since(began) / len(delays)
+
+
+def read_directly(count, load, port):
+    set_up_django()
+    client = new_client(load, port)
+    return delays_of([(client.stream("Hi"), number / count) for number in range(count)], load.size)
+
+
+def reserve(location, keys):
+    set_up_django()
+    from streamfold.django import Answers
+
+    answers = Answers(location, keep=KEEP)
+    for key in keys:
+        answers.reserve(key)
+
+
+def follow(location, keys, deltas):
+    from streamfold.django import Answers
+
+    answers = Answers(location, keep=KEEP)
+    return delays_of([(answers.follow(key), 0) for key in keys], deltas)
+
+
+@contextmanager
+def sqlite_store():
+    """Its location, and a function that gives its size in bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield f"{folder}/answers", lambda: sum(path.stat().st_size for path in Path(folder).iterdir())
+
+
+@contextmanager
+def redis_store():
+    import redis
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            next(line for line in server.stdout if b"Ready to accept" in line)
+            yield f"redis://127.0.0.1:{port}", lambda: redis.Redis("127.0.0.1", port).info()["used_memory"]
+        finally:
+            server.kill()
+
+
+def measure_store(bench, new_process, store, count, load):
+    with ExitStack() as stack:
+        location, size = stack.enter_context(store())
+        producer, follower = (stack.enter_context(new_process()) for _ in range(2))
+        producer.submit(reserve, location, []).result()  # for its imports
+        results, sizes = [], []
+        for wave in range(min(WAVES, bench.rounds)):
+            keys = [f"{wave}-{number}" for number in range(count)]
+            follower.submit(reserve, location, keys).result()
+            delays = follower.submit(follow, location, keys, load.size)
+            rates = producer.submit(produce, location, keys, load, bench.port)
+            results.append((*delays.result(), *rates.result()))
+            sizes.append(f"{size() / 1e6:.1f}")
+            time.sleep(KEEP)
+    return [*map(statistics.median, zip(*results, strict=True)), ", ".join(sizes)]
+
+
+def rows(bench, new_process, count):
+    stores = {"SQLite": sqlite_store, **({"Redis": redis_store} if shutil.which("redis-server") else {})}
+    yield [
+        *("Deltas a second", "Store", "Median delay ms", "99th delay ms"),
+        *("Follower µs a delta", "Writes a second", "Producer µs a delta", "MB after each wave"),
+    ]
+    for pace in (0.1, 0.02):
+        load = Load("openai-chat", "clock", int(6 / pace) // bench.shrink, pace)
+        label = f"{1 / pace:g} an answer"
+        with new_process() as process:
+            yield [
+                label,
+                "none",
+                *process.submit(read_directly, count, load, bench.port).result(),
+                "",
+                "",
+                "",
+            ]
+        for name, store in stores.items():
+            yield [label, name, *measure_store(bench, new_process, store, count, load)]

@@ -10,6 +10,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from ..._client.threads import THREAD_SCOPE
+
 
 class EventLoopAwaiter:
     def __init__(self) -> None:
@@ -39,7 +41,8 @@ class EventLoopAwaiter:
     async def _unless_cancelled(self, awaitable: Awaitable[Any]) -> Any:
         """A task that is cancelled from another thread may still take its first step."""
         if not self._cancelled:
-            return await awaitable
+            with THREAD_SCOPE.get()():
+                return await awaitable
         if inspect.iscoroutine(awaitable):
             awaitable.close()
         raise CancelledError

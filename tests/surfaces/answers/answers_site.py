@@ -17,6 +17,7 @@ from streamfold.django import Answers, cancel_on_disconnect, stream_response
 
 settings.configure(
     ROOT_URLCONF=__name__,
+    SECRET_KEY="for tests",
     ALLOWED_HOSTS=["127.0.0.1"],
     MIDDLEWARE=["django.middleware.gzip.GZipMiddleware", f"{__name__}.choose_worker"],
 )

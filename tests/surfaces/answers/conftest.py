@@ -37,4 +37,3 @@ def short_leases(monkeypatch):
     for module in ("answers", "follower", "redis_store", "sqlite_store"):
         monkeypatch.setattr(f"streamfold._surfaces.web.answers.{module}.LEASE", 1.0)
     monkeypatch.setattr("streamfold._surfaces.web.answers.follower._RENEWAL_GRACE", 0.1)
-    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 0.1)

@@ -65,6 +65,9 @@ class Site(NamedTuple):
         rows = map(json.loads, Path(self.environment["SITE_SAVED"]).read_text().splitlines())
         return [tuple(row[1:]) for row in rows if row[0] == key]
 
+    def task_pid(self, key):
+        return int(Path(self.environment["SITE_SAVED"]).with_name(key).read_text())
+
     def answers(self, key):
         return Answers(self.environment[f"SITE_{key.partition('-')[0].upper()}"])
 
@@ -102,7 +105,10 @@ def key(request):
 @pytest.fixture(params=["view", "task"])
 def producer(request):
     """The query that chooses who produces the answer."""
-    return {"task": request.getfixturevalue("celery_worker").pid} if request.param == "task" else {}
+    if request.param == "view":
+        return {}
+    request.getfixturevalue("celery_worker")
+    return {"task": 1}
 
 
 def test_a_reload_and_a_second_tab_on_another_worker(site, key, producer, serve):
@@ -162,9 +168,13 @@ def test_sigterm_stops_the_answers_and_runs_on_finish(site, serve, has_followers
     eventually(lambda: is_gone(own[0].worker))
 
 
-def test_sigkill_ends_the_followers_and_frees_the_key(site, serve):
+def test_sigkill_ends_the_followers_and_frees_the_key(site, celery_worker, serve):
     provider = serve(Reply("So far", Stall()))
     keys, own, others = start_on_one_worker(site, provider)
+    keys.append(new_key("redis"))
+    others.append(site.open("ask", keys[-1], url=provider.url, task=1, not_on=own[0].worker))
+    others[-1].read_text("So far")
+    os.kill(site.task_pid(keys[-1]), signal.SIGKILL)
     os.kill(own[0].worker, signal.SIGKILL)
     for tab in own:
         tab.close()
@@ -173,11 +183,11 @@ def test_sigkill_ends_the_followers_and_frees_the_key(site, serve):
         snapshot = site.answers(key).snapshot(key)
         assert (snapshot.text, snapshot.finish_reason, site.saved(key)) == ("So far", "interrupted", [])
         assert site.open("ask", key, url=serve("Again").url).outcome == ("Again", "stop", None)
-    assert len(provider.requests) == 2
+    assert len(provider.requests) == 3
 
 
 def test_sigterm_of_a_celery_process_stops_its_answer(site, key, celery_worker, serve):
     tab = site.open("ask", key, url=serve(Reply("So far", Stall())).url, task=1).read_text("So far")
-    os.kill(int(Path(site.environment["SITE_SAVED"]).with_name(key).read_text()), signal.SIGTERM)
+    os.kill(site.task_pid(key), signal.SIGTERM)
     assert tab.outcome == ("So far", "cancelled", "StreamCancelledError")
     assert site.saved(key) == [("So far", "cancelled")]

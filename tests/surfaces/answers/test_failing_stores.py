@@ -70,7 +70,8 @@ def test_redis_stays_down(redis_server, serve, short_leases, caplog, monkeypatch
     assert [response.text for response in saved] == ["One two"] and len(provider.requests) == 1
 
 
-def test_a_locked_file(tmp_path, serve, short_leases):
+def test_a_locked_file(tmp_path, serve, short_leases, monkeypatch):
+    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_connection.STORE_TIMEOUT", 1.0)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(tmp_path / "answers")
     answers.start("chat", ask(provider), on_finish=saved.append)
@@ -83,6 +84,28 @@ def test_a_locked_file(tmp_path, serve, short_leases):
             answers.start("other", ask(provider))
     eventually(lambda: answers.snapshot("chat") == saved[0])
     assert follow(answers).outcome == ("One two", "stop", None) and len(provider.requests) == 1
+
+
+def test_a_fork_in_the_middle_of_a_write(tmp_path):
+    code = """
+        import os, sys, threading, time
+        from streamfold.django import Answers
+
+        answers, writing = Answers(sys.argv[1]), threading.Event()
+
+        def write_slowly():
+            with answers._store._transaction():
+                writing.set()
+                time.sleep(0.2)
+
+        threading.Thread(target=write_slowly).start()
+        writing.wait()
+        if os.fork() == 0:
+            answers.reserve("chat")
+            os._exit(0)
+        print(os.wait()[1], answers.snapshot("chat").done)
+    """
+    assert run_python(code, tmp_path / "answers") == "0 False\n"
 
 
 def test_a_full_disk(tmp_path, serve, short_leases):

@@ -1,20 +1,23 @@
-"""Answers in a SQLite file, for the workers of one machine."""
+"""Answers in a SQLite file, for the workers of one machine.
+
+Rows go in and come out as one JSON value. Each statement and each fetched row gives up the GIL, and with
+hundreds of busy threads a statement for each answer would hold the write lock for seconds.
+"""
 
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
-import threading
 import time
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import tenacity
 
-from ...._vocabulary.errors import AnswerStoreError
+from ...._vocabulary.jsontext import compact_json
+from .sqlite_connection import SharedConnection
 from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
 
 _SCHEMA_VERSION = 1
@@ -39,20 +42,54 @@ CREATE TABLE IF NOT EXISTS streamfold_batches (
 PRAGMA user_version = {_SCHEMA_VERSION};
 COMMIT;
 """
+_HEADS = """
+SELECT json_group_object(
+    key, json_array(id, status, length, stop_requested, status != 'ended' AND held_until > :now)
+)
+FROM streamfold_answers WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now
+"""
+_SAVE_ANSWERS = """
+INSERT INTO streamfold_answers (id, key, status, length, held_until, expires)
+SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
+    json_extract(value, '$[3]'), :now + json_extract(value, '$[4]'),
+    :now + json_extract(value, '$[4]') + :keep
+FROM json_each(:rows) WHERE true
+ON CONFLICT (id) DO UPDATE SET
+    status = excluded.status, length = excluded.length,
+    held_until = excluded.held_until, expires = excluded.expires
+"""
+_ADD_BATCHES = """
+INSERT INTO streamfold_batches
+SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]') FROM json_each(?)
+"""
+_READ = f"""
+SELECT json_group_object(CAST(wanted.key AS TEXT), json((
+    SELECT json_group_array(json_array(last_event, data)) FROM (
+        SELECT last_event, data FROM streamfold_batches
+        WHERE answer_id = json_extract(wanted.value, '$[0]')
+            AND last_event > json_extract(wanted.value, '$[1]')
+        ORDER BY last_event LIMIT {PAGE_SIZE}
+    )
+)))
+FROM json_each(?) AS wanted
+"""
 # Each new answer removes several old ones, so the file stops growing and no claim holds the lock long.
 _PURGED_PER_CLAIM = 20
-_MAX_IDLE_CONNECTIONS = 4
+
+
+class _Row(NamedTuple):
+    answer_id: str
+    key: str
+    status: str
+    length: int
+    lease: float
 
 
 class SqliteStore:
     def __init__(self, path: Path, keep: float) -> None:
-        self._path = path
         self._keep = keep
-        self._idle: list[sqlite3.Connection] = []
-        # SQLite's own wait for a lock sleeps and polls, so the threads of one process queue here.
-        self.write_lock = threading.Lock()
-        _STORES.add(self)
-        weakref.finalize(self, _close_all, self._idle).atexit = False
+        # Two, so that followers are served while a write waits for the file's lock.
+        self._reading, self._writing = SharedConnection(path, _prepare), SharedConnection(path, _prepare)
 
     def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
         with self._transaction() as db:
@@ -63,57 +100,52 @@ class SqliteStore:
             )
             [head] = _heads(db, [key])
             if head and adopt and head.status == "reserved":
-                answer_id = head.answer_id
+                claimed = head._replace(status=status, held=True)
             elif head and head.held:
                 return None
             else:
-                _create(db, key, answer_id)
-            self._save(db, answer_id, status, 0, lease)
-            return _heads(db, [key])[0]
+                _release_key(db, key)
+                claimed = Head(answer_id, status, 0, stop_requested=False, held=True)
+            self._save(db, [_Row(claimed.answer_id, key, status, 0, lease)])
+            return claimed
 
     def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
         with self._transaction() as db:
             heads = _heads(db, [update.key for update in updates])
-            return [self._apply(db, update, head) for update, head in zip(updates, heads, strict=True)]
+            receipts: list[Receipt | None] = []
+            rows: dict[str, _Row] = {}
+            batches = []
+            for update, head in zip(updates, heads, strict=True):
+                if head is None or head.answer_id != update.answer_id:
+                    if update.key in rows or (head and (head.held or head.answer_id > update.answer_id)):
+                        receipts.append(None)
+                        continue
+                    _release_key(db, update.key)
+                    db.execute("DELETE FROM streamfold_answers WHERE id = ?", (update.answer_id,))
+                    head = Head(update.answer_id, "live", 0, stop_requested=False, held=True)
+                length = head.length
+                if update.data and update.start == length:
+                    length = update.end
+                    batches.append((update.answer_id, length, update.data))
+                ended = head.status == "ended" or (update.is_last and length == update.end)
+                status, lease = ("ended", 0.0) if ended else ("live", LEASE)
+                rows[update.key] = _Row(update.answer_id, update.key, status, length, lease)
+                receipts.append(Receipt(length, head.stop_requested))
+            self._save(db, list(rows.values()))
+            db.execute(_ADD_BATCHES, (json.dumps(batches),))
+            return receipts
 
-    def _apply(self, db: sqlite3.Connection, update: Update, head: Head | None) -> Receipt | None:
-        if head and head.answer_id == update.answer_id:
-            if head.status == "ended":
-                return Receipt(head.length, head.stop_requested)
-            length, stop_requested = head.length, head.stop_requested
-        elif head and (head.held or head.answer_id > update.answer_id):
-            return None
-        else:
-            _create(db, update.key, update.answer_id)
-            length, stop_requested = 0, False
-        if update.data and update.start == length:
-            length = update.end
-            row = (update.answer_id, length, update.data)
-            db.execute("INSERT INTO streamfold_batches VALUES (?, ?, ?)", row)
-        if update.is_last and length == update.end:
-            self._save(db, update.answer_id, "ended", length, 0)
-        else:
-            self._save(db, update.answer_id, "live", length, LEASE)
-        return Receipt(length, stop_requested)
-
-    def _save(self, db: sqlite3.Connection, answer_id: str, status: str, length: int, lease: float) -> None:
-        held_until = time.time() + lease
-        db.execute(
-            "UPDATE streamfold_answers SET status = ?, length = ?, held_until = ?, expires = ? WHERE id = ?",
-            (status, length, held_until, held_until + self._keep, answer_id),
-        )
+    def _save(self, db: sqlite3.Connection, rows: list[_Row]) -> None:
+        db.execute(_SAVE_ANSWERS, {"rows": compact_json(rows), "now": time.time(), "keep": self._keep})
 
     def heads(self, keys: Sequence[str]) -> list[Head | None]:
-        with self._connection() as db:
+        with self._reading.use() as db:
             return _heads(db, keys)
 
     def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
-        query = (
-            "SELECT last_event, data FROM streamfold_batches "
-            f"WHERE answer_id = ? AND last_event > ? ORDER BY last_event LIMIT {PAGE_SIZE}"
-        )
-        with self._connection() as db:
-            return [[Batch(*row) for row in db.execute(query, position)] for position in positions]
+        with self._reading.use() as db:
+            pages = _fetch_json(db, _READ, (json.dumps(positions),))
+        return [sorted(Batch(*fields) for fields in pages[str(index)]) for index in range(len(positions))]
 
     def request_stop(self, key: str, answer_id: str) -> None:
         with self._transaction() as db:
@@ -121,47 +153,9 @@ class SqliteStore:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._connection() as db:
-            if not self.write_lock.acquire(timeout=STORE_TIMEOUT):
-                raise sqlite3.OperationalError("database is locked")
-            try:
-                with db:
-                    db.execute("BEGIN IMMEDIATE")
-                    yield db
-            finally:
-                self.write_lock.release()
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        db = None
-        try:
-            with suppress(IndexError):
-                db = self._idle.pop()
-            db = db or self._connect()
+        with self._writing.use() as db, db:
+            db.execute("BEGIN IMMEDIATE")
             yield db
-            if len(self._idle) < _MAX_IDLE_CONNECTIONS:
-                self._idle.append(db)
-                db = None
-        except (sqlite3.Error, OSError) as error:
-            raise AnswerStoreError(f"cannot use the answers in {self._path}: {error}") from error
-        finally:
-            if db:
-                db.close()
-
-    def _connect(self) -> sqlite3.Connection:
-        # Only a new file is opened here: closing a descriptor drops the process's locks on its file.
-        with _CREATION_LOCK, suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)
-        db = sqlite3.connect(self._path, STORE_TIMEOUT, isolation_level=None, check_same_thread=False)
-        try:
-            _prepare(db)
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    def close_idle_connections(self) -> None:
-        _close_all(self._idle)
 
 
 # When two workers switch a new file to WAL at once, SQLite fails one of them without waiting.
@@ -184,44 +178,16 @@ def _prepare(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA synchronous = NORMAL")  # a commit does not wait for the disk
 
 
+def _fetch_json(db: sqlite3.Connection, query: str, parameters: Any) -> Any:
+    [[text]] = db.execute(query, parameters)
+    return json.loads(text)
+
+
 def _heads(db: sqlite3.Connection, keys: Sequence[str]) -> list[Head | None]:
-    rows = db.execute(
-        "SELECT key, id, status, length, stop_requested, status != 'ended' AND held_until > :now "
-        "FROM streamfold_answers WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now",
-        {"keys": json.dumps(list(keys)), "now": time.time()},
-    )
-    found = {key: Head(*fields) for key, *fields in rows}
-    return [found.get(key) for key in keys]
+    found = _fetch_json(db, _HEADS, {"keys": compact_json(keys), "now": time.time()})
+    return [Head(*found[key]) if key in found else None for key in keys]
 
 
-def _create(db: sqlite3.Connection, key: str, answer_id: str) -> None:
-    # The earlier answer keeps its events until it expires, for followers that have not read its end.
+def _release_key(db: sqlite3.Connection, key: str) -> None:
+    """The earlier answer keeps its events until it expires, for followers that have not read its end."""
     db.execute("UPDATE streamfold_answers SET key = NULL WHERE key = ?", (key,))
-    db.execute("DELETE FROM streamfold_answers WHERE id = ?", (answer_id,))
-    db.execute(
-        "INSERT INTO streamfold_answers (id, key, status, held_until, expires) VALUES (?, ?, 'live', 0, 0)",
-        (answer_id, key),
-    )
-
-
-def _close_all(connections: list[sqlite3.Connection]) -> None:
-    with suppress(IndexError):
-        while True:
-            connections.pop().close()
-
-
-def _before_fork() -> None:
-    """A SQLite connection must not cross a fork."""
-    for store in list(_STORES):
-        store.close_idle_connections()
-
-
-def _after_fork() -> None:
-    for store in list(_STORES):
-        store.write_lock = threading.Lock()
-
-
-_STORES: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
-_CREATION_LOCK = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

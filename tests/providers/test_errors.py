@@ -114,3 +114,65 @@ def test_an_error_pickles_with_all_that_it_carries(serve):
         "req_1",
     )
     assert copy.response == error.response and copy.response.finish_reason == "error"
+
+
+def in_band(payload):
+    return sf.fold(sf.parse_stream("openai-chat", sse(payload))).error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [{"type": "service_unavailable_error"}, {"code": "slow_down"}, {"code": "overloaded"}, "Overloaded"],
+)
+def test_more_in_band_words_for_a_busy_host(error):
+    assert in_band({"error": error}).transient
+
+
+LIMITS_REACHED = "You have reached your specified {}API usage limits. You will regain access on 2027-01-01."
+UPSTREAM = {"message": "Provider returned error", "metadata": {"raw": '{"error":"Insufficient Balance"}'}}
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "kind"),
+    [
+        (400, {"message": LIMITS_REACHED.format("")}, sf.QuotaExceededError),
+        (400, {"message": LIMITS_REACHED.format("workspace ")}, sf.QuotaExceededError),
+        (400, {"message": "Please enable billing.", "status": "FAILED_PRECONDITION"}, sf.QuotaExceededError),
+        (
+            400,
+            {"message": "User location is not supported", "status": "FAILED_PRECONDITION"},
+            sf.BadRequestError,
+        ),
+        (429, {"message": "Insufficient balance or no resource package."}, sf.QuotaExceededError),
+        (429, UPSTREAM, sf.QuotaExceededError),
+        (429, {"message": "Slow down, or enable billing for a higher limit."}, sf.RateLimitError),
+        (
+            403,
+            {"message": "Flagged", "metadata": {"reasons": ["x"], "flagged_input": "y"}},
+            sf.BadRequestError,
+        ),
+        (403, {"message": "Forbidden", "metadata": {"provider_name": "x"}}, sf.AuthenticationError),
+    ],
+)
+def test_the_wording_outranks_the_status(status, error, kind, serve):
+    assert type(failure(serve, "openai-chat", status, json.dumps({"error": error}))) is kind
+    assert type(in_band({"error": {**error, "code": status}})) is kind
+
+
+@pytest.mark.parametrize(
+    ("message", "numbers"),
+    [
+        (
+            "`inputs` tokens + `max_new_tokens` must be <= 8193. Given: 6100 `inputs` tokens and 4000 "
+            "`max_new_tokens`",
+            (6100, 4000, 8193),
+        ),
+        ("`inputs` must have less than 4096 tokens. Given: 5000", (5000, None, 4096)),
+        ("Your request exceeded model token limit: 131072", (None, None, 131072)),
+        ("Context size has been exceeded.", (None, None, None)),
+    ],
+)
+def test_overflow_in_more_hosts_words(message, numbers):
+    error = in_band({"error": {"message": message, "code": 500}})
+    assert type(error) is sf.ContextOverflowError
+    assert (error.input_tokens, error.requested_output_tokens, error.context_limit) == numbers

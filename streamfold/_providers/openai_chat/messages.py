@@ -114,7 +114,7 @@ def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json |
         "content": _content([*_thinking_parts(endpoint, thoughts), *parts]) or None,
     }
     message |= without_none(tool_calls=calls or None, name=_name(endpoint, turn))
-    message |= _reasoning_field(endpoint, thoughts)
+    message |= _reasoning_field(endpoint, thoughts) | _gateway_signatures(endpoint, thoughts)
     if (field := endpoint.host.required_reasoning_field) and (calls or has_tools):
         message.setdefault(field, "")
     return message
@@ -148,6 +148,19 @@ def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[J
         if state.get("field") == "content":
             thinking = [{"type": "text", "text": thought.text}]
             yield without_none(type="thinking", thinking=thinking, signature=state.get("signature"))
+
+
+def _gateway_signatures(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
+    """The signed reasoning of litellm's proxy and of GitHub Copilot."""
+    states = [_signed_state(endpoint, thought) for thought in thoughts]
+    blocks = join_details(block for state in states for block in state.get("thinking_blocks", ()))
+    signed = [block for block in blocks if block.get("signature") or block.get("data")]
+    fields = without_none(thinking_blocks=signed or None)
+    for state in states:
+        if state.get("field") == "reasoning_text" and state.get("signature"):
+            text = "".join(thought.text for thought in thoughts)
+            fields |= {"reasoning_text": text, "reasoning_opaque": state["signature"]}
+    return fields
 
 
 def _reasoning_field(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:

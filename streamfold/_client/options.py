@@ -59,6 +59,10 @@ _INSTEAD_OF = {
     "cache_control": "use cache=True",
     "response_format": "use schema=",
 }
+_ONLY_FOR = {
+    **dict.fromkeys(("max_turns", "decisions", "parallel_tools", "before_turn"), "run"),
+    **dict.fromkeys(("concurrency", "progress", "on_result", "checkpoint"), "map"),
+}
 
 
 def _advice(name: str, known: tuple[str, ...]) -> str:
@@ -68,7 +72,9 @@ def _advice(name: str, known: tuple[str, ...]) -> str:
         return _INSTEAD_OF[name]
     if name in CallOptions.__annotations__:
         return "pass it with each call, as in client.stream(...)"
-    close = get_close_matches(name, [*known, *CallOptions.__annotations__], n=1)
+    if name in _ONLY_FOR:
+        return f"only client.{_ONLY_FOR[name]}(...) takes it"
+    close = get_close_matches(name, [*known, *CallOptions.__annotations__, *_ONLY_FOR], n=1)
     return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
 
 

@@ -15,11 +15,11 @@ def peak_bytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
-def cost_of_a_row(port, count, checkpoint):
+def cost_of_a_row(origin, count, checkpoint):
     """Microseconds of wall time and of CPU, and bytes of added peak memory."""
     import streamfold
 
-    client = streamfold.Client(f"{LOAD.wire}:m", base_url=LOAD.url(port), api_key="")
+    client = streamfold.Client(f"{LOAD.wire}:m", base_url=LOAD.url(origin), api_key="")
     client.map(["Warm up"] * 100, progress=False)
     prompts = [f"Describe the number {number}." for number in range(count)]
     memory, wall, cpu = peak_bytes(), time.perf_counter(), time.process_time()
@@ -36,5 +36,5 @@ def rows(bench, new_process):
         with TemporaryDirectory() as folder:
             for state in ("new", "complete"):
                 with new_process() as process:
-                    costs = process.submit(cost_of_a_row, bench.port, count, Path(folder, "rows.jsonl"))
+                    costs = process.submit(cost_of_a_row, bench.origin, count, Path(folder, "rows.jsonl"))
                     yield [f"{count:,}", state, *costs.result()]

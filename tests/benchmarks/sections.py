@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from statistics import median
 from typing import NamedTuple
 
+import batches
 import contenders
 import probes
 from server import Load
@@ -195,7 +196,11 @@ def tls_concurrency(bench):
     return "Async streams on one event loop, over TLS", async_table(bench, bench.tls_origin)
 
 
+def batch(bench):
+    return "A batch of short prompts with a checkpoint, 8 at a time", batches.rows(bench, new_process)
+
+
 SECTIONS = {
     section.__name__: section
-    for section in (burst, paced, scaling, start_up, tls, concurrency, tls_concurrency)
+    for section in (burst, paced, scaling, start_up, tls, concurrency, tls_concurrency, batch)
 }

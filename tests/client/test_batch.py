@@ -81,9 +81,26 @@ def test_a_bad_prompt_is_named_before_anything_is_sent(serve):
     for host, prompt in (("anthropic", " "), ("openai-chat", pdf), ("openai", sf.ToolResult("call_1", "5"))):
         with pytest.raises(sf.ConfigError, match=r"prompts\[2\]"):
             provider.client(host).map(["Fine", "Fine too", prompt])
+    files = [sf.Document("café".encode(codec), media_type="text/csv") for codec in ("utf-8", "cp1252")]
+    with pytest.raises(sf.ConfigError, match=r"prompts\[1\].*not UTF-8"):
+        provider.client().map(sf.Message("user", ["Read", file]) for file in files)
     with pytest.raises(sf.ConfigError, match="^max_tokens"):
         provider.client().map(["Fine"], max_tokens=0)
     assert provider.client().map([]) == provider.requests == []
+
+
+def test_a_prompt_that_an_adapter_refuses_for_its_words_fails_alone(serve):
+    class Picky(type(sf.Host.named("openai-chat").adapter)):
+        def build_request(self, endpoint, prompt):
+            if prompt.messages[-1].text == "prompt 1":
+                raise endpoint.cannot("that number", "choose another")
+            return super().build_request(endpoint, prompt)
+
+    client = sf.Client("m", host=sf.Host("picky", Picky(), serve("Whole").url))
+    responses = client.map(prompts(3), concurrency=1)
+    assert [each.text for each in responses] == ["Whole", "", "Whole"] and "that number" in str(
+        responses[1].error
+    )
 
 
 def test_a_column_is_a_list_of_prompts_and_a_table_is_not(serve):

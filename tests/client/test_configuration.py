@@ -158,6 +158,8 @@ def test_errors_pickle_with_their_details(serve):
     [
         ({"timeout": 3}, "Timeouts"),
         ({"max_token": 3}, "did you mean max_tokens"),
+        ({"checkpoints": "rows.jsonl"}, "did you mean checkpoint"),
+        ({"decisions": {}}, "only client.run"),
         ({"zzz": 3}, "use one of model, api_key"),
         ({"schema": {"type": "object", "properties": ["a"]}}, "must be a dict"),
         ({"tools": [{"name": "a"}], "tool_choice": {"type": "function", "function": "a"}}, "tool_choice"),

@@ -18,6 +18,7 @@ from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.blocks import Text
 from ..._vocabulary.conversation import Entry, Messages, check_messages
 from ..._vocabulary.errors import ConfigError
+from ..._vocabulary.media_types import is_text
 from ..._vocabulary.messages import Message
 from ..._vocabulary.prompt import Prompt
 
@@ -87,7 +88,9 @@ def _form_of(entries: tuple[Entry, ...]) -> Hashable:
         form.append(entry.role)
         for part in entry.content:
             if isinstance(part, Attachment):
-                form.append((part.type, part.media_type, part.url[:5]))
+                # A text file is decoded when it is sent, so each is checked. Otherwise the scheme is enough.
+                source = part.url if is_text(part.media_type) else part.url[:5]
+                form.append((part.type, part.media_type, part.cite, source))
             elif isinstance(part, Text) and part.replay is None:
                 form.append(bool(part.text.strip()))
             else:

@@ -159,7 +159,8 @@ class Batch:
         self.responses[position] = response
         if response.finish_reason == "cancelled":
             return
-        self._note_account_error(response.error)
+        if response.attempts:
+            self._note_account_error(response.error)
         try:
             if self._checkpoint:
                 self._checkpoint.append(self._rows.keys[position], position, response)

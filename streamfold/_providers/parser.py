@@ -12,8 +12,8 @@ from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
 from .._vocabulary.jsontext import MAX_DEPTH, check_depth
 from .._vocabulary.settings import Limits
+from .adapter import FORMATS, Host
 from .builder import ResponseBuilder
-from .hosts import FORMATS, Host
 from .non_sse import NonSseLines
 
 _DECODER = json.JSONDecoder(strict=False)

@@ -9,7 +9,7 @@ from ..._pipeline.accumulator import Accumulator, final_response, whole_text
 from ..._pipeline.framer import DEFAULT_LIMITS, EventParser, ServerSentEvent, split_piece
 from ..._pipeline.mapping import EventFunction, EventMapper
 from ..._pipeline.pull import PushParser
-from ..._providers.hosts import Host
+from ..._providers.adapter import Host
 from ..._providers.parser import StreamParser
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.response import Response

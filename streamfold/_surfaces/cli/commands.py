@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from ..._client.client import Client
 from ..._client.display.terminal import TerminalView
 from ..._pipeline.accumulator import fold
-from ..._providers.hosts import FORMATS
+from ..._providers.adapter import FORMATS
 from ..._providers.parser import parse_stream
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import ConfigError

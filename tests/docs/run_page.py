@@ -28,6 +28,7 @@ for name, function in namespace.items():
         continue
     if name.startswith("test_"):
         function()
-    elif list(inspect.signature(function).parameters) == ["request"]:
+    # test_ai_sdk.py drives that page's views with their real client.
+    elif list(inspect.signature(function).parameters) == ["request"] and page.name != "ai-sdk.md":
         body = b"".join(function(RequestFactory().post("/", {"question": "Why?"})))
         assert b"event: text_delta" in body and b'"partial":false' in body, body

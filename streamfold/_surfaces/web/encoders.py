@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar, Literal, get_args
 
+from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json
-from .events import BEGIN, end_event, hide_tool_result, to_events
+from .events import hide_tool_result
+
+ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
 
 _EARLY_ENDS = {
     "length": "The answer reached the length limit.",
@@ -59,6 +62,8 @@ class EventEncoder(Encoder):
     resumable = True
 
     def _format(self, event: Json, event_id: str | None) -> str:
+        if event["type"] == "tool_result":  # the call's own events hold the arguments
+            event = {name: value for name, value in event.items() if name != "arguments"}
         id_line = f"id: {event_id}\n" if event_id else ""
         return f"{id_line}event: {event['type']}\n{data_line(event)}"
 
@@ -105,25 +110,17 @@ class PlainTextEncoder(Encoder):
 
 
 def create_encoder(
-    *, protocol: str = "events", plain_text: bool = False, tool_results: bool = False
+    *, protocol: ProtocolName = "events", plain_text: bool = False, tool_results: bool = False
 ) -> Encoder:
     """The encoder for the options of `stream_response`."""
-    return PlainTextEncoder() if plain_text else EventEncoder(tool_results=tool_results)
+    if protocol not in get_args(ProtocolName):
+        raise ConfigError(f"unknown protocol {protocol!r}: use one of {', '.join(get_args(ProtocolName))}")
+    if plain_text:
+        if protocol != "events" or tool_results:
+            raise ConfigError("plain_text=True sends only text: leave out protocol= and tool_results=")
+        return PlainTextEncoder()
+    if protocol == "events":
+        return EventEncoder(tool_results=tool_results)
+    from .ai_sdk.encoder import UiMessageEncoder
 
-
-class EventStreamBody:
-    def __init__(self, encoder: Encoder | None = None) -> None:
-        self._encoder = encoder or EventEncoder()
-        self.content_type, self.heartbeat = self._encoder.content_type, self._encoder.heartbeat
-        self.opening = self._encoder.encode([BEGIN], ["streamfold"])
-
-    def encode(self, items: Iterable[Any]) -> bytes:
-        return self._encoder.encode(to_events(items))
-
-    def ending(self, response: Any) -> bytes:
-        return self._encoder.encode([end_event(response)])
-
-
-class PlainTextBody(EventStreamBody):
-    def __init__(self) -> None:
-        super().__init__(PlainTextEncoder())
+    return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")

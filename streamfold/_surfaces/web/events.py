@@ -8,10 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from ..._vocabulary.blocks import Block
+from ..._vocabulary.chunks import citations_of
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
+from ..._vocabulary.sources import SourceList
 
 BEGIN: Json = {"type": "begin"}
 
@@ -35,7 +38,7 @@ _EVENT_FIELDS = {
 }
 _FIELDS_SENT_WHEN_SET = {
     "response_start": ("host", "attempt"),
-    "finish": ("host", "attempts", "time_to_first_token", "duration"),
+    "finish": ("host", "attempts", "time_to_first_token", "duration", "pending"),
 }
 _BLOCK_FIELDS = {
     "text": ("text",),
@@ -89,12 +92,20 @@ def _event(item: Any) -> Json:
         event[name] = _CONVERTERS[name](value) if name in _CONVERTERS else value
     for name in _FIELDS_SENT_WHEN_SET.get(item.type, ()):
         if (value := getattr(item, name)) is not None:
-            event[name] = value
+            event[name] = _CONVERTERS[name](value) if name in _CONVERTERS else value
+    if citations := citations_of(item):
+        event["sources"] = [_pick(source, ("label", "link")) for source in SourceList(citations)]
     return event
 
 
 def _tool_result(result: ToolResult) -> Json:
-    event = {"type": result.type, "id": result.call.id, "name": result.call.name, "is_error": result.is_error}
+    event = {
+        "type": result.type,
+        **_pick(result.call, ("id", "name", "arguments")),
+        "is_error": result.is_error,
+    }
+    if result.refused:
+        event["refused"] = True
     # A failure's content is an exception's text, which is never for a visitor.
     return event if result.is_error else {**event, "content": result.text}
 
@@ -107,9 +118,14 @@ def _error(error: StreamfoldError | None) -> Json | None:
     return {"type": type(error).__name__, "message": error.summary} if error else None
 
 
+def _block(block: Block) -> Json:
+    return _pick(block, ("type", *_BLOCK_FIELDS[block.type]))
+
+
 _CONVERTERS: dict[str, Any] = {
     "error": _error,
     "cause": _error,
-    "block": lambda block: _pick(block, ("type", *_BLOCK_FIELDS[block.type])),
+    "block": _block,
+    "pending": lambda calls: [_block(call) for call in calls],
     "usage": lambda usage: _pick(usage, _USAGE_FIELDS),
 }

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import aclosing, closing
 from time import monotonic
-from typing import Literal, Protocol
+from typing import Protocol
 
 from django.http import HttpRequest, StreamingHttpResponse
 
@@ -16,7 +16,7 @@ from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
 from ..bridge import Timeout
 from .answers.follower import Follower, Page
-from .encoders import Encoder, create_encoder
+from .encoders import Encoder, ProtocolName, create_encoder
 from .stream_source import StreamSource
 
 _DEFAULT_HEARTBEAT = 5.0
@@ -36,7 +36,7 @@ def stream_response(
     on_finish: Callable[[Response], object] | None = None,
     heartbeat: float | None = _DEFAULT_HEARTBEAT,
     plain_text: bool = False,
-    protocol: Literal["events", "ai-sdk"] = "events",
+    protocol: ProtocolName = "events",
     tool_results: bool = False,
 ) -> StreamingHttpResponse:
     """Send an answer to a browser as it arrives.
@@ -49,7 +49,8 @@ def stream_response(
             the ORM, and may be async. For a stored answer, give it to `Answers.start` instead.
         heartbeat: The seconds of silence before a comment is sent. 0 or `None` sends none.
         plain_text: Send only the text, in place of server-sent events.
-        protocol: `"ai-sdk"` speaks the UI message stream of Vercel's AI SDK.
+        protocol: `"ai-sdk"` speaks the UI message stream of Vercel's AI SDK. `"ai-sdk-7"` needs
+            its version 7, and shows reasoning live.
         tool_results: Send what tools returned too. By default that stays on the server.
 
     Returns:

@@ -1,0 +1,1 @@
+"""Vercel's AI SDK: its UI message stream, and the messages that `useChat` posts."""

@@ -2,16 +2,20 @@
 
 import argparse
 import os
+import signal
+import sys
 from pathlib import Path
 
 import django
 from django.core.management import call_command
 
+import streamfold
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model", nargs="?", default="", help="host:name, such as anthropic:claude-opus-5-6")
 parser.add_argument("--base-url", default="", help="another server than the host's own")
 parser.add_argument("--port", type=int, default=8000)
-parser.add_argument("--database", default=str(Path(__file__).with_name("chat.sqlite3")))
+parser.add_argument("--database", default=str(Path(__file__).with_name("site.sqlite3")))
 arguments = parser.parse_args()
 
 os.environ.update(
@@ -21,5 +25,12 @@ os.environ.update(
     CHAT_DATABASE=arguments.database,
 )
 django.setup()
+try:
+    import chat.answering  # noqa: F401
+except streamfold.ConfigError as error:
+    sys.exit(f"The site cannot start: {error}")
+
+# Exit in order, as after Ctrl-C, so that open answers are stopped and saved.
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 call_command("migrate", run_syncdb=True, verbosity=0)
 call_command("runserver", f"127.0.0.1:{arguments.port}", use_reloader=False)

@@ -1,6 +1,7 @@
 """Settings for your own machine. See docs/django.md before you deploy."""
 
 import os
+from pathlib import Path
 
 DEBUG = True
 SECRET_KEY = "for this example only"
@@ -18,3 +19,7 @@ STATIC_URL = "static/"
 
 CHAT_MODEL = os.environ.get("CHAT_MODEL")
 CHAT_BASE_URL = os.environ.get("CHAT_BASE_URL") or None
+# A file, or a redis:// URL for several machines.
+CHAT_ANSWERS = os.environ.get("CHAT_ANSWERS") or Path(DATABASES["default"]["NAME"]).with_suffix(
+    ".answers.sqlite3"
+)

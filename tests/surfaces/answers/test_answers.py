@@ -15,7 +15,7 @@ from surfaces.answers.stores import Tab, follow, respond
 
 import streamfold as sf
 from streamfold.django import Answers, stream_response
-from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
+from streamfold.testing import CallTool, Cite, Cut, ErrorReply, Reply, Stall, Think
 
 
 @pytest.fixture
@@ -195,6 +195,31 @@ def test_a_snapshot_of_a_live_run_is_its_latest_turn(here, there, serve, gate):
     assert "restart" in tab.read_to_end().types
     assert "4711" not in str(tab.events) and "signature" not in str(tab.events)
     assert "4711" in str(follow(there, tool_results=True).read_to_end().events)
+
+
+def test_a_continued_answer_is_whole_in_a_snapshot_and_new_for_a_follower(here, there, serve, gate):
+    provider = serve(Reply("One two", Cut()), Reply(" three", gate.wait, " four"))
+    here.record("chat", ask(provider))
+    here.start("chat", ask(provider, continue_from=there.snapshot("chat")))
+    tab = follow(there).read_text("three")
+    assert there.snapshot("chat").text == "One two three"
+    rest = follow(there, last_id=tab.last_id)
+    gate.set()
+    assert (tab.outcome[0], rest.outcome[0]) == (" three four", " four")
+    assert there.snapshot("chat").text == "One two three four"
+
+
+def test_a_live_snapshot_has_citations_and_no_dropped_call(here, serve, gate):
+    cited = Cite("It snows.", url="https://example.com/oslo")
+    provider = serve(Reply(cited, CallTool("lookup", '{"ci', closed=False), Cut()), Reply(" More", gate.wait))
+    stream = ask(provider, resume=True)
+    here.start("chat", stream)
+    tab = follow(here).read_text("More")
+    snapshot = here.snapshot("chat")
+    assert "block_dropped" in tab.types and snapshot.citations
+    assert (snapshot.blocks, snapshot.citations) == (stream.snapshot().blocks, stream.snapshot().citations)
+    gate.set()
+    tab.read_to_end()
 
 
 def test_a_failure_reaches_followers_without_the_providers_words(here, serve):

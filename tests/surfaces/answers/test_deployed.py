@@ -182,6 +182,8 @@ def test_sigkill_ends_the_followers_and_frees_the_key(site, celery_worker, serve
         assert tab.outcome == ("So far", "interrupted", "TruncatedStreamError") and tab.events[-1]["partial"]
         snapshot = site.answers(key).snapshot(key)
         assert (snapshot.text, snapshot.finish_reason, site.saved(key)) == ("So far", "interrupted", [])
+        whole = serve(" so good").client("anthropic").complete("Hi", continue_from=snapshot)
+        assert whole.text == "So far so good"
         assert site.open("ask", key, url=serve("Again").url).outcome == ("Again", "stop", None)
     assert len(provider.requests) == 3
 

@@ -118,21 +118,25 @@ class Cursor:
         delivery = self._delivery
         if delivery is None:
             return [], []
-        if isinstance(delivery, Response):
-            events = [end_event(delivery)]
-        else:
-            try:
-                events = [record["event"] for record in decode(delivery, self.position)]
-            except SavedDataError as error:
-                logger.warning("cannot follow the key %r: %s", self.key, error)
-                events = [end_event(Response(finish_reason="interrupted", error=error))]
-        ids = [f"{self.answer_id}-{self.position + count}" for count in range(1, len(events) + 1)]
-        self.position += len(events)
-        if events[-1]["type"] == "end":
-            self._ended, ids[-1] = True, f"{self.answer_id}-end"
-        else:
+        events, ids = [], []
+        for record in self._records_of(delivery):
+            self.position += 1
+            self._ended = record["event"]["type"] == "end"
+            if not record.get("earlier"):
+                events.append(record["event"])
+                ids.append(f"{self.answer_id}-{'end' if self._ended else self.position}")
+        if not self._ended:
             self._delivery = None  # last, because the reader's thread may then use the position
         return events, ids
+
+    def _records_of(self, delivery: list[Batch] | Response) -> list[Json]:
+        if isinstance(delivery, list):
+            try:
+                return decode(delivery, self.position)
+            except SavedDataError as error:
+                logger.warning("cannot follow the key %r: %s", self.key, error)
+                delivery = Response(finish_reason="interrupted", error=error)
+        return [{"event": end_event(delivery)}]
 
     # The reader's thread calls the rest.
 

@@ -3,7 +3,8 @@
     {"type": "answer_batch", "version": 1, "records": [{"event": {...}}, {"event": {...}, "saved": {...}}]}
 
 `saved` is the saved form of the block for `block_end`, and of the response for `end`. A record also has
-`citations`, in their saved form, if its chunk carried any.
+`citations`, in their saved form, if its chunk carried any. `earlier` marks the part of an answer that
+came from `continue_from`: a snapshot holds it, and followers are not sent it.
 """
 
 from __future__ import annotations
@@ -29,9 +30,11 @@ _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _BATCH_OPENING = _to_json({**header(_KIND), "records": []}).removesuffix("]}")
 
 
-def encode_item(item: Any) -> list[str]:
+def encode_item(item: Any, *, earlier: bool = False) -> list[str]:
     """The records for one item of a stream."""
-    private: Json = {"saved": item.block.to_dict()} if type(item) is chunks.BlockEnd else {}
+    private: Json = {"earlier": True} if earlier else {}
+    if type(item) is chunks.BlockEnd:
+        private["saved"] = item.block.to_dict()
     if citations := chunks.citations_of(item):
         private["citations"] = [citation.to_dict() for citation in citations]
     return [_to_json({"event": event, **private}) for event in to_events([item])]
@@ -84,6 +87,8 @@ def _chunk_of(record: Json) -> chunks.Chunk | None:
             return chunks.ToolCallDelta(event["index"], event["id"], event["name"], event["arguments_delta"])
         case "block_end":
             return chunks.BlockEnd(event["index"], block_from_dict(record["saved"]), citations=citations)
+        case "block_dropped":
+            return chunks.BlockDropped(event["index"])
         case "usage_update":
             counts = {name: count for name, count in event["usage"].items() if name != "total_tokens"}
             return chunks.UsageUpdate(Usage(**counts))

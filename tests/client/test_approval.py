@@ -121,6 +121,14 @@ def test_an_approval_function_picks_the_calls_and_a_broken_one_waits(serve, go, 
     )
 
 
+def test_a_forced_call_applies_to_a_new_question_and_not_after_a_decision(serve, go):
+    provider, history = serve(Reply(*pays(1)), "Done"), ["Pay"]
+    go(provider, history, tool_choice="required")
+    go(provider, history, tool_choice="required", decisions={"call_1": True})
+    go(provider, [*history, "Another"], tool_choice="required", decisions={"call_1": True})
+    assert ["tool_choice" in request.json for request in provider.requests] == [True, False, True]
+
+
 def test_a_history_of_dicts_can_be_decided(serve, go, ran):
     call = {"id": "a", "type": "function", "function": {"name": "pay", "arguments": '{"bill": 7}'}}
     history = [{"role": "user", "content": "Pay"}, {"role": "assistant", "tool_calls": [call]}]

@@ -53,7 +53,7 @@ def test_a_bad_client_says_how_to_mend_it(model, options, advice):
         ("Hi", {"reasoning": "lots"}, "one of none,"),
         ("Hi", {"tool_choice": "required"}, "needs tools"),
         ("Hi", {"extra_body": {"x": object()}}, "JSON"),
-        ("Hi", {"schema": str}, "Pydantic"),
+        ("Hi", {"schema": "json"}, "JSON Schema dict or a type"),
         ("Hi", {"stall_hints": 5}, "Timeouts"),
     ],
 )

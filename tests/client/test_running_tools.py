@@ -156,6 +156,7 @@ def test_cancel_during_parallel_async_tools(serve, wire):
     assert_can_go_on(serve, wire, run)
 
 
+@pytest.mark.filterwarnings("error")
 def test_an_async_tool_that_is_queued_on_the_event_loop_does_not_start_after_a_cancel(serve):
     started, queued = [], threading.Semaphore(0)
 

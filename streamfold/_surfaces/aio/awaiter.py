@@ -6,7 +6,14 @@ import asyncio
 import contextvars
 import inspect
 from collections.abc import Awaitable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Future,
+    InvalidStateError,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import suppress
 from typing import Any
 
@@ -16,8 +23,9 @@ from ..._client.threads import THREAD_SCOPE
 class EventLoopAwaiter:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._running: set[Future[Any]] = set()
-        self._cancelled = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        #: Done once the run is cancelled. It frees the waiting threads even if the event loop has stopped.
+        self._cancelled: Future[None] = Future()
 
     def adopt_running_loop(self) -> None:
         with suppress(RuntimeError):
@@ -25,29 +33,37 @@ class EventLoopAwaiter:
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
         """From any number of threads. After `timeout` the awaitable is cancelled."""
-        work = asyncio.wait_for(self._unless_cancelled(awaitable), timeout)
+        work = self._await(awaitable, timeout)
         if self._loop is None:  # the reader blocks, as under WSGI, so it has no loop to offer
             with ThreadPoolExecutor(1) as spare:
                 return spare.submit(contextvars.copy_context().run, asyncio.run, work).result()
         running = asyncio.run_coroutine_threadsafe(work, self._loop)
-        self._running.add(running)
-        try:
-            if self._cancelled:
-                running.cancel()
-            return running.result()
-        finally:
-            self._running.discard(running)
+        wait([running, self._cancelled], return_when=FIRST_COMPLETED)
+        if not running.done():
+            raise CancelledError
+        return running.result()
 
-    async def _unless_cancelled(self, awaitable: Awaitable[Any]) -> Any:
-        """A task that is cancelled from another thread may still take its first step."""
-        if not self._cancelled:
-            with THREAD_SCOPE.get()():
-                return await awaitable
-        if inspect.iscoroutine(awaitable):
-            awaitable.close()
-        raise CancelledError
+    async def _await(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
+        """Only a task that has begun is cancelled. One that is still queued finds out here."""
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        timer = None if timeout is None else task.get_loop().call_later(timeout, task.cancel)
+        try:
+            if not self._cancelled.done():
+                with suppress(asyncio.CancelledError), THREAD_SCOPE.get()():
+                    return await awaitable
+            elif inspect.iscoroutine(awaitable):
+                awaitable.close()
+            raise CancelledError  # an `Exception`, unlike asyncio's
+        finally:
+            self._tasks.discard(task)
+            if timer:
+                timer.cancel()
 
     def cancel(self) -> None:
-        self._cancelled = True
-        for running in self._running.copy():
-            running.cancel()
+        with suppress(InvalidStateError):
+            self._cancelled.set_result(None)
+        for task in self._tasks.copy():
+            with suppress(RuntimeError):  # its loop is closed
+                task.get_loop().call_soon_threadsafe(task.cancel)

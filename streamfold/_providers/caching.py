@@ -1,20 +1,43 @@
-"""Anthropic's `cache_control`, which OpenRouter takes too."""
+"""Cache marks: Anthropic's `cache_control`, which OpenRouter takes too, and Converse's `cachePoint`."""
 
 from __future__ import annotations
 
+import logging
+
 from .._vocabulary.jsontext import Json
 
-MOST_MARKS = 4
+_MOST_MARKS = 4
 
 
-def count_cache_marks(body: Json) -> int:
-    contents = [body.get("tools"), body.get("system"), *(message["content"] for message in body["messages"])]
-    blocks = (block for content in contents if isinstance(content, list) for block in content)
-    return sum(bool(block.get("cache_control")) for block in blocks)
+def _marks(body: Json) -> list[tuple[list[Json], int]]:
+    """Each mark's list and its place there, those of the oldest messages first."""
+    tools = body.get("toolConfig", body).get("tools")
+    lists = [*(message["content"] for message in body["messages"]), tools, body.get("system")]
+    return [
+        (entries, place)
+        for entries in lists
+        if isinstance(entries, list)
+        for place, entry in enumerate(entries)
+        if entry.get("cache_control") or "cachePoint" in entry
+    ]
 
 
-def automatic_cache_mark(body: Json) -> Json | None:
-    """The top-level mark for `cache=True`, unless the caller's own marks have taken its place."""
-    last = body["messages"][-1]["content"]
-    ends_with_mark = isinstance(last, list) and last[-1].get("cache_control")
-    return None if ends_with_mark or count_cache_marks(body) >= MOST_MARKS else {"type": "ephemeral"}
+def drop_excess_marks(body: Json) -> None:
+    """A mark on each new turn soon makes too many. A later mark covers what an earlier one did."""
+    excess = _marks(body)[:-_MOST_MARKS]
+    for entries, place in reversed(excess):
+        rest = {
+            key: value for key, value in entries[place].items() if key not in ("cache_control", "cachePoint")
+        }
+        entries[place : place + 1] = [rest] if rest else []
+    if excess:
+        message = "leaving out the %d oldest cache marks: a request may have %d"
+        logging.getLogger("streamfold").warning(message, len(excess), _MOST_MARKS)
+
+
+def has_room_for_last_mark(body: Json) -> bool:
+    """Whether `cache=True` may mark the end. The caller's own marks may have taken its place."""
+    marks, last = _marks(body), body["messages"][-1]["content"]
+    return len(marks) < _MOST_MARKS and not any(
+        entries is last and place == len(last) - 1 for entries, place in marks
+    )

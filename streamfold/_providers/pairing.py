@@ -102,10 +102,8 @@ class CallPairing:
                 part = self._expect(part, self._fitting_id(part.id, own))
             elif _is_native_call(part):
                 call = _call_of(part)
-                is_named = not call.id.startswith(MADE_UP_ID)
-                part = _with_id(
-                    part, self._expect(call, self._fitting_id(call.id, False) if is_named else call.id).id
-                )
+                sent_id = call.id if call.id.startswith(MADE_UP_ID) else self._fitting_id(call.id, False)
+                part = _with_id(part, self._expect(call, sent_id).id)
             kept.append(part)
         return kept
 
@@ -119,8 +117,7 @@ class CallPairing:
         call = result.call if isinstance(result, ToolResult) else _call_of(result)
         places = self._waiting[call.id]
         if not places and isinstance(result, NativePart) and call.id.startswith(MADE_UP_ID):
-            waiting = (some for some in self._waiting.values() if some and some[0] is not None)
-            places = next((some for some in waiting if self._calls[some[0] or 0].name == call.name), places)
+            places = self._waiting_by_name(call.name)
         if not places:
             raise ConfigError(
                 f"the tool result for {call.id!r} answers no open call: "
@@ -131,11 +128,16 @@ class CallPairing:
         if isinstance(result, NativePart):
             self.results[place] = _with_id(result, self._calls[place].id)
         else:
-            is_silent = result.is_error and not result.text.strip()  # Claude refuses such a result
             content = result.content
-            if is_silent:
+            if result.is_error and not result.text.strip():  # Claude refuses such a result
                 content = FAILED if isinstance(content, str) else (Text(FAILED), *content)
             self.results[place] = ToolResult(self._calls[place], content, result.is_error)
+
+    def _waiting_by_name(self, name: str) -> deque[int | None]:
+        for places in self._waiting.values():
+            if places and places[0] is not None and self._calls[places[0]].name == name:
+                return places
+        return deque()
 
     def _fitting_id(self, call_id: str, own: bool) -> str:
         fits = call_id and (own or self._id_pattern.fullmatch(call_id))

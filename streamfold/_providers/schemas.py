@@ -32,9 +32,7 @@ def rewrite(node: Any, change: Callable[[Json], Json]) -> Any:
         return node
     node = dict(node)
     for keyword in node:
-        if keyword in MAPS_OF_SCHEMAS:
-            if not isinstance(node[keyword], dict):
-                raise ConfigError(f"a schema's {keyword!r} must be a dict of schemas by name")
+        if keyword in MAPS_OF_SCHEMAS and isinstance(node[keyword], dict):
             node[keyword] = {name: rewrite(member, change) for name, member in node[keyword].items()}
         elif keyword in _LISTS_OF_SCHEMAS or keyword in _SINGLE_SCHEMAS:
             node[keyword] = rewrite(node[keyword], change)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from .._vocabulary.errors import ConfigError
@@ -11,6 +12,7 @@ from .._vocabulary.jsontext import Json
 from .._vocabulary.prompt import Tool
 from .._vocabulary.schema import allows_null, resolve_reference
 from .schemas import (
+    MAPS_OF_SCHEMAS,
     described,
     has_type,
     inlined,
@@ -137,16 +139,22 @@ def _openai_strict(schema: Json) -> Json:
 
 def _rewrite_strictly(schema: Json, change: Callable[[Json], Json]) -> Json:
     root = with_top_level_references(schema)
-    result: Json = rewrite(rewrite(root, lambda node: _with_bare_union(node, root)), change)
+    # `change` takes each branch whole. The second pass is for the definitions that the first one inlined.
+    for _ in range(2):
+        root = rewrite(root, partial(_with_bare_union, root=root))
+    result: Json = rewrite(root, change)
     return result
 
 
 def _with_bare_union(node: Json, root: Json) -> Json:
     """Moves the keywords that stand beside `anyOf` into each of its branches."""
+    for keyword in node.keys() & MAPS_OF_SCHEMAS:
+        if not isinstance(node[keyword], dict):
+            raise ConfigError(f"a schema's {keyword!r} must be a dict of schemas by name")
     if "oneOf" in node:
         node["anyOf"] = node.pop("oneOf")
     shared = {name: value for name, value in node.items() if name not in _OF_THE_WHOLE}
-    if "anyOf" not in node or not shared:
+    if "anyOf" not in node or not shared.keys() & {"type", "properties", "required"}:
         return node
 
     def complete(branch: Any) -> Any:

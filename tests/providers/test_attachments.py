@@ -4,6 +4,7 @@ import base64
 import json
 import logging
 import pickle
+import re
 
 import pytest
 from request_rules import CHECKERS, check_request
@@ -137,8 +138,15 @@ def test_a_cache_mark_goes_on_the_block_that_it_ends(sent):
     assert marked == ["text", "image", "tool_use", "tool_result"]
     assert json.dumps(sent("openrouter", *MARKED)).count("cache_control") == 4
     assert json.dumps(sent("bedrock", *MARKED, tools=[{"name": "look"}])).count("cachePoint") == 4
-    with pytest.raises(sf.ConfigError, match="5 cache_control marks"):
-        sent("anthropic", *MARKED, user("More", cache_control=MARK))
+
+
+@pytest.mark.parametrize("host", ["anthropic", "openrouter", "bedrock"])
+def test_of_too_many_marks_the_newest_stay(sent, host, caplog):
+    text = json.dumps(sent(host, *(user(f"Turn {n}", cache_control=MARK) for n in range(6))))
+    assert re.findall(r"Turn \d|cache", text) == ["Turn 0", "Turn 1"] + [
+        word for n in range(2, 6) for word in (f"Turn {n}", "cache")
+    ]
+    assert "the 2 oldest cache marks" in caplog.text
 
 
 @pytest.mark.parametrize("host", ["openai", "openai-chat", "gemini", "groq"])

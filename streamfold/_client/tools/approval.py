@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import attrs
 
-from ..._vocabulary.blocks import ToolCall
+from ..._vocabulary.blocks import Block, ToolCall
 from ..._vocabulary.chunks import BlockEnd, Chunk, ResponseStart, ToolCallDelta
 from ..._vocabulary.conversation import Entry
 from ..._vocabulary.errors import ConfigError
@@ -38,7 +37,7 @@ def last_turn(history: Sequence[Entry]) -> tuple[Response | None, list[ToolCall]
         end -= 1
     turn = history[end - 1] if end else None
     if isinstance(turn, Message) and turn.role == "assistant":
-        blocks: Any = turn.content
+        blocks = [part for part in turn.content if isinstance(part, Block)]
         turn = Response(blocks, finish_reason="tool_calls" if calls_of(turn) else "stop", attempts=0)
     if not isinstance(turn, Response):
         return None, []

@@ -9,7 +9,7 @@ from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..caching import MOST_MARKS, automatic_cache_mark, count_cache_marks
+from ..caching import drop_excess_marks, has_room_for_last_mark
 from ..history import HistoryTurn, asks_for_citations, prepare, refuse_blank_ending, state_of
 from ..strict import anthropic_strict, check_anthropic_limits
 from ..tool_definitions import with_fitting_tools
@@ -69,10 +69,9 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         stop_sequences=list(prompt.stop) or None,
         container=_container(turns),
     )
-    if (marks := count_cache_marks(body)) > MOST_MARKS:
-        raise endpoint.cannot(f"{marks} cache_control marks", f"keep at most {MOST_MARKS}, or use cache=True")
-    if prompt.cache:
-        body |= without_none(cache_control=automatic_cache_mark(body))
+    drop_excess_marks(body)
+    if prompt.cache and has_room_for_last_mark(body):
+        body["cache_control"] = {"type": "ephemeral"}
     # The current version answers 400 to any sampling key, even for the models that take them.
     samples = any(name in body or name in prompt.extra_body for name in _SAMPLING)
     headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..caching import MOST_MARKS
+from ..caching import drop_excess_marks, has_room_for_last_mark
 from ..history import SYSTEM_ROLES, asks_for_citations, prepare, refuse_blank_ending
 from ..strict import anthropic_strict
 from ..tool_definitions import with_fitting_tools
@@ -65,19 +65,12 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         outputConfig=without_none(textFormat=_text_format(prompt.schema), effort=effort) or None,
         additionalModelRequestFields=model_fields,
     )
-    if prompt.cache and caches:
-        _add_cache_point(body)
+    drop_excess_marks(body)
+    if prompt.cache and caches and has_room_for_last_mark(body):
+        append_cache_point(body["messages"][-1]["content"], {})
     url = endpoint.url(f"/model/{quote(endpoint.model, safe='')}/converse-stream")
     headers = {"accept": "application/vnd.amazon.eventstream", **endpoint.key_header()}
     return HttpRequest.from_json(url, headers, body, prompt, _CAP_PATHS)
-
-
-def _add_cache_point(body: Json) -> None:
-    lists = [body.get("system", ()), body.get("toolConfig", {}).get("tools", ())]
-    lists += [message["content"] for message in body["messages"]]
-    points = sum("cachePoint" in entry for entries in lists for entry in entries)
-    if points < MOST_MARKS and "cachePoint" not in lists[-1][-1]:
-        append_cache_point(lists[-1], {})
 
 
 def _is_by(endpoint: Endpoint, maker: str) -> bool:

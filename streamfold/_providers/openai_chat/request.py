@@ -11,7 +11,7 @@ import attrs
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..caching import automatic_cache_mark
+from ..caching import drop_excess_marks, has_room_for_last_mark
 from ..strict import openai_function, openai_schema_format
 from ..tool_definitions import with_fitting_tools
 from .cures import host_for
@@ -43,6 +43,8 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         **_reasoning(endpoint, prompt),
         **_logprobs(endpoint, prompt.logprobs),
     )
+    if host.openrouter_extensions:
+        drop_excess_marks(body)
     if prompt.cache:
         body |= _caching(endpoint, body)
     cap_paths = (host.cap_field, "reasoning.max_tokens")
@@ -97,7 +99,7 @@ def _logprobs(endpoint: Endpoint, alternatives: int | None) -> Json:
 
 def _caching(endpoint: Endpoint, body: Json) -> Json:
     if endpoint.host.openrouter_extensions:
-        return without_none(cache_control=automatic_cache_mark(body))
+        return {"cache_control": {"type": "ephemeral"}} if has_room_for_last_mark(body) else {}
     if not endpoint.host.rules.needs_cache_key:
         return {}
     # Requests that can share a prefix start with the same message.

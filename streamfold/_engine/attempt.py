@@ -151,8 +151,7 @@ class Attempt:
                 parser.feed(piece)  # for `on_event` alone
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
-        # A finish reason that more text followed was not the end.
-        is_over = reader.terminal and not (reader.wrote_past_finish and ending[1].reason == "interrupted")
+        is_over = reader.terminal and not (reader.finish_is_doubtful and ending[1].reason == "interrupted")
         self.output = Output.TERMINAL if is_over else builder.output
         return ending
 

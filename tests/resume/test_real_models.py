@@ -1,4 +1,4 @@
-"""Real servers behind a proxy that cuts the connection twice. The small model varies, so no run is compared."""
+"""Real servers behind a proxy that cuts twice. The small model varies, so no two runs are compared."""
 
 import os
 
@@ -24,10 +24,10 @@ def cutting_proxy(serve, root, format):
         headers = {"content-type": "application/json"}
         with requests.post(root + request.path, request.body, headers=headers, stream=True) as response:
             for line in response.iter_lines(chunk_size=None):
-                if number <= 2 and len(text.removeprefix(sent).split()) >= 4 and line.startswith(b"data:"):
+                if number <= 2 and len(pieces[number - 1].split()) >= 4 and line.startswith(b"data:"):
                     yield from (line[: len(line) // 2], Cut())
                 text += "".join(delta.text for delta in of_type(parser.feed(line + b"\n"), sf.TextDelta))
-                pieces[number - 1] = text.removeprefix(sent)
+                pieces[number - 1] = "" if sent.startswith(text) else text.removeprefix(sent)
                 yield line + b"\n"
 
     def answer(request):

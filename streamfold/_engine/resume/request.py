@@ -80,7 +80,7 @@ def _for_the_rest(prompt: Prompt, text: str, question: str | None) -> Prompt:
     if question:
         messages += [Message("assistant", text), Message("user", question)]
     else:
-        messages.append(Message("assistant", text.rstrip()))  # Anthropic refuses blanks at its end
+        messages.append(Message("assistant", text.rstrip()))  # some hosts refuse blanks at its end
     if prompt.schema is not None:
         # A host that enforces the schema would begin a new value.
         note = f"The whole answer is one JSON value that fits this JSON Schema: {compact_json(prompt.schema)}"

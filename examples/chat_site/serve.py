@@ -24,9 +24,8 @@ os.environ.update(
     CHAT_BASE_URL=arguments.base_url,
     CHAT_DATABASE=arguments.database,
 )
-django.setup()
 try:
-    import chat.answering  # noqa: F401
+    django.setup()
 except streamfold.ConfigError as error:
     sys.exit(f"The site cannot start: {error}")
 

@@ -1,6 +1,5 @@
 """The example site in headless Chromium."""
 
-import signal
 import subprocess
 import sys
 import threading
@@ -283,6 +282,9 @@ def test_on_a_phone_nothing_is_too_wide_and_the_last_notice_is_in_view(tab, mode
             tab.page.locator("html, main").evaluate_all("all => all.map(one => one.scrollWidth)") == [360] * 2
         )
         tab.page.reload()
+    expect(tab.notices).to_be_in_viewport(ratio=1)
+    tab.input.fill("A long question\n" * 8)
+    expect(tab.button("Continue")).to_be_in_viewport(ratio=1)
 
 
 def test_a_stranger_can_neither_read_nor_stop_an_answer(tab, model, chromium):  # noqa: F811
@@ -301,19 +303,24 @@ def test_a_stranger_can_neither_read_nor_stop_an_answer(tab, model, chromium):  
     tab.expect("One two")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
-def test_the_exchange_outlives_the_server(page, serve, tmp_path, stop):  # noqa: F811
-    provider, port = serve(Reply("One", Stall()), " two"), free_port()
+def test_the_exchange_outlives_a_server_that_is_stopped_or_killed(page, serve, tmp_path):  # noqa: F811
+    provider, port = serve(Reply("One", Stall()), Reply(" two", Stall()), " three"), free_port()
     with chat_site(tmp_path, port, provider) as process:
         tab = Tab(page, f"http://127.0.0.1:{port}")
         tab.ask("Count")
         tab.expect("One", live=True)
-        process.send_signal(stop)
+        process.terminate()
         process.wait(PATIENCE)
-    with chat_site(tmp_path, port, provider):
-        expect(tab.notices).to_contain_text("incomplete")
+    with chat_site(tmp_path, port, provider) as process:
+        expect(tab.notices).to_have_text([STOPPED])
         tab.button("Continue").click()
-        tab.expect("One two")
+        tab.expect("One two", live=True)
+        process.kill()
+        expect(tab.notices).to_contain_text("Reconnecting")
+    with chat_site(tmp_path, port, provider):
+        expect(tab.notices).to_have_text(["The answer is incomplete. The answer was cut off."])
+        tab.button("Continue").click()
+        tab.expect("One two three")
 
 
 @pytest.mark.parametrize(

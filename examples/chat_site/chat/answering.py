@@ -35,7 +35,8 @@ def start(exchange):
         stream = client.stream([*messages, exchange.question], continue_from=partial)
         answers.start(str(exchange.key), stream, on_finish=lambda response: save(exchange, response))
     except streamfold.StreamfoldError as error:
-        save(exchange, partial or streamfold.Response(finish_reason="error", error=error))
+        blocks = exchange.response.blocks
+        save(exchange, streamfold.Response(blocks, finish_reason="error", error=error))
 
 
 def start_again(exchange):
@@ -48,7 +49,10 @@ def start_again(exchange):
 
 
 def stop(exchange):
-    answers.stop(str(exchange.key))
+    try:
+        answers.stop(str(exchange.key))
+    except streamfold.AnswerStoreError as error:
+        logger.warning("an answer could not be stopped: %s", error)
 
 
 def save(exchange, response):
@@ -61,7 +65,10 @@ def save(exchange, response):
 def save_abandoned(visitor):
     """Save what had arrived of an answer whose process was killed before it could do so."""
     for exchange in Exchange.objects.filter(visitor=visitor, live=True):
-        response = answers.snapshot(str(exchange.key))
+        try:
+            response = answers.snapshot(str(exchange.key))
+        except streamfold.AnswerStoreError:
+            return  # the answer itself may be going on, and is then saved as usual
         if response and response.done:
             save(exchange, response)
         elif response is None and timezone.now() > exchange.started + START_TIME:

@@ -32,5 +32,8 @@ class Exchange(models.Model):
 
     @property
     def can_continue(self):
+        """Whether the answer broke off in its text. A refusal or a server-side tool cannot be continued."""
         response = self.response
-        return bool(response.text.strip()) and (response.partial or response.finish_reason == "length")
+        broke_off = response.partial or response.finish_reason == "length"
+        is_prose = all(block.type in ("text", "reasoning") for block in response.blocks)
+        return broke_off and is_prose and bool(response.text.strip())

@@ -18,7 +18,7 @@ from .models import Exchange
 from .presenting import present
 
 # A second defence, after the Markdown renderer: model text can run no script and load nothing.
-CONTENT_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
+CONTENT_POLICY = "default-src 'self'; img-src data:; style-src-attr 'unsafe-inline'; frame-ancestors 'none'"
 LONGEST_QUESTION = 50_000
 
 

@@ -19,6 +19,8 @@ let problem = "";
 let isSending = false;
 let isStopping = false;
 let isDrawDue = false;
+let lastClose = -RETRY_DELAY;
+let mainHeight = main.clientHeight;
 let lastRequest = Promise.resolve();
 
 function draw(changed = exchanges) {
@@ -85,11 +87,12 @@ function request(url, fields) {
 }
 
 // Fetches the saved answer. If the server still calls it live, `show` follows it again from its start.
-async function onClose({ failed }) {
-  if (failed) await new Promise((resolve) => setTimeout(resolve, RETRY_DELAY));
+async function onClose() {
+  await new Promise((resolve) => setTimeout(resolve, lastClose + RETRY_DELAY - performance.now()));
+  lastClose = performance.now();
   followed?.leave();
   followed = null;
-  if (await request("/exchanges")) onClose({ failed: true });
+  if (await request("/exchanges")) onClose();
 }
 
 async function post(url, fields = {}) {
@@ -141,6 +144,12 @@ question.addEventListener("keydown", (event) => {
     form.requestSubmit();
   }
 });
+
+// A growing input or a phone's keyboard must not hide the end of the conversation.
+new ResizeObserver(() => {
+  main.scrollTop += Math.max(0, mainHeight - main.clientHeight);
+  mainHeight = main.clientHeight;
+}).observe(main);
 
 // Another tab may have asked something, or started a new chat.
 addEventListener("focus", () => request("/exchanges"));

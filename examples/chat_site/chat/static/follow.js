@@ -47,14 +47,14 @@ export function follow(exchange, { onChange, onClose }) {
   on("open", () => (isDisconnected = false));
   on("end", () => {
     leave();
-    onClose({ failed: false });
+    onClose();
   });
   on("error", () => {
     isDisconnected = true;
     // EventSource gives up on any status but 200, such as a proxy's 502 during a deploy.
     if (source.readyState === EventSource.CLOSED) {
       leave();
-      onClose({ failed: true });
+      onClose();
     }
   });
   return leave;

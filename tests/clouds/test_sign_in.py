@@ -18,10 +18,10 @@ from botocore.credentials import Credentials
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from offline import NOWHERE
-from support import PATIENCE, run_cli
+from support import PATIENCE, eventually, run_cli
 
 import streamfold as sf
-from streamfold.testing import ErrorReply
+from streamfold.testing import Cut, ErrorReply, Reply, Stall
 
 ARN = "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/a1b2c3"
 HOSTS = {"aws": "bedrock", "gcp": "vertex", "azure": "azure-responses"}
@@ -385,3 +385,15 @@ def test_missing_credentials_stop_a_batch(serve):
     responses = client_of(serve(), "vertex").map(["Hi"] * 5, concurrency=1)
     assert {type(response.error) for response in responses} == {sf.ConfigError}
     assert sum(response.attempts or 0 for response in responses) == 1
+
+
+def test_reconnecting_and_cancelling_on_azure_are_signed_in_too(sign_in, serve):
+    sign_in("azure")
+    provider = serve(Reply("The first half", Cut()), " and the rest.", Reply("Another", Stall()))
+    client = client_of(provider, "azure-responses", resume=True)
+    response = client.complete("Hi")
+    assert (response.text, response.resumes) == ("The first half and the rest.", ("reconnect",))
+    with client.stream("Hi") as stream:
+        next(stream.iter_text())
+    eventually(lambda: provider.requests[-1].path.endswith("/cancel"))
+    assert tokens_sent(provider) == ["fetched-token-1"] * 4

@@ -132,13 +132,14 @@ def _openai_strict(schema: Json) -> Json:
         return node
 
     schema = with_top_level_references(schema)
-    if schema.keys() & {"anyOf", "oneOf"}:
-        raise _NotStrict("it has alternatives at its root")
+    if schema.keys() & {"anyOf", "oneOf", "allOf"}:
+        raise _NotStrict("it has anyOf, oneOf or allOf at its root")
     return _rewrite_strictly(schema, strict)
 
 
 def _rewrite_strictly(schema: Json, change: Callable[[Json], Json]) -> Json:
     root = with_top_level_references(schema)
+    root.pop("nullable", None)  # a union would take the root's place, and hide its definitions
     # `change` takes each branch whole. The second pass is for the definitions that the first one inlined.
     for _ in range(2):
         root = rewrite(root, partial(_with_bare_union, root=root))

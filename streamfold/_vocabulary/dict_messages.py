@@ -79,7 +79,7 @@ def _read_parts(content: Any) -> Iterator[Part]:
 def _read_neutral_part(part: Mapping[str, Any]) -> Part | None:
     kind = part.get("type")
     if kind in ("text", "input_text", "output_text") or part.keys() == {"text"}:
-        return Text(part["text"])
+        return Text(part["text"] or "")
     if kind == "refusal":
         return Refusal(part["refusal"])
     if kind in ("image_url", "input_image") and not part.get("file_id"):

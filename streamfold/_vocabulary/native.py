@@ -61,7 +61,7 @@ class NativePart(_WireData):
     def formats(self) -> list[str]:
         """The formats that have such a part."""
         table, kind = _TYPES if "type" in self.data else _KEYS, self.kind
-        if kind == "thinking":  # Mistral's holds a list, and Anthropic's a string
+        if self.data.get("type") == "thinking":  # Mistral's holds a list, and Anthropic's a string
             return ["openai-chat" if isinstance(self.data.get(kind), list) else "anthropic"]
         return [name for name, pattern in table.items() if re.fullmatch(pattern, kind)]
 

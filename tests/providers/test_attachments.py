@@ -191,6 +191,13 @@ def test_a_formats_own_part_goes_to_it_and_to_no_other(serve, owner, part):
             provider.client(other).stream(messages)
 
 
+def test_a_malformed_part(sent):
+    assert sent("anthropic", user({"type": "text", "text": None}, "Hi")) == sent("anthropic", "Hi")
+    for part in ({"thinking": "Hm"}, {"type": "picture"}, {}):
+        with pytest.raises(sf.ConfigError, match="not supported"):
+            sent("anthropic", user(part))
+
+
 def test_a_history_in_the_vendors_own_words_goes_out_unchanged(sent):
     thinking = {"type": "thinking", "thinking": "Hm", "signature": "s"}
     claude = [

@@ -53,6 +53,7 @@ def assert_describes(schema, good, bad):
         (holding(a={**TEXT, "pattern": r"^(?!-)\d+(?<!0)$"}), {"a": "1"}, {"a": 1}),
         (holding(a={**TEXT, "pattern": r"\b(\w)\1"}), {"a": "oo"}, {"a": 1}),
         (holding(a={"type": "array"}), {"a": [1]}, {"a": 1}),
+        ({**holding(a={"$ref": "#/$defs/T"}), "$defs": {"T": TEXT}, "nullable": True}, {"a": "A"}, {"a": 1}),
         (
             holding(a=CITY, b={"$ref": "#/properties/a"}),
             {"a": {"city": "A"}, "b": {"city": "B"}},

@@ -129,9 +129,12 @@ class EventReader(ABC):
         """
         extra = self.draft.extra
         for name, value in wire.items():
-            if name not in known and (value or value in (0, False)):
-                earlier = extra.get(name)
-                extra[name] = {**earlier, **value} if type(earlier) is type(value) is dict else value
+            if name in known or not (value or value == 0):
+                continue
+            if type(value) is type(extra.get(name)) is dict:
+                extra[name].update(value)
+            else:
+                extra[name] = dict(value) if type(value) is dict else value
 
     @property
     def finish_is_doubtful(self) -> bool:

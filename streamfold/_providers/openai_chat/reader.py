@@ -15,13 +15,20 @@ from .sources import SourceReader
 from .thoughts import THOUGHT_FIELDS, ThoughtAssembler
 
 #: "obfuscation" and "p" are padding.
-_ROUTINE_FIELDS = frozenset({"id", "object", "model", "choices", "usage", "obfuscation", "p"})
-_READ_FIELDS = _ROUTINE_FIELDS | {"error", "citations", "search_results"}
-#: The same on every chunk, so they are kept once.
-_CONSTANT_FIELDS = frozenset({"created", "system_fingerprint", "service_tier", "provider"})
-_ROUTINE_CHOICE_FIELDS = frozenset({"index", "delta", "finish_reason", "logprobs"})
-#: "text" and "message" repeat the delta.
-_READ_CHOICE_FIELDS = _ROUTINE_CHOICE_FIELDS | {"error", "text", "message"}
+_PLAIN_FIELDS = frozenset({"id", "object", "model", "choices", "usage", "obfuscation", "p"})
+_READ_FIELDS = _PLAIN_FIELDS | {"error", "citations", "search_results"}
+#: The others are the same on every chunk, so the first chunk and the finish are enough.
+_ROUTINE_FIELDS = _PLAIN_FIELDS | {"created", "system_fingerprint", "service_tier", "provider"}
+#: "text" repeats the delta.
+_PLAIN_CHOICE_FIELDS = frozenset({"index", "delta", "finish_reason", "logprobs", "text"})
+_READ_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {"error", "message"}
+#: The others are null until the finish.
+_ROUTINE_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {
+    "native_finish_reason",
+    "stop_reason",
+    "matched_stop",
+    "token_ids",
+}
 #: Groq's server tools, and OpenRouter's pictures.
 _OPAQUE_FIELDS = ("executed_tools", "images")
 _ROUTINE_DELTA_FIELDS = THOUGHT_FIELDS | {
@@ -42,18 +49,18 @@ class ChatReader(EventReader):
         self._sources = SourceReader(draft)
         self._text: OpenBlock | None = None
         self._refusal: OpenBlock | None = None
-        #: A chunk that has only these fields needs no look at any but its choices and usage.
-        self._routine: frozenset[str] = frozenset()
 
     def read(self, event: str, payload: Json) -> None:
         choices = payload.get("choices") or ()
-        if not (choices and self._routine.issuperset(payload)):
+        if not (choices and self.draft.started and _ROUTINE_FIELDS.issuperset(payload)):
             self._read_envelope(payload)
         for choice in choices:
             if not self._choices.only_zero:
                 self._pick_choice(choice)
             elif not choice.get("index"):
                 self._read_choice(choice)
+        if self.terminal and not self.error:
+            self.keep_extra(payload, _READ_FIELDS)
         if payload.get("usage"):
             self._read_usage(payload["usage"])
 
@@ -66,8 +73,6 @@ class ChatReader(EventReader):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)
-        if self.draft.started:
-            self._routine = _ROUTINE_FIELDS | _CONSTANT_FIELDS.intersection(self.draft.extra)
         if "citations" in payload or "search_results" in payload:
             self._sources.read_lists(payload.get("citations"), payload.get("search_results"))
         if groq := payload.get("x_groq"):
@@ -87,17 +92,19 @@ class ChatReader(EventReader):
             self._read_logprobs(choice["logprobs"])
         if delta := choice.get("delta"):
             content = delta.get("content")
-            if len(delta) == 1 and type(content) is str and self._text and not self._thoughts.block:
+            only_text = len(delta) == 1 or (len(delta) == 2 and "role" in delta)
+            if only_text and type(content) is str and self._text and not self._thoughts.block:
                 self.draft.write(self._text, content)
             else:
                 self._read_delta(delta)
         elif choice.get("message"):
             self._read_message(choice["message"])
-        if not _ROUTINE_CHOICE_FIELDS.issuperset(choice):
+        word = choice.get("finish_reason")
+        if word or not _ROUTINE_CHOICE_FIELDS.issuperset(choice):
             self.keep_extra(choice, _READ_CHOICE_FIELDS)
             if choice.get("error"):
                 self.fail(choice["error"])
-        if word := choice.get("finish_reason"):
+        if word:
             if self.reason_for(word) not in ("error", "interrupted") and not self.error:
                 self._calls.close_whole_calls(at_finish=True)
             self.finish(word)

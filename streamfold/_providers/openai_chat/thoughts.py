@@ -9,7 +9,8 @@ from .details import PROSE_FIELDS, join_details
 _PLAIN_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 #: Lists of fragments that go back whole: OpenRouter's, and those of litellm's proxy.
 _FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")
-THOUGHT_FIELDS = frozenset({*_PLAIN_FIELDS, *_FRAGMENT_FIELDS, "reasoning_opaque"})
+_SIGNED_FIELDS = frozenset({*_FRAGMENT_FIELDS, "reasoning_opaque"})
+THOUGHT_FIELDS = _SIGNED_FIELDS.union(_PLAIN_FIELDS)
 _FRAGMENTS_PER_JOIN = 256
 
 
@@ -25,9 +26,12 @@ class ThoughtAssembler:
         # Hosts mirror the same text in several fields, so only the first one counts.
         written = False
         for field in _PLAIN_FIELDS:
-            if written := bool(delta.get(field)):
-                self._write(delta[field], field)
+            if text := delta.get(field):
+                self._write(text, field)
+                written = True
                 break
+        if _SIGNED_FIELDS.isdisjoint(delta):
+            return
         for field in _FRAGMENT_FIELDS:
             mirrored = written
             for fragment in delta.get(field) or ():

@@ -102,6 +102,18 @@ def test_what_is_dropped_after_asking(serve, piece, kept):
     assert "".join(stream.iter_text()) == stream.result().text == "The quick brown fox jumps " + kept
 
 
+def test_a_final_text_that_holds_the_prefill_again_does_not_replace_the_deltas(serve):
+    body = (
+        Reply("One two three").body("openai-responses").replace(b'"One two three"', b'"One twoOne two three"')
+    )
+    provider = serve(Reply("One two", Cut()), HttpReply(body))
+    host = sf.Host.named("llama.cpp", format="openai-responses")
+    assert (
+        provider.client("llama.cpp").with_options(host=host).complete("Hi", resume=True).text
+        == "One two three"
+    )
+
+
 def test_text_is_held_back_only_while_it_could_be_a_repeat(serve):
     provider = serve(HALF, Reply("over", Stall()))
     with provider.client(resume=True).stream("Hi") as stream:

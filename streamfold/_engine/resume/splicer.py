@@ -58,9 +58,12 @@ class Splicer:
     def answer(self) -> Response:
         return self._accumulator.snapshot()
 
+    def open_blocks(self) -> dict[int, Block]:
+        return self._accumulator._open_blocks()
+
     def begin_piece(self, seam: Seam, *, new_model: bool) -> None:
         self._started = self._started and not new_model
-        self._piece = _Piece(self, seam, self._accumulator._open_blocks(), self.answer().text)
+        self._piece = _Piece(self, seam, self.answer().text)
 
     def splice(self, chunk: Chunk) -> list[Chunk]:
         if self._piece is None:
@@ -118,7 +121,7 @@ class Splicer:
 class _Piece:
     """Renumbers one request's blocks, drops what it repeats, and joins its first text to the open one."""
 
-    def __init__(self, splicer: Splicer, seam: Seam, open_blocks: dict[int, Block], text: str) -> None:
+    def __init__(self, splicer: Splicer, seam: Seam, text: str) -> None:
         self._splicer = splicer
         #: Until it is known how much is a repeat, and the chunks that wait for that.
         self._seam: Seam | None = seam
@@ -126,15 +129,12 @@ class _Piece:
         self._to_drop = 0
         self._shift = len(text)
         #: What the cut left open. It stays so until this piece has something to put in its place.
-        self._left_open = open_blocks
+        self._left_open = open_blocks = splicer.open_blocks()
         ends = [
             at for at, block in open_blocks.items() if isinstance(block, Text) and text.endswith(block.text)
         ]
         self._joinable = max(ends, default=None)
         self._indexes: dict[int, int] = {}
-        #: By the piece's own index: the earlier text of a joined block, and the length dropped from a block.
-        self._prefixes: dict[int, str] = {}
-        self._dropped: dict[int, int] = {}
 
     def push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):
@@ -179,7 +179,6 @@ class _Piece:
     def _translate_text(self, delta: TextDelta) -> Iterator[Chunk]:
         own, dropped = delta.index, min(self._to_drop, len(delta.text))
         self._to_drop -= dropped
-        self._dropped[own] = self._dropped.get(own, 0) + dropped
         if dropped == len(delta.text):
             self._keep_sources(delta.citations)
             return
@@ -187,22 +186,20 @@ class _Piece:
             yield from self._settle_earlier_blocks(keep=self._joinable)
             index, self._joinable = self._joinable, None
             if index is not None:
-                earlier: Any = self._left_open.pop(index)
-                self._prefixes[own] = earlier.text
+                del self._left_open[index]
             self._indexes[own] = self._splicer.next_index if index is None else index
             if self._indexes[own] not in self._splicer.announced:
                 yield BlockStart(self._indexes[own], Text.type)
         yield attrs.evolve(delta, index=self._indexes[own], text=delta.text[dropped:])
 
     def _end_text(self, end: Any) -> Iterator[Chunk]:
-        own, block = end.index, end.block
-        if own not in self._indexes:
+        index = self._indexes.get(end.index)
+        if index is None:
             self._keep_sources(end.citations)
             return
-        if own in self._prefixes or self._dropped[own]:
-            # The host's replay state describes the piece, not the joined text.
-            block = Text(self._prefixes.get(own, "") + block.text[self._dropped[own] :])
-        yield attrs.evolve(end, index=self._indexes[own], block=block)
+        # The host's final text and replay state are the piece's, and may hold an echo that no delta had.
+        shown: Any = self._splicer.open_blocks()[index]
+        yield attrs.evolve(end, index=index, block=end.block if end.block.text == shown.text else shown)
 
     def _keep_sources(self, citations: tuple[Citation, ...]) -> None:
         """For the citations of a dropped repeat. One that runs to the end of its block loses its passage."""

@@ -68,3 +68,12 @@ def test_a_schema_and_a_seed(root):
     )
     texts = [client.complete("Tell a story.", temperature=1.5, max_tokens=8, seed=n).text for n in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]
+
+
+def test_logprobs(root):
+    client = sf.Client(f"ollama:{MODEL}", base_url=root)
+    response = client.complete("Count to three.", logprobs=2, **SHORT)
+    assert "".join(token.token for token in response.logprobs) == response.text != ""
+    for token in response.logprobs:
+        best, second = token.top
+        assert best.token == token.token and second.logprob <= token.logprob <= 0

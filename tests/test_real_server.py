@@ -181,3 +181,16 @@ def test_a_notebook(url):
     cell = f"from streamfold import stream; stream('llama.cpp:{MODEL}', 'Hi', base_url='{url}', **{SHORT})"
     (output,) = executed([cell]).cells[0].outputs
     assert output.data["text/plain"].strip() and "tokens in" in output.data["text/html"]
+
+
+def test_logprobs(url):
+    client = sf.Client(f"llama.cpp:{MODEL}", base_url=url)
+    response = client.complete("Count to three.", logprobs=2, **SHORT)
+    assert "".join(token.token for token in response.logprobs) == response.text != ""
+    for token in response.logprobs:
+        best, second = token.top
+        assert best.token == token.token and second.logprob <= token.logprob <= 0
+
+
+def test_an_answer_that_reaches_the_cap_is_length(client):
+    assert client.complete("Go on.", **{**ENDLESS, "max_tokens": 16}).finish_reason == "length"

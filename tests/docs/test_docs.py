@@ -21,6 +21,7 @@ EXAMPLES = {
     "schema": "Ingredient(name='salt', grams=None)])\nNo recipe",
     "batch": "of 200 reviews are labelled",
     "approval": "Refunding $250 for order 1041\nI have refunded",
+    "sources": "you have 30 days[1], and from Spain the postage is free[2]. Your card is refunded[1].",
     "fallback": "openai answered",
 }
 

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import attrs
 import pytest
-from support import chat, recordings, sse
+from support import DATA, chat, read_json, recordings, sse
 
 import streamfold as sf
 from streamfold.testing import Cut, End, ErrorReply, Fail, Reply, Think
@@ -31,6 +31,22 @@ def test_logprobs_arrive_with_their_text(format, serve):
     deltas = [(chunk.text, chunk.logprobs) for chunk in stream if isinstance(chunk, sf.TextDelta)]
     assert deltas == [("Ja", TOKENS[:1]), ("!", TOKENS[1:])]
     assert [each.logprobs for each in (stream.result(), *reopened(stream.result()))] == [TOKENS] * 3
+
+
+def test_the_committed_sample_opens_whole():
+    sample = DATA / "saved" / "version-1-sources.json"
+    (response,) = sf.loads(sample.read_bytes())
+    (citation,) = response.citations
+    assert (citation.title, response.text[citation.start : citation.end]) == ("Otters", "sie schwimmen")
+    assert (response.logprobs[0].top[0].token, response.usage.cost) == ("Nein", Decimal("0.00123"))
+    assert json.loads(sf.dumps([response])) == read_json(sample)
+
+
+def test_what_an_earlier_release_saved_has_none_of_them():
+    response = sf.loads((DATA / "saved" / "version-1.json").read_bytes())[2]
+    assert not any(
+        [response.citations, response.logprobs, response.extra, response.headers, response.usage.raw]
+    )
 
 
 def test_a_probability_of_zero_is_saved_as_json():

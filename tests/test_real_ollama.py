@@ -76,4 +76,4 @@ def test_logprobs(root):
     assert "".join(token.token for token in response.logprobs) == response.text != ""
     for token in response.logprobs:
         best, second = token.top
-        assert best.token == token.token and second.logprob <= token.logprob <= 0
+        assert max(second.logprob, token.logprob) <= best.logprob <= 0

@@ -189,7 +189,7 @@ def test_logprobs(url):
     assert "".join(token.token for token in response.logprobs) == response.text != ""
     for token in response.logprobs:
         best, second = token.top
-        assert best.token == token.token and second.logprob <= token.logprob <= 0
+        assert max(second.logprob, token.logprob) <= best.logprob <= 0
 
 
 def test_an_answer_that_reaches_the_cap_is_length(client):

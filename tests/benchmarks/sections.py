@@ -202,5 +202,5 @@ def batch(bench):
 
 SECTIONS = {
     section.__name__: section
-    for section in (burst, paced, scaling, start_up, tls, concurrency, tls_concurrency, batch)
+    for section in (burst, paced, converse, scaling, start_up, tls, concurrency, tls_concurrency, batch)
 }

@@ -78,7 +78,16 @@ class OpenBlock:
 
 
 class ResponseBuilder:
-    """Turns a reader's calls into chunks, which pile up in `chunks` until someone takes them."""
+    """Turns a reader's calls into chunks, which wait in `chunks`. Provisional: see docs/architecture.md.
+
+    Args:
+        origin: The tag for the blocks' replay state.
+        host: The host's name.
+        request_id: The host's id for the request.
+        attempt: The attempt's number, from 1.
+        salt: Makes invented call ids unique if the response has no id.
+        max_tokens: The output cap that the request carried.
+    """
 
     def __init__(
         self,
@@ -128,19 +137,30 @@ class ResponseBuilder:
         self._empty_call: tuple[OpenBlock, str] | None = None
 
     def identify(self, response_id: Any, model: Any) -> None:
-        """Note the response's id and model. Azure's first chunk has neither, so the start can wait."""
+        """Note the response's id and model. Azure's first chunk has neither, so the start can wait.
+
+        Args:
+            response_id: The id, or `None`.
+            model: The model's name, or `None`.
+        """
         self._id = self._id or string(response_id) or None
         self._model = self._model or string(model) or None
         if self._id:
             self.start()
 
     def start(self) -> None:
+        """Send the `ResponseStart`, unless that has been done."""
         if not self.started:
             self.started = True
             reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self.headers}
             self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
+        """Send a `UsageUpdate`, unless nothing has changed.
+
+        Args:
+            usage: The totals so far.
+        """
         last = self.usage
         if last and (usage, usage.cost, usage.raw) == (last, last.cost, last.raw):
             return
@@ -215,21 +235,54 @@ class ResponseBuilder:
         return "".join(reversed(pieces))
 
     def open(self, block_type: str) -> OpenBlock:
+        """Begin a block.
+
+        Args:
+            block_type: "text", "reasoning" or "refusal".
+
+        Returns:
+            The block, for `write` and `close`. Its `state` becomes its replay data.
+        """
         return self._announce(self._add(OpenBlock(block_type)))
 
     def open_call(self, call_id: Any, name: Any) -> OpenBlock:
+        """Begin a tool call.
+
+        Args:
+            call_id: Its id. If it never gets one, one is made up.
+            name: The tool's name.
+
+        Returns:
+            The block, to which the arguments are written.
+        """
         call_id, name = string(call_id), string(name)
         call = self.open(ToolCall.type)
         self.name_call(call, call_id, name)
         return call
 
     def name_call(self, call: OpenBlock, call_id: str, name: str) -> None:
+        """Give a call its id or name late. An empty one erases nothing.
+
+        Args:
+            call: The call's block.
+            call_id: Its id.
+            name: The tool's name.
+        """
         call.id, call.name = call_id or call.id, name or call.name
         self.progress += 1
         self.chunks.append(ToolCallDelta(call.index, call_id, self.tool_names.get(name, name), ""))
 
     def open_opaque(self, kind: Any, state: Json, *, acts: bool) -> OpenBlock:
-        """`acts` says that the provider is doing or showing something that must not happen twice."""
+        """Begin a block that is neither prose nor a call for the caller.
+
+        Args:
+            kind: The provider's name for its type.
+            state: The provider's object.
+            acts: The provider is doing or showing something that must not happen twice.
+
+        Returns:
+            The block, for `close`.
+        """
         kind = string(kind)
         block = self.open(Opaque.type) if acts else self._add(OpenBlock(Opaque.type))
         block.name, block.state = kind, state
@@ -255,6 +308,12 @@ class ResponseBuilder:
         self.useful = self.output >= Output.SHOWN
 
     def write(self, block: OpenBlock, text: str) -> None:
+        """Add to a block, and send the delta.
+
+        Args:
+            block: An open block.
+            text: More of its text or arguments.
+        """
         if block.held or not text.isascii():
             text = self._whole_characters(block, text)
         if text:
@@ -281,7 +340,12 @@ class ResponseBuilder:
         return text
 
     def settle(self, block: OpenBlock, whole: str) -> None:
-        """Take the provider's final text for a block. What the deltas left out is sent as one more."""
+        """Take the provider's final text for a block. What the deltas left out is sent as one more.
+
+        Args:
+            block: An open block.
+            whole: All of its text. Empty text changes nothing.
+        """
         if whole := string(whole):
             block.held = ""
             if block.buffer.is_prefix_of(whole):
@@ -289,7 +353,12 @@ class ResponseBuilder:
             block.buffer = TextBuffer(whole)
 
     def close(self, block: OpenBlock, *, empty_arguments: str = "") -> None:
-        """The model closed this block. A call that is not JSON stays open."""
+        """Note that the model closed a block. A call that is not JSON stays open.
+
+        Args:
+            block: The block.
+            empty_arguments: The arguments for a call that got none.
+        """
         if block.type == ToolCall.type and not block.buffer.length and not block.closed:
             # Only what follows tells a tool without parameters from a call that the cap cut.
             if not (self._empty_call and self._empty_call[0] is block):
@@ -299,6 +368,7 @@ class ResponseBuilder:
             self._end(block)
 
     def release_empty_call(self) -> None:
+        """End a closed call without arguments, now that it is known not to have been cut."""
         if self._empty_call:
             (call, arguments), self._empty_call = self._empty_call, None
             if not call.buffer.length:
@@ -306,7 +376,11 @@ class ResponseBuilder:
             self._end(call)
 
     def close_rest(self, *, at_limit: bool) -> None:
-        """The provider ended the turn in good order, which closes what is still open."""
+        """Close what is still open, since the provider ended the turn in good order.
+
+        Args:
+            at_limit: A limit ended the turn, so a last call without arguments was cut.
+        """
         if at_limit and self.blocks:
             calls = [block for block in self.blocks if block.type == ToolCall.type]
             if calls and not calls[-1].closed and not calls[-1].buffer.read().strip():
@@ -317,7 +391,11 @@ class ResponseBuilder:
                 self._end(block)
 
     def abandon(self) -> list[Chunk]:
-        """The chunks that close open reasoning, unsigned, ahead of a restart."""
+        """Give up the attempt ahead of a restart.
+
+        Returns:
+            The chunks that close open reasoning, unsigned.
+        """
         thoughts = (block for block in self.blocks if block.type == Reasoning.type and not block.closed)
         return [BlockEnd(block.index, Reasoning(block.buffer.read())) for block in thoughts]
 
@@ -344,5 +422,13 @@ class ResponseBuilder:
         self._emit(BlockEnd(block.index, finished, citations=self._take_citations()))
 
     def make_up_id(self, index: int) -> str:
+        """Invent an id for a call that has none.
+
+        Args:
+            index: The index of the call's block.
+
+        Returns:
+            An id that is the same whenever this response is read.
+        """
         seed = f"{self._id or self._salt}:{index}"
         return MADE_UP_ID + hashlib.sha256(seed.encode()).hexdigest()[:16]

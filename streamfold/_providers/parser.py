@@ -185,7 +185,15 @@ class BodyParser:
 
 
 class StreamParser:
-    """The push form of `parse_stream`. `finished` turns true once the `Finish` has been returned."""
+    """The push form of `parse_stream`.
+
+    Args:
+        format: A wire format, a host or a host's name.
+        limits: The largest event and body to take.
+
+    Attributes:
+        finished: Whether the `Finish` has been returned.
+    """
 
     def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
         host = format if isinstance(format, Host) else Host.named(format)
@@ -199,7 +207,14 @@ class StreamParser:
         self.finished = False
 
     def feed(self, data: bytes, /) -> list[Chunk]:
-        """The chunks that these bytes complete."""
+        """Take more of the body.
+
+        Args:
+            data: Bytes, split anywhere.
+
+        Returns:
+            The chunks that these bytes complete.
+        """
         chunks: list[Chunk] = []
         for piece in split_piece(data):
             if self.finished:
@@ -210,7 +225,14 @@ class StreamParser:
         return chunks
 
     def close(self, cause: OSError | None = None, /) -> list[Chunk]:
-        """The body has ended, or broke with `cause`. Returns the last chunks."""
+        """End the body.
+
+        Args:
+            cause: What broke the source, if it did not end by itself.
+
+        Returns:
+            The last chunks.
+        """
         if self.finished:
             return []
         self.finished = True
@@ -221,8 +243,17 @@ class StreamParser:
 def parse_stream(
     format: str | Host, source: ByteSource, *, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[Chunk]:
-    """The chunks in a response body. Bad bytes never raise: the last chunk is always the one `Finish`.
+    """Read a response body. Bad bytes never raise.
 
-    `format` is a wire format. A host or its name works too, and ties the replay state to that host.
+    Args:
+        format: A wire format. A host or its name works too, and ties the replay state to that host.
+        source: Bytes, a binary file or an iterable of bytes.
+        limits: The largest event and body to take.
+
+    Returns:
+        The chunks. The last is always the one `Finish`.
+
+    Raises:
+        ConfigError: The format is unknown, or the source gives text.
     """
     return pull(StreamParser(format, limits=limits), source)

@@ -29,6 +29,9 @@ class EventReader(ABC):
     """Reads one body's JSON events into a `ResponseBuilder`. Provisional: see docs/architecture.md.
 
     A reader may assume that an event has the right shape: whatever it raises becomes a `ProtocolError`.
+
+    Args:
+        draft: The builder to write to. It is kept as `self.draft`.
     """
 
     #: Finish reasons of this provider's own. Those of the built-in formats are known already.
@@ -56,7 +59,12 @@ class EventReader(ABC):
 
     @abstractmethod
     def read(self, event: str, payload: Json) -> None:
-        """Take one event, or one whole document that came instead of a stream."""
+        """Take one event, or one whole document that came instead of a stream.
+
+        Args:
+            event: The event's name, or "message" if it has none.
+            payload: Its data.
+        """
 
     def flush(self) -> None:  # noqa: B027
         """Write whatever was held back. It is called when a body has ended."""
@@ -92,17 +100,30 @@ class EventReader(ABC):
         self.mark_terminal()
 
     def mark_terminal(self) -> None:
+        """Note that the provider ended the turn in good order."""
         # Hosts follow an error with their usual ending, which says nothing about the turn.
         self.terminal = self.terminal or self.error is None
 
     def fail(self, payload: Any, *, declared_failed: bool = False) -> None:
-        """Note an in-band error. The first one is the cause, unless the turn is then declared failed."""
+        """Note an in-band error. The first one is the cause, unless the turn is then declared failed.
+
+        Args:
+            payload: The error, in any vendor's shape.
+            declared_failed: The provider says that this is why the turn ended.
+        """
         error = read_in_band_error(payload, declared_failed=declared_failed)
         if self.error is None or (isinstance(error, GenerationError) and not self.error.transient):
             self.error = error
 
     def count(self, **reported: Any) -> Mapping[str, int]:
-        """Merge running totals: a value replaces the last one, and one left out keeps it."""
+        """Merge running totals.
+
+        Args:
+            **reported: Counts by any names. A value replaces the last one, and `None` keeps it.
+
+        Returns:
+            The totals. One that was never reported is 0.
+        """
         counts = self._counts
         for name, value in reported.items():
             if value is not None:
@@ -151,7 +172,14 @@ class EventReader(ABC):
         return self._progress_at_first_reason not in (None, self.draft.progress)
 
     def conclude(self, cause: StreamfoldError) -> Finish:
-        """The end of the turn. `cause` is to blame if the terminal frame never came."""
+        """End the turn.
+
+        Args:
+            cause: The error to give if the terminal frame never came.
+
+        Returns:
+            The last chunk.
+        """
         draft = self.draft
         if self.error or not self.terminal:
             draft.release_empty_call()

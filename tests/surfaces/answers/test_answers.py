@@ -382,6 +382,23 @@ def test_a_forked_child_has_its_own_threads_and_leaves_the_parents_answers_alone
     assert run_python(code, location, serve(Reply("One", Stall())).url, serve("Two").url) == "Two False\n"
 
 
+def test_gevent_may_patch_after_the_import(location, serve):
+    """As `gunicorn -k gevent --preload` does."""
+    code = """
+        import sys, streamfold
+        from streamfold.django import Answers
+        from django.conf import settings
+        from gevent import monkey
+
+        answers = Answers(sys.argv[1])
+        settings.configure()
+        monkey.patch_all()
+        answers.record("chat", streamfold.stream("anthropic:m", "Hi", base_url=sys.argv[2], api_key="k"))
+        print(answers.snapshot("chat").text)
+    """
+    assert run_python(code, location, serve("Whole").url) == "Whole\n"
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

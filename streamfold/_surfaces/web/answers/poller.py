@@ -37,10 +37,15 @@ class Poller(Generic[Member]):
 
     def add(self, member: Member) -> None:
         with self._lock:
-            if not self._running:
-                threading.Thread(target=self._run, name=self.thread_name, daemon=True).start()
-                self._running = True
             self._members[member] = None
+            must_start, self._running = not self._running, True
+        if must_start:  # outside the lock, since under gevent a start switches to the new thread
+            try:
+                threading.Thread(target=self._run, name=self.thread_name, daemon=True).start()
+            except RuntimeError:  # out of threads
+                self._running = False
+                self.remove(member)
+                raise
 
     def remove(self, member: Member) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from ._pipeline.accumulator import Accumulator, collect_text, fold
 from ._pipeline.framer import ServerSentEvent
 from ._pipeline.mapping import map_event_stream
 from ._pipeline.pull import parse_event_stream
-from ._providers.adapter import Adapter, Endpoint, Host, HttpRequest
+from ._providers.adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ._providers.builder import ResponseBuilder
 from ._providers.parser import StreamParser, parse_stream
 from ._providers.reader import EventReader
@@ -88,6 +88,7 @@ __all__ = [
     "Client",
     "ConfigError",
     "ContextOverflowError",
+    "Cure",
     "Document",
     "Draft",
     "Endpoint",

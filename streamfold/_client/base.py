@@ -1,4 +1,4 @@
-"""What `Client` and `AsyncClient` share: everything but the waiting."""
+"""What `Client` and `AsyncClient` share: the constructor, and the methods that do not wait."""
 
 from __future__ import annotations
 
@@ -57,7 +57,6 @@ def _check_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
 class BaseClient(Generic[StreamType, RunType]):
     _stream_class: type[StreamType]
     _run_class: type[RunType]
-    #: The responses of the latest `map` that was interrupted, or ended by an exception.
     last_batch: list[Response] | None = None
 
     @check.known_keywords
@@ -81,6 +80,36 @@ class BaseClient(Generic[StreamType, RunType]):
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
         think_tags: ThinkTags | None = None,
     ) -> None:
+        """Check the settings, and read the host's environment variables. Nothing is sent.
+
+        Args:
+            model: `"host:name"`, such as `"ollama:llama3"`. With `host`, the name alone.
+            api_key: The key, or a plain function that returns the current one for each request. `""` sends no
+                key. By default it is read from the host's environment variable.
+            base_url: The server's URL, in place of the host's own or the one in its environment variable.
+            region: The region for Bedrock or Vertex. By default it comes from the cloud's own settings.
+            project: The Google Cloud project for Vertex. By default it comes from the cloud's own settings.
+            host: A `Host` of your own, for a server that is not built in.
+            headers: HTTP headers to send with every request.
+            retry: How often and how soon a failed request is sent again.
+            timeouts: How long a call may wait for a connection, for content and in total.
+            limits: How large and how repetitive a response may be.
+            on_status: A plain function that gets each `Status`, such as `Retrying`. It may be called on
+                another thread. What it raises is logged.
+            allow_partial: Return an answer that was cut, with a `PartialResponseWarning`, or one that was
+                cancelled, instead of raising.
+            resume: `True` or a `Resume`, to finish an answer that is cut after some text with further
+                requests.
+            session: A `requests.Session` to send with, for its proxies, certificates or auth. You close it.
+            fallbacks: Clients or `"host:name"` strings to try in order, if a call fails before it has any
+                output.
+            think_tags: `True` reads a leading `<think>...</think>` in the text as reasoning. `"open"` is for
+                a chat template that opens the tag in the prompt. By default the host's setting applies.
+
+        Raises:
+            ConfigError: An argument is wrong, the host is unknown, or a key or an extra that it needs is
+                missing.
+        """
         headers = check_headers("headers", headers)
         check.of_type("session", session, requests.Session)
         check.check_callback("on_status", on_status)
@@ -141,6 +170,7 @@ class BaseClient(Generic[StreamType, RunType]):
 
     @property
     def host(self) -> Host:
+        """The description of the host that it sends to."""
         return self._target.endpoint.host
 
     @property
@@ -149,7 +179,18 @@ class BaseClient(Generic[StreamType, RunType]):
         return self._target.endpoint.model
 
     def with_options(self, **changes: Any) -> Self:
-        """A client with some of the constructor's arguments replaced. It shares this one's connections."""
+        """Make a client with other settings. This one is not changed.
+
+        Args:
+            **changes: Arguments of the constructor. For another host, the key, the base URL, the headers and
+                a session's credentials are dropped unless they are given again.
+
+        Returns:
+            A client of the same class. It shares this one's connections, unless its session differs.
+
+        Raises:
+            ConfigError: As for the constructor.
+        """
         arguments = {**self._arguments, **changes}
         host = split_model(arguments["model"], arguments["host"])[0]
         if host.name != self.host.name:
@@ -162,7 +203,7 @@ class BaseClient(Generic[StreamType, RunType]):
                 arguments["session"] = without_credentials(session)
         derived = type(self)(**arguments)
         if arguments["session"] is self._arguments["session"]:
-            derived._target = derived._target._replace(pool=self._target.pool)
+            derived._target = derived._target._replace(sessions=self._target.sessions)
         if derived._target.auth and derived._target.auth == self._target.auth:
             derived._target = derived._target._replace(auth=self._target.auth)  # and so its token
         return derived
@@ -192,7 +233,42 @@ class BaseClient(Generic[StreamType, RunType]):
         continue_from: Response | None = None,
         on_event: EventListener | None = None,
     ) -> StreamType:
-        """Check and copy the arguments, and return a stream. Nothing is sent until that is read."""
+        """Prepare one answer. The arguments are checked and copied now, and sent when the stream is read.
+
+        Args:
+            messages: A prompt, or a list of strings (user turns), OpenAI-style dicts, `Message`s, earlier
+                `Response`s and `ToolResult`s.
+            system: The system prompt.
+            tools: Functions with type hints, `Tool`s or dicts that the model may call. Only `run` runs them.
+            tool_choice: `"auto"`, `"none"`, `"required"`, or the tool that must be called, or its name.
+            schema: Asks for JSON that fits a JSON Schema dict or a type, such as a dataclass or a Pydantic
+                model. `Response.parse` reads it.
+            max_tokens: The output cap. It is lowered if the host says that it does not fit the context.
+            temperature: The sampling temperature. It is sent only if given.
+            top_p: The probability mass to sample from. It is sent only if given.
+            stop: A string, or several, at which the model stops.
+            reasoning: A budget in tokens, or `"none"`, `"minimal"`, `"low"`, `"medium"`, `"high"`, `"xhigh"`
+                or `"max"`.
+            seed: A seed for sampling. It is sent where the format has one.
+            logprobs: `True` for each token's probability, or a number up to 20 for that many alternatives
+                too.
+            cache: Ask the host to cache the prompt, where it does not do so by itself.
+            extra_body: Fields to merge into the request's JSON. `None` removes a field.
+            extra_headers: HTTP headers for this call. They replace the client's of the same name.
+            max_retries: The most retries for this call. It can only lower the client's number.
+            stall_hints: Values for the timeouts that the client left unset.
+            resume: Replaces the client's `resume` for this call.
+            continue_from: An earlier answer to these `messages` that was cut or reached the output cap. The
+                stream yields the rest of it, and its result is the whole answer.
+            on_event: A plain function that gets each raw `ServerSentEvent`, on the thread that reads the
+                socket. What it raises is logged.
+
+        Returns:
+            A stream, to be read once. Failures of the request are raised by reading it.
+
+        Raises:
+            ConfigError: An argument is wrong, or the host's format cannot express it.
+        """
         leading = (Message("system", system),) if check.of_type("system", system, str) and system else ()
         checked_tools = check_tools(tools)
         prompt = Prompt(
@@ -242,7 +318,7 @@ class BaseClient(Generic[StreamType, RunType]):
             parallel_tools: How many of a turn's calls may run at once.
             before_turn: A function that takes the conversation, less `system`, and returns the messages
                 to send in this turn.
-            **options: The keywords of `stream`.
+            **options: The keywords of `stream`. The `total` timeout applies to each turn.
 
         Returns:
             The run. It ends with the answer, with a failure, or with calls in its `pending`.
@@ -313,7 +389,7 @@ class BaseClient(Generic[StreamType, RunType]):
     def close(self) -> None:
         """Close the idle connections, the fallbacks' too. A caller's own session stays open."""
         for target in self._targets():
-            target.pool.close()
+            target.sessions.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

@@ -1,4 +1,4 @@
-"""The blocking client, and the two functions that need none."""
+"""The blocking client, and the functions `stream` and `complete`, which create one for each call."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.response import Response
 from .base import BaseClient
 from .batch import BatchInterrupted, OnResult, Progress
+from .keywords import ClientAndCallOptions, spelled_out
 from .options import CallOptions
 from .stream import Run, Stream
 
@@ -24,13 +25,33 @@ _SHARED_SESSIONS = SessionProvider()
 
 
 class Client(BaseClient[Stream, Run]):
-    """One model at one host, named as `"host:name"`. Thread-safe, fork-safe and picklable."""
+    """A client for one model at one host. `__init__` explains its arguments.
+
+    Make one and keep it: it reuses connections. It is thread-safe, survives `fork` and can be pickled.
+
+    Attributes:
+        last_batch: The responses of the latest `map` that an exception or Ctrl-C ended, or `None`.
+    """
 
     _stream_class = Stream
     _run_class = Run
 
     def complete(self, messages: Messages, **options: Unpack[CallOptions]) -> Response:
-        """The whole answer: `stream(...).result()`."""
+        """Ask for one answer and wait for all of it: `stream(...).result()`.
+
+        Args:
+            messages: A prompt, or a conversation.
+            **options: The keywords of `stream`.
+
+        Returns:
+            The finished answer.
+
+        Raises:
+            ConfigError: An argument is wrong.
+            PartialResponseError: The answer was cut, and `allow_partial` is off. Its `response` has what
+                arrived.
+            StreamfoldError: The call failed in another way, after any retries and fallbacks.
+        """
         return self.stream(messages, **options).result()
 
     def map(
@@ -88,15 +109,42 @@ class Client(BaseClient[Stream, Run]):
         self.close()
 
 
-def stream(model: str, messages: Messages, **options: Any) -> Stream:
-    """A stream with no client of your own. It takes the keywords of `Client` and of `Client.stream`."""
-    call_options = {name: options.pop(name) for name in options.keys() & CallOptions.__annotations__}
-    client = Client(model, **options)
+@spelled_out
+def stream(model: str, messages: Messages, **options: Unpack[ClientAndCallOptions]) -> Stream:
+    """Stream an answer without creating a `Client`. Such calls share their connections.
+
+    Args:
+        model: `"host:name"`, such as `"ollama:llama3"`.
+        messages: A prompt, or a conversation, as in `Client.stream`.
+        **options: The keywords of `Client` and of `Client.stream`.
+
+    Returns:
+        A stream, to be read once. Nothing is sent until then.
+
+    Raises:
+        ConfigError: An argument is wrong, or the host's key is missing.
+    """
+    settings: dict[str, Any] = dict(options)
+    call_options = {name: settings.pop(name) for name in options.keys() & CallOptions.__annotations__}
+    client = Client(model, **settings)
     if options.get("session") is None:
-        client._target = client._target._replace(pool=_SHARED_SESSIONS)
+        client._target = client._target._replace(sessions=_SHARED_SESSIONS)
     return client.stream(messages, **call_options)
 
 
-def complete(model: str, messages: Messages, **options: Any) -> Response:
-    """The whole answer: `stream(model, ...).result()`."""
+@spelled_out
+def complete(model: str, messages: Messages, **options: Unpack[ClientAndCallOptions]) -> Response:
+    """Get a whole answer without creating a `Client`: `stream(model, messages, ...).result()`.
+
+    Args:
+        model: `"host:name"`, such as `"ollama:llama3"`.
+        messages: A prompt, or a conversation, as in `Client.stream`.
+        **options: The keywords of `Client` and of `Client.stream`.
+
+    Returns:
+        The finished answer.
+
+    Raises:
+        StreamfoldError: An argument is wrong or the call failed, as in `Client.complete`.
+    """
     return stream(model, messages, **options).result()

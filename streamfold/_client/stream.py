@@ -28,11 +28,15 @@ class BaseStream:
         self._state = state
 
     def snapshot(self) -> Response:
-        """The answer so far. Safe from any thread, and cheap enough to call for every chunk."""
+        """Look at the answer. It is safe from any thread, and cheap enough to call for every chunk.
+
+        Returns:
+            What has been read so far. Later chunks do not change it.
+        """
         return self._state.snapshot()
 
     def cancel(self) -> None:
-        """Hang up on the provider. Safe from any thread, at any time."""
+        """Stop the answer and close its connection. It is safe from any thread, at any time."""
         self._state.cancel()
 
     def _ipython_display_(self) -> None:
@@ -56,12 +60,19 @@ class _BlockingStream(BaseStream, Generic[Item]):
         return self._items
 
     def events(self) -> Iterator[Item]:
-        """The chunks. It never raises: a failure is in the last `Finish`."""
+        """Read the chunks, without raising if the call fails.
+
+        Returns:
+            The chunks, and in a run each `ToolResult` too. A failure is the `error` of the last `Finish`.
+
+        Raises:
+            StreamConsumedError: The stream has been read before.
+        """
         # A wrapper that only the caller holds, so that dropping it closes what it wraps.
         return self._wrap(self._claim(), raises=False)
 
     def __iter__(self) -> Iterator[Item]:
-        """The chunks. A failure is raised after all that arrived."""
+        """Read the chunks, as `events` does, but raise a failure after the last one."""
         return self._wrap(self._claim(), raises=True)
 
     def _wrap(self, items: Iterator[Item], *, raises: bool) -> Generator[Item, None, None]:
@@ -70,7 +81,15 @@ class _BlockingStream(BaseStream, Generic[Item]):
             self._state.raise_failure()
 
     def iter_text(self) -> Iterator[str]:
-        """The answer's text as it arrives. A failure is raised after all that arrived."""
+        """Read the answer's text as it arrives.
+
+        Returns:
+            The pieces of text, without reasoning or tool calls.
+
+        Raises:
+            StreamConsumedError: The stream has been read before.
+            StreamfoldError: The call failed. It is raised after all the text that arrived.
+        """
         return (text for text in map(TextFilter().text_of, self) if text)
 
     def iter_partial(self) -> Iterator[Any]:
@@ -92,7 +111,17 @@ class _BlockingStream(BaseStream, Generic[Item]):
         yield from values.ending()
 
     def result(self) -> Response:
-        """Read the rest and return the answer, or raise why there is no whole one."""
+        """Read what is left of the stream. It may be called again, and gives the same outcome.
+
+        Returns:
+            The finished answer. With `allow_partial` it may be a cut or a cancelled one.
+
+        Raises:
+            PartialResponseError: The answer was cut. Its `response` has what arrived.
+            StreamCancelledError: The stream was cancelled, or its loop was left early.
+            StreamConsumedError: Another thread is iterating over the stream.
+            StreamfoldError: The call failed in another way, after any retries and fallbacks.
+        """
         with self._result_lock:
             if not self._state.over:
                 items: Any = self._items or self._claim()
@@ -113,8 +142,14 @@ class _BlockingStream(BaseStream, Generic[Item]):
 
 
 class Stream(_BlockingStream[Chunk]):
-    """One answer. Nothing is sent until it is read, and it is read once."""
+    """One answer, from `Client.stream`. Nothing is sent until it is read, and it can be read once.
+
+    Leaving its `with` block cancels it.
+    """
 
 
 class Run(_BlockingStream[Chunk | ToolResult], RunHistory):
-    """A tool loop, read like a `Stream`. `snapshot()` and `result()` are about the latest turn."""
+    """A tool loop, from `Client.run`. Read it like a `Stream`; it also yields each `ToolResult`.
+
+    `snapshot()` and `result()` give the latest turn.
+    """

@@ -51,7 +51,7 @@ class Attempt:
         self.first_content_at: float | None = None
         self._target = target
         self._deadline = deadline
-        self._exchange = HttpExchange(target.pool, request, target.timeouts)
+        self._exchange = HttpExchange(target.sessions, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
 
     @property
@@ -117,7 +117,7 @@ class Attempt:
         return exchange.fault
 
     def _secrets(self) -> list[str | None]:
-        request, session, sent = self._exchange.request, self._target.pool.borrowed, self._exchange.sent
+        request, session, sent = self._exchange.request, self._target.sessions.borrowed, self._exchange.sent
         given = {**(session.headers if session else {}), **request.headers}
         secrets = [self._target.endpoint.api_key, *request.secrets, *secrets_in(request.url, given)]
         if session and sent:

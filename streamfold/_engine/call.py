@@ -39,7 +39,7 @@ class Call(ChunkSource):
     ) -> None:
         self.prompt = prompt
         self.reporter = reporter
-        self.gate = SharedBackoff()
+        self.shared_backoff = SharedBackoff()
         self._targets = targets
         self._max_retries = max_retries
         # Built at once, so that what the format cannot express is refused before anything is sent.
@@ -91,7 +91,7 @@ class Call(ChunkSource):
         self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
         request, self._first_request = self._first_request, None
         assert request
-        finish = yield from self._send_with_retries(request, self.gate)
+        finish = yield from self._send_with_retries(request, self.shared_backoff)
         for target in self._targets[1:]:
             if not (finish.error and self._may(Recovery.FALL_BACK) and monotonic() < self._call_deadline):
                 break

@@ -6,7 +6,7 @@ from .timing import monotonic
 
 
 class SharedBackoff:
-    """One call's 429 holds back the next request of every call that shares the gate."""
+    """One call's 429 delays the next request of every call that shares this object."""
 
     def __init__(self) -> None:
         self._opens_at = 0.0

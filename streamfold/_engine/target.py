@@ -19,7 +19,7 @@ _LARGEST_BUDGET_FROM_THE_ENVIRONMENT = 100
 
 class Target(NamedTuple):
     endpoint: Endpoint
-    pool: SessionProvider
+    sessions: SessionProvider
     headers: Mapping[str, str]
     retry: Retry
     timeouts: Timeouts

@@ -106,7 +106,11 @@ def _citations_at(
 
 
 class Accumulator:
-    """Folds chunks. One thread pushes, and any thread may take a snapshot."""
+    """Builds a `Response` from chunks. One thread pushes, and any thread may take a snapshot.
+
+    Args:
+        schema: What `parse()` of its snapshots uses by default.
+    """
 
     def __init__(self, *, schema: Schema | None = None) -> None:
         self._schema = schema
@@ -130,6 +134,11 @@ class Accumulator:
         self._logprobs: list[TokenLogprob] = []
 
     def push(self, chunk: Chunk) -> None:
+        """Add a chunk to the answer.
+
+        Args:
+            chunk: The next one of the stream. A `ResponseStart` after a `Finish` begins a new answer.
+        """
         # A delta for an open block only grows a buffer, which needs no lock.
         delta: Any = chunk
         if type(chunk) is TextDelta:
@@ -243,7 +252,11 @@ class Accumulator:
         return dict(_blocks_at([], 0, self._marks()))
 
     def snapshot(self) -> Response:
-        """The answer so far. Its cost does not grow with the text."""
+        """Look at the answer, at a cost that does not grow with its text.
+
+        Returns:
+            The answer so far. Later chunks do not change it.
+        """
         with self._lock:
             blocks = _Lazy(_blocks_at, self._closed, len(self._closed), self._marks())
             cited, logprobs = self._cited, self._logprobs
@@ -256,14 +269,17 @@ class Accumulator:
 
     @property
     def text(self) -> str:
+        """The answer's text so far."""
         return self.snapshot().text
 
     @property
     def reasoning(self) -> str:
+        """The reasoning so far."""
         return self.snapshot().reasoning
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that are complete so far."""
         return self.snapshot().tool_calls
 
 
@@ -290,7 +306,14 @@ def whole_text(response: Response) -> str:
 
 
 def fold(chunks: Iterable[Chunk]) -> Response:
-    """The final `Response`. A failure is in its `error`, not raised."""
+    """Read chunks to their end and build the answer.
+
+    Args:
+        chunks: Those of one answer, as from `parse_stream` or `Stream.events`.
+
+    Returns:
+        The answer. A failure is in its `error`, and is not raised. With no `Finish` it counts as cut.
+    """
     accumulator = Accumulator()
     for chunk in chunks:
         accumulator.push(chunk)
@@ -298,5 +321,15 @@ def fold(chunks: Iterable[Chunk]) -> Response:
 
 
 def collect_text(chunks: Iterable[Chunk]) -> str:
-    """The answer's text. Raises if the answer is partial."""
+    """Read chunks to their end and return the text.
+
+    Args:
+        chunks: Those of one answer, as from `parse_stream` or `Stream.events`.
+
+    Returns:
+        The text of the whole answer.
+
+    Raises:
+        StreamfoldError: The answer failed or was cut. Its `response` has what arrived.
+    """
     return whole_text(fold(chunks))

@@ -24,7 +24,14 @@ DEFAULT_LIMITS = Limits()
 @with_pickle_defaults
 @attrs.frozen
 class ServerSentEvent:
-    """`id` and `retry` are the last values that the stream has set."""
+    """One event of a `text/event-stream` body.
+
+    Attributes:
+        event: Its name, or `"message"` if it has none.
+        data: Its data lines, joined by line breaks.
+        id: The last id that the stream has set, in this event or an earlier one.
+        retry: The last reconnection time that the stream has set, in milliseconds.
+    """
 
     event: str = "message"
     data: str = ""

@@ -66,8 +66,16 @@ class EventMapper:
 def map_event_stream(
     source: ByteSource, fn: EventFunction, done: str | None = None, *, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[Chunk]:
-    """The chunks that `fn` makes of each event, up to the `done` marker or its first `Finish`.
+    """Read a wire format of your own, with one function from an event to chunks.
 
-    If neither comes, or `fn` raises, the last chunk is a failed `Finish`.
+    Args:
+        source: The body, as bytes, a binary file or an iterable of bytes.
+        fn: Takes a `ServerSentEvent` and returns a chunk, several chunks or `None`.
+        done: The data of the event that ends the stream, such as `"[DONE]"`.
+        limits: What an event and the body may not exceed.
+
+    Returns:
+        The chunks, up to `done` or the first `Finish`. If neither comes, or `fn` raises, the last chunk is a
+            `Finish` with an error.
     """
     return pull(EventMapper(fn, done, limits), source)

@@ -44,5 +44,17 @@ def cut_short(cause: OSError | None = None) -> StreamfoldError:
 def parse_event_stream(
     source: ByteSource, data_field: str = "data", *, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[ServerSentEvent]:
-    """The events in bytes, a binary file or an iterable of bytes. Raises past `limits`."""
+    """Split a body into server-sent events.
+
+    Args:
+        source: The body, as bytes, a binary file or an iterable of bytes that are split anywhere.
+        data_field: The name of the field that holds the data, for a server that uses another.
+        limits: What an event and the body may not exceed.
+
+    Returns:
+        The events, each as soon as it is complete.
+
+    Raises:
+        LimitExceededError: An event or the body is too large. It is raised after the events before it.
+    """
     return pull(EventParser(limits, data_field), source)

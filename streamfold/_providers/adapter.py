@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 import attrs
@@ -27,6 +27,260 @@ from .reader import EventReader
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse")
 ThinkTags = bool | Literal["open"]
+
+
+@with_pickle_defaults
+@attrs.frozen
+class HttpRequest:
+    """A request that an `Adapter` has built.
+
+    Attributes:
+        url: The absolute URL.
+        headers: The format's headers. The client's and the call's are added later.
+        body: The bytes to send.
+        max_tokens: The output cap that the body carries.
+        cap_paths: The dotted paths of the JSON fields that may change when the cap is lowered after an
+            overflow.
+        method: The HTTP method.
+        tool_names: The caller's names of tools, by the aliases that they are sent under. The engine sets it.
+        secrets: The credentials that signing in added, to be redacted from errors. The engine sets it.
+    """
+
+    url: str
+    headers: Mapping[str, str] = attrs.field(repr=False)
+    body: bytes = attrs.field(repr=False)
+    max_tokens: int | None = attrs.field(default=None, kw_only=True)
+    cap_paths: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    method: str = attrs.field(default="POST", kw_only=True)
+    tool_names: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
+    secrets: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
+
+    @classmethod
+    def from_json(
+        cls, url: str, headers: Mapping[str, str], body: Json, prompt: Prompt, cap_paths: tuple[str, ...] = ()
+    ) -> HttpRequest:
+        """Build a POST request with a JSON body.
+
+        Args:
+            url: The absolute URL.
+            headers: The format's headers. `content-type` is added.
+            body: The format's fields.
+            prompt: Its `extra_body` is merged into `body`.
+            cap_paths: As the attribute. The output cap itself must be at the first path.
+
+        Returns:
+            The request, with `max_tokens` read from the merged body.
+        """
+        body = _merge(body, prompt.extra_body)
+        cap: Any = body if cap_paths else None
+        for step in cap_paths[0].split(".") if cap_paths else ():
+            cap = cap.get(step) if isinstance(cap, dict) else None
+        return cls(
+            url,
+            {"content-type": "application/json", **headers},
+            _encode(body),
+            max_tokens=cap if isinstance(cap, int) else None,
+            cap_paths=cap_paths,
+        )
+
+
+def _encode(body: Json) -> bytes:
+    text = json.dumps(body, separators=(",", ":"))
+    if "\\ud" in text:  # hosts refuse half a surrogate pair, which text cut inside an emoji ends in
+        halves = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
+        text = json.dumps(json.loads(halves.decode("utf-16", "replace")), separators=(",", ":"))
+    return text.encode()
+
+
+def _merge(body: Json, extra: Json) -> Json:
+    merged = dict(body)
+    for name, value in extra.items():
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            merged[name] = _merge(body[name], value)
+        elif value is None and name in body:
+            del merged[name]
+        else:
+            merged[name] = value
+    return merged
+
+
+class Cure(NamedTuple):
+    """A change to a request that the host has rejected. `Adapter.find_cure` returns it. Provisional.
+
+    Attributes:
+        name: It is added to `Prompt.cures`, where `build_request` looks for it.
+        description: What the change does, to follow "after" in a log line or an error: "dropping stale
+            thinking".
+        remember: Whether the model always needs it, so that the client applies it to its later calls too.
+    """
+
+    name: str
+    description: str
+    remember: bool = False
+
+
+class BackgroundJob(Protocol):
+    """Work that continues at the host if the connection is lost. Requests are `None` until it has an id."""
+
+    @abstractmethod
+    def reconnect_request(self) -> HttpRequest | None:
+        """The request for the events after the last one that was read."""
+
+    @abstractmethod
+    def cancel_request(self) -> HttpRequest | None:
+        """The request that stops the work."""
+
+
+class Adapter(ABC):
+    """A wire format. It keeps no state. Provisional: see docs/architecture.md.
+
+    A subclass needs only `format`, `build_request` and `make_reader`.
+
+    Attributes:
+        format: The format's name, which errors and replay state carry.
+    """
+
+    format: ClassVar[str]
+
+    @abstractmethod
+    def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
+        """Write a prompt in this format. It does no I/O, and may be called several times for one call.
+
+        Args:
+            endpoint: The model, its URL and its key.
+            prompt: What the call asks for.
+
+        Returns:
+            A request for a streamed answer, usually from `HttpRequest.from_json`.
+
+        Raises:
+            ConfigError: The format cannot express something in the prompt.
+        """
+
+    @abstractmethod
+    def make_reader(self, draft: ResponseBuilder, host: Host) -> EventReader:
+        """Make the reader for one response body.
+
+        Args:
+            draft: The builder that the reader writes the answer to.
+            host: The host that sends the body.
+
+        Returns:
+            A new reader.
+        """
+
+    def read_error(self, status_code: int, body: str) -> StreamfoldError:
+        """Classify an HTTP error. The default knows the error bodies of all built-in formats.
+
+        Args:
+            status_code: The HTTP status, 400 or above.
+            body: The response's body.
+
+        Returns:
+            The error. Its `transient` decides whether the request is retried.
+        """
+        return read_http_error(status_code, body)
+
+    def read_error_response(self, status_code: int, headers: Mapping[str, str], body: str) -> StreamfoldError:
+        """Like `read_error`, for a format whose headers say more.
+
+        Args:
+            status_code: The HTTP status, 400 or above.
+            headers: The response's headers, by name in any case.
+            body: The response's body.
+
+        Returns:
+            By default, what `read_error` returns.
+        """
+        return self.read_error(status_code, body)
+
+    def make_decoder(self, limits: Limits) -> Decoder:
+        """Choose how one response body is cut into events.
+
+        Args:
+            limits: What an event and the body may not exceed.
+
+        Returns:
+            By default, a framer of server-sent events.
+        """
+        return Framer(limits)
+
+    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
+        """Find the change that would make the host accept a request that failed.
+
+        The request is then built again with the cure's name in `prompt.cures`, and sent at once if it
+        differs. Each cure is tried once, and uses none of the retry budget.
+
+        Args:
+            endpoint: Where the request went.
+            prompt: What it was built from.
+            error: Why it failed.
+
+        Returns:
+            The cure, or `None` if `error` names no such change. The default knows none.
+        """
+        return None
+
+    def can_prefill(self, endpoint: Endpoint, prompt: Prompt) -> bool:
+        """Say whether a cut answer can be resumed by sending its text as the last, unfinished turn.
+
+        Args:
+            endpoint: The model that would continue it.
+            prompt: The call's prompt, since some options rule a prefill out.
+
+        Returns:
+            By default, whether the host's `rules` name a kind of prefill.
+        """
+        return endpoint.host.rules.prefill is not None
+
+    def echoes_prefill(self, endpoint: Endpoint) -> bool:
+        """Say whether the answer to a prefill repeats the prefilled text, which is then dropped.
+
+        Args:
+            endpoint: The model that continues the answer.
+
+        Returns:
+            By default, the host's rule `prefill_echo`.
+        """
+        return endpoint.host.rules.prefill_echo
+
+    def mark_prefill(self, endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
+        """Add what tells the host to continue a request's last turn instead of answering it.
+
+        Args:
+            endpoint: The model that continues the answer.
+            request: What `build_request` made of a prompt that ends with the text so far.
+
+        Returns:
+            The request to send. By default it is unchanged.
+        """
+        return request
+
+    def in_background(self, prompt: Prompt) -> Prompt:
+        """Ask the host to keep generating if the connection is lost, so that `resume` can reconnect.
+
+        It is called only for a host with the rule `background`.
+
+        Args:
+            prompt: The call's prompt.
+
+        Returns:
+            The prompt with the fields that turn the host's background mode on. By default it is unchanged.
+        """
+        return prompt
+
+    def follow_job(self, request: HttpRequest, reader: EventReader) -> BackgroundJob | None:
+        """Track the job that a request in background mode starts.
+
+        Args:
+            request: The request that is about to be sent.
+            reader: The reader of its body, which learns the job's id and the last event.
+
+        Returns:
+            An object whose `reconnect_request()` and `cancel_request()` each return an `HttpRequest`, or
+                `None` while the job's id is unknown. By default `None`, for no job.
+        """
+        return None
 
 
 def _names(names: str | tuple[str, ...] | list[str]) -> tuple[str, ...]:
@@ -53,6 +307,7 @@ def _cloud(cloud: Cloud | Mapping[str, Any] | None) -> Cloud | None:
     return Cloud(**cloud) if isinstance(cloud, Mapping) else cloud
 
 
+# After `Adapter`: the hints of the `__init__` that attrs writes can name only what is defined by then.
 @with_pickle_defaults
 @attrs.frozen(repr=False)
 class Host:
@@ -140,6 +395,7 @@ class Host:
 
     @property
     def adapter(self) -> Adapter:
+        """The `Adapter` of its wire format."""
         if isinstance(self.format, Adapter):
             return self.format
         # On demand, so that a program pays to import only the formats that it uses.
@@ -148,6 +404,7 @@ class Host:
 
     @property
     def origin(self) -> str:
+        """`format/host`, the first two parts of the `origin` of the replay state that it issues."""
         # These two names reach the same API, so each takes back what the other issued.
         issuer = "openai" if self.name == "openai-responses" else self.name
         return f"{self.adapter.format}/{issuer}"
@@ -159,15 +416,22 @@ class Host:
 @with_pickle_defaults
 @attrs.frozen
 class Endpoint:
-    """One model at one host."""
+    """One model at one host, as an `Adapter` gets it.
+
+    Attributes:
+        host: The host's description.
+        model: The model's name at that host.
+        base_url: The URL that request paths are added to.
+        api_key: The key to send, or `None`. It is a placeholder if the key is fetched for each request.
+        key_source: The environment variable that held the key, if one did.
+        key_is_token: Whether the key is sent as a Bearer token, in place of the format's usual header.
+    """
 
     host: Host
     model: str
     base_url: str = attrs.field(repr=False)
     api_key: str | None = attrs.field(default=None, repr=False)
-    #: The environment variable that held the key, if one did.
     key_source: str | None = None
-    #: The key goes as a Bearer token, wherever the format usually has it.
     key_is_token: bool = attrs.field(default=False, kw_only=True)
 
     @property
@@ -181,7 +445,16 @@ class Endpoint:
         return self.host.generic and self.base_url != self.host.base_url
 
     def url(self, path: str, query: str = "") -> str:
-        """`path` under the base URL, whose query stays. A base that ends in part of `path` is fine."""
+        """Build a request's URL.
+
+        Args:
+            path: What to add to the base URL, from a slash on. A part that the base already ends in is not
+                repeated.
+            query: Encoded parameters, which are added to those of the base URL.
+
+        Returns:
+            The absolute URL.
+        """
         base = urlsplit(self.base_url)
         root, steps = base.path.rstrip("/"), path.split("/")
         for shared in range(len(steps), 1, -1):
@@ -191,150 +464,27 @@ class Endpoint:
         return base._replace(path=root + path, query="&".join(filter(None, [base.query, query]))).geturl()
 
     def key_header(self, name: str = "authorization", prefix: str = "Bearer ") -> dict[str, str]:
+        """Build the header that carries the key.
+
+        Args:
+            name: The header that the format uses for it.
+            prefix: What goes ahead of the key.
+
+        Returns:
+            That one header, or no header if there is no key. With `key_is_token` it is `authorization`.
+        """
         if self.key_is_token:
             name, prefix = "authorization", "Bearer "
         return {name: prefix + self.api_key} if self.api_key else {}
 
     def cannot(self, what: str, advice: str) -> ConfigError:
+        """Describe something in a prompt that this endpoint cannot take.
+
+        Args:
+            what: The thing, such as "a PDF".
+            advice: What the caller can do instead.
+
+        Returns:
+            The error to raise. It reads "cannot send {what}: {advice}".
+        """
         return ConfigError(f"cannot send {what}: {advice}", host=self.host.name)
-
-
-@with_pickle_defaults
-@attrs.frozen
-class HttpRequest:
-    """A request. Overflow recovery may change the body only at `cap_paths`, which are dotted."""
-
-    url: str
-    headers: Mapping[str, str] = attrs.field(repr=False)
-    body: bytes = attrs.field(repr=False)
-    #: The output cap that the body carries.
-    max_tokens: int | None = attrs.field(default=None, kw_only=True)
-    cap_paths: tuple[str, ...] = attrs.field(default=(), kw_only=True)
-    method: str = attrs.field(default="POST", kw_only=True)
-    #: The caller's names of tools, by the aliases that they are sent under.
-    tool_names: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
-    #: What signing in added to it, which no error may show.
-    secrets: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
-
-    @classmethod
-    def from_json(
-        cls, url: str, headers: Mapping[str, str], body: Json, prompt: Prompt, cap_paths: tuple[str, ...] = ()
-    ) -> HttpRequest:
-        """A JSON request with the prompt's `extra_body` merged in. The cap is at the first path."""
-        body = _merge(body, prompt.extra_body)
-        cap: Any = body if cap_paths else None
-        for step in cap_paths[0].split(".") if cap_paths else ():
-            cap = cap.get(step) if isinstance(cap, dict) else None
-        return cls(
-            url,
-            {"content-type": "application/json", **headers},
-            _encode(body),
-            max_tokens=cap if isinstance(cap, int) else None,
-            cap_paths=cap_paths,
-        )
-
-
-def _encode(body: Json) -> bytes:
-    text = json.dumps(body, separators=(",", ":"))
-    if "\\ud" in text:  # hosts refuse half a surrogate pair, which text cut inside an emoji ends in
-        halves = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
-        text = json.dumps(json.loads(halves.decode("utf-16", "replace")), separators=(",", ":"))
-    return text.encode()
-
-
-def _merge(body: Json, extra: Json) -> Json:
-    merged = dict(body)
-    for name, value in extra.items():
-        if isinstance(value, dict) and isinstance(body.get(name), dict):
-            merged[name] = _merge(body[name], value)
-        elif value is None and name in body:
-            del merged[name]
-        else:
-            merged[name] = value
-    return merged
-
-
-class Cure(NamedTuple):
-    """A change of the request that a refusal asks for."""
-
-    #: Added to `Prompt.cures`, where `build_request` looks for it.
-    name: str
-    #: What the change does, to follow "after" in a log line or an error: "dropping stale thinking".
-    description: str
-    #: The need depends only on the model, so the client applies it to its later calls too.
-    remember: bool = False
-
-
-class BackgroundJob(ABC):
-    """Work that goes on at the host when the connection is lost. Each request is `None` until it is named."""
-
-    @abstractmethod
-    def reconnect_request(self) -> HttpRequest | None:
-        """The request for the events after the last one that was read."""
-
-    @abstractmethod
-    def cancel_request(self) -> HttpRequest | None:
-        """The request that stops the work."""
-
-
-class Adapter(ABC):
-    """A wire format. It keeps no state. Provisional: see docs/architecture.md."""
-
-    format: ClassVar[str]
-
-    @abstractmethod
-    def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
-        """Raises `ConfigError` for what the format cannot express."""
-
-    @abstractmethod
-    def make_reader(self, draft: ResponseBuilder, host: Host) -> EventReader:
-        """A reader for one response body."""
-
-    def read_error(self, status_code: int, body: str) -> StreamfoldError:
-        return read_http_error(status_code, body)
-
-    def read_error_response(self, status_code: int, headers: Mapping[str, str], body: str) -> StreamfoldError:
-        """Like `read_error`, for a format whose headers say more.
-
-        Args:
-            status_code: The HTTP status, 400 or above.
-            headers: The response's headers, by name in any case.
-            body: The response's body.
-
-        Returns:
-            The error.
-        """
-        return self.read_error(status_code, body)
-
-    def make_decoder(self, limits: Limits) -> Decoder:
-        """Choose how one response body is cut into events.
-
-        Args:
-            limits: What an event and the body may not exceed.
-
-        Returns:
-            By default, a framer of server-sent events.
-        """
-        return Framer(limits)
-
-    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        """The change that would make the host accept `prompt`, if `error` names one."""
-        return None
-
-    def can_prefill(self, endpoint: Endpoint, prompt: Prompt) -> bool:
-        """Whether the model would go on from an assistant turn at the end of `prompt`."""
-        return endpoint.host.rules.prefill is not None
-
-    def echoes_prefill(self, endpoint: Endpoint) -> bool:
-        return endpoint.host.rules.prefill_echo
-
-    def mark_prefill(self, endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
-        """The request, saying that its last turn is to be continued."""
-        return request
-
-    def in_background(self, prompt: Prompt) -> Prompt:
-        return prompt
-
-    def follow_job(self, request: HttpRequest, reader: EventReader) -> BackgroundJob | None:
-        """The job that a request in the background starts, and that `reader` will learn of."""
-        return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from .._pipeline.output import Output
+from .._pipeline.output import PASSIVE_KINDS, Output
 from .._pipeline.textbuffer import TextBuffer
 from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Replay, Text, ToolCall
 from .._vocabulary.chunks import (
@@ -78,15 +78,27 @@ class OpenBlock:
 
 
 class ResponseBuilder:
-    """Turns a reader's calls into chunks, which wait in `chunks`. Provisional: see docs/architecture.md.
+    """What an `EventReader` writes the answer to. It makes the chunks. Provisional. `Draft` is its old name.
+
+    streamfold makes one for each response body, and passes it to `Adapter.make_reader`.
 
     Args:
-        origin: The tag for the blocks' replay state.
-        host: The host's name.
-        request_id: The host's id for the request.
-        attempt: The attempt's number, from 1.
-        salt: Makes invented call ids unique if the response has no id.
+        origin: The `origin` of the replay state in its blocks.
+        host: The host's name, for the `ResponseStart`.
+        request_id: The host's id for the HTTP request.
+        attempt: The number of the request within its call.
+        salt: Makes the ids that it makes up unique, if the answer has no id.
         max_tokens: The output cap that the request carried.
+
+    Attributes:
+        chunks: Those that the parser has not yet taken.
+        blocks: Every block so far, open or closed.
+        has_output: Whether asking again would show or run something twice.
+        usage: The last counts that were reported.
+        billed_usage: A reader sets it if the host bills more than `usage`.
+        extra: The answer's fields that streamfold has no name for.
+        progress: It grows with all content, and so resets the `idle` timeout. A reader adds 1 for content
+            that it does not write.
     """
 
     def __init__(
@@ -103,10 +115,8 @@ class ResponseBuilder:
         self.blocks: list[OpenBlock] = []
         self.started = False
         self.output = Output.NOTHING
-        #: Whether asking again would show or run something twice.
-        self.useful = False
+        self.has_output = False
         self.usage: Usage | None = None
-        #: Set by a reader whose host bills more than `usage`.
         self.billed_usage: Usage | None = None
         #: Grows by the characters written, and by one for anything else that moves the answer on.
         self.progress = 0
@@ -114,9 +124,7 @@ class ResponseBuilder:
         self.latest: OpenBlock | None = None
         self.host = host
         self.request_id = request_id
-        #: The answer's fields that have no neutral name.
         self.extra: Json = {}
-        #: The output cap that the request carried.
         self.max_tokens = max_tokens
         #: The request ended with the start of the answer's text, which this body goes on with.
         self.continues_text = False
@@ -136,12 +144,23 @@ class ResponseBuilder:
         self._model: str | None = None
         self._empty_call: tuple[OpenBlock, str] | None = None
 
+    @property
+    def useful(self) -> bool:
+        """The old name of `has_output`. Setting it to `True` stops the request from being sent again."""
+        return self.has_output
+
+    @useful.setter
+    def useful(self, value: bool) -> None:
+        if value:
+            self.has_output, self.output = True, max(self.output, Output.SHOWN)
+
     def identify(self, response_id: Any, model: Any) -> None:
-        """Note the response's id and model. Azure's first chunk has neither, so the start can wait.
+        """Note the answer's id and model. The first values that are not empty are kept.
 
         Args:
-            response_id: The id, or `None`.
-            model: The model's name, or `None`.
+            response_id: The host's id for the answer. The `ResponseStart` waits for it, or for the first
+                content.
+            model: The model, as the host names it.
         """
         self._id = self._id or string(response_id) or None
         self._model = self._model or string(model) or None
@@ -149,14 +168,14 @@ class ResponseBuilder:
             self.start()
 
     def start(self) -> None:
-        """Send the `ResponseStart`, unless that has been done."""
+        """Emit the `ResponseStart`, unless that has been done. The first block or usage does it too."""
         if not self.started:
             self.started = True
             reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self.headers}
             self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
-        """Send a `UsageUpdate`, unless nothing has changed.
+        """Emit a `UsageUpdate`, unless nothing has changed.
 
         Args:
             usage: The totals so far.
@@ -238,10 +257,10 @@ class ResponseBuilder:
         """Begin a block.
 
         Args:
-            block_type: "text", "reasoning" or "refusal".
+            block_type: `"text"`, `"reasoning"` or `"refusal"`.
 
         Returns:
-            The block, for `write` and `close`. Its `state` becomes its replay data.
+            The block, for `write` and `close`. What is put in its `state` dict becomes its replay data.
         """
         return self._announce(self._add(OpenBlock(block_type)))
 
@@ -249,11 +268,11 @@ class ResponseBuilder:
         """Begin a tool call.
 
         Args:
-            call_id: Its id. If it never gets one, one is made up.
-            name: The tool's name.
+            call_id: The host's id for it. It may be empty, and be given later or never.
+            name: The tool's name. It may be empty, and be given later with `name_call`.
 
         Returns:
-            The block, to which the arguments are written.
+            The block. `write` adds to its arguments.
         """
         call_id, name = string(call_id), string(name)
         call = self.open(ToolCall.type)
@@ -261,29 +280,32 @@ class ResponseBuilder:
         return call
 
     def name_call(self, call: OpenBlock, call_id: str, name: str) -> None:
-        """Give a call its id or name late. An empty one erases nothing.
+        """Give a call an id or a name that came after its start. An empty one changes nothing.
 
         Args:
-            call: The call's block.
-            call_id: Its id.
+            call: What `open_call` returned.
+            call_id: The host's id for the call.
             name: The tool's name.
         """
         call.id, call.name = call_id or call.id, name or call.name
         self.progress += 1
         self.chunks.append(ToolCallDelta(call.index, call_id, self.tool_names.get(name, name), ""))
 
-    def open_opaque(self, kind: Any, state: Json, *, acts: bool) -> OpenBlock:
-        """Begin a block that is neither prose nor a call for the caller.
+    def open_opaque(self, kind: Any, state: Json, *, acts: bool | None = None) -> OpenBlock:
+        """Begin a block that is kept as the provider sent it, such as a server-side tool.
 
         Args:
-            kind: The provider's name for its type.
-            state: The provider's object.
-            acts: The provider is doing or showing something that must not happen twice.
+            kind: The provider's name for it.
+            state: The provider's object, which becomes the block's `data`.
+            acts: Whether the provider is doing or showing something that must not happen twice, so that the
+                request is never sent again. By default it is, except for the kinds that only hold state, such
+                as `"redacted_thinking"`.
 
         Returns:
-            The block, for `close`.
+            The block. Only `close` finishes it.
         """
         kind = string(kind)
+        acts = kind not in PASSIVE_KINDS if acts is None else acts
         block = self.open(Opaque.type) if acts else self._add(OpenBlock(Opaque.type))
         block.name, block.state = kind, state
         self.progress += 1
@@ -305,14 +327,14 @@ class ResponseBuilder:
     def _emit(self, chunk: Chunk) -> None:
         self.chunks.append(chunk)
         self.output = self.output.after(chunk)
-        self.useful = self.output >= Output.SHOWN
+        self.has_output = self.output >= Output.SHOWN
 
     def write(self, block: OpenBlock, text: str) -> None:
-        """Add to a block, and send the delta.
+        """Add to a block, and emit a delta.
 
         Args:
-            block: An open block.
-            text: More of its text or arguments.
+            block: An open block of text, reasoning or a refusal, or a call.
+            text: The new text, or the next piece of a call's arguments.
         """
         if block.held or not text.isascii():
             text = self._whole_characters(block, text)
@@ -323,7 +345,7 @@ class ResponseBuilder:
             if (self._citations or self._logprobs) and block.type == Text.type:
                 citations, logprobs = self._take_citations(), self._take_logprobs()
                 self._emit(TextDelta(block.index, text, citations=citations, logprobs=logprobs))
-            elif self.useful or block.type in _NEVER_SHOWN_BY_A_DELTA:
+            elif self.has_output or block.type in _NEVER_SHOWN_BY_A_DELTA:
                 self.chunks.append(block.delta(block.index, text))
             else:
                 self._emit(block.delta(block.index, text))
@@ -340,11 +362,12 @@ class ResponseBuilder:
         return text
 
     def settle(self, block: OpenBlock, whole: str) -> None:
-        """Take the provider's final text for a block. What the deltas left out is sent as one more.
+        """Replace a block's text with the provider's final version.
 
         Args:
             block: An open block.
-            whole: All of its text. Empty text changes nothing.
+            whole: All of its text. If the deltas left out its end, that is emitted as one more delta. If it
+                is empty, nothing changes.
         """
         if whole := string(whole):
             block.held = ""
@@ -353,11 +376,11 @@ class ResponseBuilder:
             block.buffer = TextBuffer(whole)
 
     def close(self, block: OpenBlock, *, empty_arguments: str = "") -> None:
-        """Note that the model closed a block. A call that is not JSON stays open.
+        """Finish a block, and emit its `BlockEnd`. A call whose arguments are not JSON stays open.
 
         Args:
-            block: The block.
-            empty_arguments: The arguments for a call that got none.
+            block: The block that the provider has closed.
+            empty_arguments: The arguments to give a call that has none, such as `"{}"`.
         """
         if block.type == ToolCall.type and not block.buffer.length and not block.closed:
             # Only what follows tells a tool without parameters from a call that the cap cut.
@@ -368,7 +391,7 @@ class ResponseBuilder:
             self._end(block)
 
     def release_empty_call(self) -> None:
-        """End a closed call without arguments, now that it is known not to have been cut."""
+        """Finish a call that was closed with no arguments, now that the output cap cannot have cut it."""
         if self._empty_call:
             (call, arguments), self._empty_call = self._empty_call, None
             if not call.buffer.length:
@@ -376,10 +399,11 @@ class ResponseBuilder:
             self._end(call)
 
     def close_rest(self, *, at_limit: bool) -> None:
-        """Close what is still open, since the provider ended the turn in good order.
+        """Finish the open blocks, except opaque ones, because the provider ended the turn.
 
         Args:
-            at_limit: A limit ended the turn, so a last call without arguments was cut.
+            at_limit: Whether the provider stopped the model, as at the output cap. A last call with no
+                arguments then counts as cut.
         """
         if at_limit and self.blocks:
             calls = [block for block in self.blocks if block.type == ToolCall.type]
@@ -391,10 +415,10 @@ class ResponseBuilder:
                 self._end(block)
 
     def abandon(self) -> list[Chunk]:
-        """Give up the attempt ahead of a restart.
+        """Close open reasoning ahead of a restart. The engine calls this, not a reader.
 
         Returns:
-            The chunks that close open reasoning, unsigned.
+            A `BlockEnd` for each such block, with no signature.
         """
         thoughts = (block for block in self.blocks if block.type == Reasoning.type and not block.closed)
         return [BlockEnd(block.index, Reasoning(block.buffer.read())) for block in thoughts]
@@ -422,13 +446,13 @@ class ResponseBuilder:
         self._emit(BlockEnd(block.index, finished, citations=self._take_citations()))
 
     def make_up_id(self, index: int) -> str:
-        """Invent an id for a call that has none.
+        """Make an id for a call that the host gave none.
 
         Args:
-            index: The index of the call's block.
+            index: The call's block index.
 
         Returns:
-            An id that is the same whenever this response is read.
+            An id that is the same each time that this answer is parsed.
         """
         seed = f"{self._id or self._salt}:{index}"
         return MADE_UP_ID + hashlib.sha256(seed.encode()).hexdigest()[:16]

@@ -185,14 +185,16 @@ class BodyParser:
 
 
 class StreamParser:
-    """The push form of `parse_stream`.
+    """Like `parse_stream`, for code that is handed the bytes piece by piece.
 
     Args:
-        format: A wire format, a host or a host's name.
-        limits: The largest event and body to take.
+        format, limits: As in `parse_stream`.
 
     Attributes:
-        finished: Whether the `Finish` has been returned.
+        finished: Whether the `Finish` has been returned. Later bytes are ignored.
+
+    Raises:
+        ConfigError: There is no such format or host.
     """
 
     def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -207,13 +209,13 @@ class StreamParser:
         self.finished = False
 
     def feed(self, data: bytes, /) -> list[Chunk]:
-        """Take more of the body.
+        """Parse more of the body.
 
         Args:
-            data: Bytes, split anywhere.
+            data: The next bytes, split anywhere.
 
         Returns:
-            The chunks that these bytes complete.
+            The chunks that these bytes complete. Bad bytes give a `Finish` with an error, and do not raise.
         """
         chunks: list[Chunk] = []
         for piece in split_piece(data):
@@ -225,13 +227,13 @@ class StreamParser:
         return chunks
 
     def close(self, cause: OSError | None = None, /) -> list[Chunk]:
-        """End the body.
+        """Say that the body has ended.
 
         Args:
-            cause: What broke the source, if it did not end by itself.
+            cause: The error that broke the connection, if one did.
 
         Returns:
-            The last chunks.
+            The remaining chunks, with the `Finish` last. There are none if it was returned before.
         """
         if self.finished:
             return []
@@ -243,17 +245,18 @@ class StreamParser:
 def parse_stream(
     format: str | Host, source: ByteSource, *, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[Chunk]:
-    """Read a response body. Bad bytes never raise.
+    """Turn a provider's response body into chunks.
 
     Args:
-        format: A wire format. A host or its name works too, and ties the replay state to that host.
-        source: Bytes, a binary file or an iterable of bytes.
-        limits: The largest event and body to take.
+        format: A wire format, such as `"anthropic"`. A `Host` or a host's name works too, and ties the replay
+            state to that host.
+        source: The body, as bytes, a binary file or an iterable of bytes that are split anywhere.
+        limits: What an event and the body may not exceed.
 
     Returns:
-        The chunks. The last is always the one `Finish`.
+        The chunks. The last is the only `Finish`. Bad bytes give it an error, and do not raise.
 
     Raises:
-        ConfigError: The format is unknown, or the source gives text.
+        ConfigError: There is no such format or host.
     """
     return pull(StreamParser(format, limits=limits), source)

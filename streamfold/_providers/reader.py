@@ -28,10 +28,10 @@ _MOST_FINISHES = 2
 class EventReader(ABC):
     """Reads one body's JSON events into a `ResponseBuilder`. Provisional: see docs/architecture.md.
 
-    A reader may assume that an event has the right shape: whatever it raises becomes a `ProtocolError`.
+    A reader may assume that an event is well formed: whatever it raises becomes a `ProtocolError`.
 
     Args:
-        draft: The builder to write to. It is kept as `self.draft`.
+        draft: The builder to write the answer to. It is kept as an attribute.
     """
 
     #: Finish reasons of this provider's own. Those of the built-in formats are known already.
@@ -59,11 +59,11 @@ class EventReader(ABC):
 
     @abstractmethod
     def read(self, event: str, payload: Json) -> None:
-        """Take one event, or one whole document that came instead of a stream.
+        """Handle one event. Set `recognised` once an event is of this format.
 
         Args:
-            event: The event's name, or "message" if it has none.
-            payload: Its data.
+            event: The event's name, or `"message"` if it has none.
+            payload: Its data, or a whole JSON document that came instead of a stream.
         """
 
     def flush(self) -> None:  # noqa: B027
@@ -100,29 +100,30 @@ class EventReader(ABC):
         self.mark_terminal()
 
     def mark_terminal(self) -> None:
-        """Note that the provider ended the turn in good order."""
+        """Note that the provider ended the turn, so that the answer is whole unless an error came first."""
         # Hosts follow an error with their usual ending, which says nothing about the turn.
         self.terminal = self.terminal or self.error is None
 
     def fail(self, payload: Any, *, declared_failed: bool = False) -> None:
-        """Note an in-band error. The first one is the cause, unless the turn is then declared failed.
+        """Note an error that came inside the stream. The first one is kept as the cause.
 
         Args:
-            payload: The error, in any vendor's shape.
-            declared_failed: The provider says that this is why the turn ended.
+            payload: The event, or the error's text.
+            declared_failed: Whether the provider says that the turn failed. That replaces an earlier error
+                which is not transient.
         """
         error = read_in_band_error(payload, declared_failed=declared_failed)
         if self.error is None or (isinstance(error, GenerationError) and not self.error.transient):
             self.error = error
 
     def count(self, **reported: Any) -> Mapping[str, int]:
-        """Merge running totals.
+        """Keep running totals, for a format that reports only some of them in each event.
 
         Args:
-            **reported: Counts by any names. A value replaces the last one, and `None` keeps it.
+            **reported: Counts by name. Each replaces the earlier one, unless it is `None`.
 
         Returns:
-            The totals. One that was never reported is 0.
+            All totals by name, with 0 for one that was never reported.
         """
         counts = self._counts
         for name, value in reported.items():
@@ -172,10 +173,10 @@ class EventReader(ABC):
         return self._progress_at_first_reason not in (None, self.draft.progress)
 
     def conclude(self, cause: StreamfoldError) -> Finish:
-        """End the turn.
+        """Decide how the turn ended. The parser calls this when the body is over.
 
         Args:
-            cause: The error to give if the terminal frame never came.
+            cause: The error to report if the provider's terminal frame never came.
 
         Returns:
             The last chunk.

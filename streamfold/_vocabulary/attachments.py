@@ -98,6 +98,11 @@ class Attachment:
         return self.url.partition(",")[2] if self.url.startswith("data:") else None
 
     def to_dict(self) -> Json:
+        """Convert the attachment for saving.
+
+        Returns:
+            Its `type` and the fields that are set, as JSON values. A file's content is in `url`.
+        """
         fields = attrs.asdict(self, filter=lambda field, value: value is not field.default)
         return {"type": self.type, **fields}
 

@@ -18,15 +18,25 @@ from .saved import damaged, optional, required
 @with_pickle_defaults
 @attrs.frozen
 class Replay:
-    """State that a provider wants back in the next turn, and that is valid nowhere else.
+    """State, such as a signature, that a provider wants back in the next turn and that no other accepts.
 
-    `origin` is `format/host/server`, cut short where the rest is unknown.
+    Attributes:
+        origin: Who issued it, as `format/host/server`. The parts that are unknown are left off the end.
+        data: The provider's own fields.
     """
 
     origin: str
     data: Json = attrs.field(hash=False)
 
     def is_valid_at(self, origin: str) -> bool:
+        """Check whether this state may be sent to an endpoint.
+
+        Args:
+            origin: The endpoint's `origin`.
+
+        Returns:
+            Whether that begins with all the parts of this state's `origin`.
+        """
         return f"{origin}/".startswith(f"{self.origin}/")
 
 
@@ -35,7 +45,11 @@ class _Block:
     type: ClassVar[str]
 
     def to_dict(self) -> Json:
-        """The block as JSON values, replay state included."""
+        """Convert the block for saving.
+
+        Returns:
+            Its `type` and its fields as JSON values, with the replay state.
+        """
         fields = attrs.asdict(self, recurse=False)  # type: ignore[arg-type]
         if replay := fields.pop("replay"):
             fields["replay"] = {"origin": replay.origin, "data": deepcopy(replay.data)}
@@ -45,7 +59,12 @@ class _Block:
 @with_pickle_defaults
 @attrs.frozen
 class Text(_Block):
-    """Answer text."""
+    """A block of the answer's text.
+
+    Attributes:
+        text: What the model wrote.
+        replay: State that the provider wants back with this block, if any.
+    """
 
     type: ClassVar[str] = "text"
     text: str
@@ -55,7 +74,12 @@ class Text(_Block):
 @with_pickle_defaults
 @attrs.frozen
 class Reasoning(_Block):
-    """The model's thinking or a summary of it. It may be empty and still carry a signature."""
+    """A block of the model's thinking.
+
+    Attributes:
+        text: The thinking or a summary of it. It is empty if the provider sent only a signature.
+        replay: The signature or the encrypted thinking, which the provider wants back in the next turn.
+    """
 
     type: ClassVar[str] = "reasoning"
     text: str
@@ -65,7 +89,12 @@ class Reasoning(_Block):
 @with_pickle_defaults
 @attrs.frozen
 class Refusal(_Block):
-    """The model's reason for not answering."""
+    """A block in which the model declines to answer.
+
+    Attributes:
+        text: The reason that it gave.
+        replay: State that the provider wants back with this block, if any.
+    """
 
     type: ClassVar[str] = "refusal"
     text: str
@@ -75,7 +104,15 @@ class Refusal(_Block):
 @with_pickle_defaults
 @attrs.frozen
 class ToolCall(_Block):
-    """A request to run one of the caller's tools. `arguments` is raw JSON text, never repaired."""
+    """A request to run one of the caller's tools.
+
+    Attributes:
+        id: What a `ToolResult` refers to. streamfold makes one up if the host gave none.
+        name: The tool's name.
+        arguments: Raw JSON text, never repaired. `parse_arguments` reads it.
+        complete: False for a call that was cut, has no name or is not JSON. Never run such a call.
+        replay: State that the provider wants back with this call, if any.
+    """
 
     type: ClassVar[str] = "tool_call"
     id: str
@@ -114,7 +151,12 @@ class ToolCall(_Block):
 @with_pickle_defaults
 @attrs.frozen
 class Opaque(_Block):
-    """Anything else that a provider sends: a server-side tool, an image, redacted thinking."""
+    """Anything else that a provider sends: a server-side tool, an image, redacted thinking.
+
+    Attributes:
+        kind: The provider's name for it, or `"unfinished"` while it is arriving and if it was cut.
+        replay: Holds the provider's object, which is sent back in the next turn.
+    """
 
     type: ClassVar[str] = "opaque"
     kind: str

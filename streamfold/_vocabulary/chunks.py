@@ -41,7 +41,12 @@ class Event:
     type: ClassVar[str]
 
     def to_dict(self) -> dict[str, Any]:
-        """The `type` and the fields, as JSON values. Keyword-only fields appear when they are set."""
+        """Convert this for a log or a web page.
+
+        Returns:
+            The `type` and the fields, as JSON values. A keyword-only field appears only if it is set, and
+                `headers` and `extra` never do.
+        """
         result: dict[str, Any] = {"type": self.type}
         for field in attrs.fields(type(self)):  # type: ignore[arg-type]
             value = getattr(self, field.name)
@@ -68,7 +73,16 @@ def _arrived() -> Any:
 @with_pickle_defaults
 @attrs.frozen
 class ResponseStart(Event):
-    """Opens an attempt."""
+    """The host has begun to answer. Each attempt and each turn of a run has its own.
+
+    Attributes:
+        id: The host's id for the answer.
+        model: The model, as the host names it.
+        request_id: The host's id for the HTTP request.
+        host: The name of the host that answers.
+        attempt: The number of this request within the call, from 1.
+        headers: The HTTP response's headers, as in `Response.headers`.
+    """
 
     type: ClassVar[str] = "response_start"
     id: str | None = None
@@ -82,7 +96,12 @@ class ResponseStart(Event):
 @with_pickle_defaults
 @attrs.frozen
 class BlockStart(Event):
-    """Opens a block. For an opaque block it means that the provider itself has begun to act."""
+    """A block begins. For an opaque block it means that the provider has begun to act, as with a search.
+
+    Attributes:
+        index: The block's number within the answer, which its deltas repeat.
+        block_type: `"text"`, `"reasoning"`, `"refusal"`, `"tool_call"` or `"opaque"`.
+    """
 
     type: ClassVar[str] = "block_start"
     index: int
@@ -92,7 +111,14 @@ class BlockStart(Event):
 @with_pickle_defaults
 @attrs.frozen
 class TextDelta(Event):
-    """More answer text."""
+    """More of the answer's text.
+
+    Attributes:
+        index: The block that it belongs to.
+        text: The new text alone.
+        citations: Those that have arrived since the last chunk that carried any.
+        logprobs: The tokens that have arrived since the last chunk that carried any.
+    """
 
     type: ClassVar[str] = "text_delta"
     index: int
@@ -104,7 +130,12 @@ class TextDelta(Event):
 @with_pickle_defaults
 @attrs.frozen
 class ReasoningDelta(Event):
-    """More reasoning."""
+    """More reasoning.
+
+    Attributes:
+        index: The block that it belongs to.
+        text: The new text alone.
+    """
 
     type: ClassVar[str] = "reasoning_delta"
     index: int
@@ -114,7 +145,12 @@ class ReasoningDelta(Event):
 @with_pickle_defaults
 @attrs.frozen
 class RefusalDelta(Event):
-    """More of a refusal."""
+    """More of a refusal.
+
+    Attributes:
+        index: The block that it belongs to.
+        text: The new text alone.
+    """
 
     type: ClassVar[str] = "refusal_delta"
     index: int
@@ -124,7 +160,14 @@ class RefusalDelta(Event):
 @with_pickle_defaults
 @attrs.frozen
 class ToolCallDelta(Event):
-    """More of a tool call. An empty id or name never erases a known one."""
+    """More of a tool call.
+
+    Attributes:
+        index: The block that it belongs to.
+        id: The call's id. If it is empty, an earlier one still holds.
+        name: The tool's name. If it is empty, an earlier one still holds.
+        arguments_delta: The next piece of the arguments' JSON text.
+    """
 
     type: ClassVar[str] = "tool_call_delta"
     index: int
@@ -136,7 +179,13 @@ class ToolCallDelta(Event):
 @with_pickle_defaults
 @attrs.frozen
 class BlockEnd(Event):
-    """The finished block, which wins over its deltas. A cut block gets none."""
+    """A block is finished. A block that was cut gets no `BlockEnd`.
+
+    Attributes:
+        index: The block's number.
+        block: The whole block. It replaces what its deltas added up to.
+        citations: Those that have arrived since the last chunk that carried any.
+    """
 
     type: ClassVar[str] = "block_end"
     index: int
@@ -160,7 +209,11 @@ class BlockDropped(Event):
 @with_pickle_defaults
 @attrs.frozen
 class UsageUpdate(Event):
-    """The totals so far. It replaces the last one."""
+    """The host reported token counts.
+
+    Attributes:
+        usage: The totals so far. They replace the earlier ones, so do not add them up.
+    """
 
     type: ClassVar[str] = "usage_update"
     usage: Usage
@@ -169,7 +222,14 @@ class UsageUpdate(Event):
 @with_pickle_defaults
 @attrs.frozen
 class Restart(Event):
-    """The blocks so far are void, and attempt number `attempt` starts again from index 0."""
+    """The answer starts again from index 0. Discard its blocks so far.
+
+    It comes only while nothing but reasoning, blank text or half a tool call has arrived.
+
+    Attributes:
+        attempt: The number of the request that comes next.
+        cause: Why the last one failed.
+    """
 
     type: ClassVar[str] = "restart"
     attempt: int
@@ -179,7 +239,18 @@ class Restart(Event):
 @with_pickle_defaults
 @attrs.frozen
 class Finish(Event):
-    """The last chunk of a turn."""
+    """The last chunk of a turn.
+
+    Attributes:
+        reason: Why the turn ended, in the same words for every host.
+        raw_reason: The provider's own word, if it gave one.
+        error: What went wrong, if the answer is partial.
+        host, attempts, time_to_first_token, duration, resumes, extra: As in `Response`.
+        headers: The HTTP headers of a rejected request, which has no `ResponseStart`.
+        billed_usage: All that the hosts reported, if that is more than the last `UsageUpdate`.
+        citations, logprobs: Those that no earlier chunk carried.
+        pending: The calls that wait for approval, if a run ends for that reason.
+    """
 
     type: ClassVar[str] = "finish"
     reason: FinishReason
@@ -189,14 +260,12 @@ class Finish(Event):
     attempts: int | None = _report()
     time_to_first_token: float | None = _report()
     duration: float | None = _report()
-    #: Those of a refusal, which has no `ResponseStart`.
     headers: Mapping[str, str] | None = _report()
     billed_usage: Usage | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     citations: tuple[Citation, ...] = _arrived()
     logprobs: tuple[TokenLogprob, ...] = _arrived()
     extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     resumes: tuple[ResumeMethod, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
-    #: The calls that wait for approval, if a run ends for that reason.
     pending: tuple[ToolCall, ...] | None = attrs.field(default=None, kw_only=True, repr=False)
 
 

@@ -1,6 +1,7 @@
 """The error tree."""
 
-from __future__ import annotations
+# Annotations here are not postponed: these classes name `streamfold` as their module, and
+# `typing.get_type_hints` would look for `ClassVar` there.
 
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -19,11 +20,15 @@ def one_line(text: str) -> str:
 
 
 class StreamfoldError(Exception):
-    """The root of every error. `message` is the cause alone, in the host's words if it gave any."""
+    """The base class of every streamfold error.
 
-    #: Fit to show to a stranger: it never quotes the host.
+    Attributes:
+        response: What had arrived when the call failed, or `None` if no call was made.
+        transient: Whether the same request may succeed later.
+        summary: A fixed sentence that is safe to show to a visitor. It never quotes the host.
+    """
+
     summary: ClassVar[str] = "The request failed."
-    #: Whether the same request may succeed later.
     transient: bool = False
 
     def __init__(
@@ -36,6 +41,17 @@ class StreamfoldError(Exception):
         body: str | None = None,
         retry_after: float | None = None,
     ) -> None:
+        """Each argument becomes an attribute, and is `None` where there is none.
+
+        Args:
+            message: The cause alone, in the host's words if it gave any. `str()` adds the host and the
+                status.
+            host: The name of the host that was asked.
+            status_code: The HTTP status.
+            request_id: The host's id for the request, which its support will ask for.
+            body: The host's error body, or the text that could not be read.
+            retry_after: The seconds that the host asked us to wait.
+        """
         super().__init__()
         self.message = message
         self.host = host
@@ -47,7 +63,7 @@ class StreamfoldError(Exception):
 
     @property
     def args(self) -> tuple[str]:  # type: ignore[override]
-        # Derived, so that a key blanked out of `message` survives nowhere.
+        """`(str(self),)`. It is computed, so that it holds no key that was redacted from `message`."""
         return (str(self),)
 
     def __str__(self) -> str:
@@ -69,7 +85,11 @@ class StreamfoldError(Exception):
         return type(self), (self.message,), state
 
     def to_dict(self) -> dict[str, Any]:
-        """The error as JSON values, without its response."""
+        """Convert the error for a log or a database.
+
+        Returns:
+            The class's name as `type`, the message and the details, as JSON values. `response` is left out.
+        """
         details = {name: getattr(self, name) for name in SAVED_DETAILS if hasattr(self, name)}
         return {"type": type(self).__name__, "message": self.message, **details}
 
@@ -95,7 +115,11 @@ def error_identity(error: StreamfoldError | None) -> tuple[type, str] | None:
 
 
 class ConfigError(StreamfoldError, ValueError):
-    """An argument or a setting is wrong. Nothing was sent."""
+    """An argument or a setting is wrong.
+
+    If the constructor, `stream` or `run` raises it, nothing was sent. If reading a stream does, a request may
+    have been sent and billed: an earlier attempt or turn, or one after which a hook of your `session` raised.
+    """
 
     summary = "The request is not set up correctly."
 
@@ -114,19 +138,25 @@ class RateLimitError(StreamfoldError):
 
 
 class QuotaExceededError(StreamfoldError):
-    """The credit or the daily quota is spent, and a short wait will not cure it."""
+    """The credit or the daily quota is spent, so a short wait will not help."""
 
     summary = "The quota with the model's provider is used up."
 
 
 class BadRequestError(StreamfoldError):
-    """The host turned the request down, for example for an unknown model."""
+    """The host rejected the request, for example for an unknown model."""
 
     summary = "The model's provider rejected the request."
 
 
 class ContextOverflowError(BadRequestError):
-    """The request does not fit the model's context. A number that the host did not give is `None`."""
+    """The request does not fit the model's context. A number that the host did not give is `None`.
+
+    Attributes:
+        input_tokens: The size of the prompt.
+        requested_output_tokens: The output cap that was asked for.
+        context_limit: The size of the model's context.
+    """
 
     summary = "The conversation is too long for the model."
     input_tokens: int | None = None
@@ -142,16 +172,23 @@ class ServerError(StreamfoldError):
 
 
 class ProviderConnectionError(StreamfoldError):
-    """The connection could not be made, or broke."""
+    """The connection could not be made, or broke.
+
+    Attributes:
+        unreachable: Whether the port refused the connection, or the name has no address.
+    """
 
     summary = "The connection to the model's provider failed."
     transient = True
-    #: The port refused the connection, or the name has no address.
     unreachable: bool = False
 
 
 class StreamTimeoutError(StreamfoldError):
-    """A clock ran out. `clock` is the name of its field in `Timeouts`."""
+    """A timeout expired.
+
+    Attributes:
+        clock: The name of its field in `Timeouts`, such as `"idle"`.
+    """
 
     summary = "The model took too long."
     transient = True

@@ -71,14 +71,31 @@ class Message:
 
     @property
     def text(self) -> str:
+        """The text parts, joined."""
         return "".join(part.text for part in self.content if isinstance(part, Text))
 
     def to_dict(self) -> Json:
+        """Convert the message for saving.
+
+        Returns:
+            Versioned JSON values, which `from_dict` reads.
+        """
         content = [part.to_dict() for part in self.content]
         return {**header("message"), "role": self.role, "content": content, "name": self.name}
 
     @classmethod
     def from_dict(cls, data: Json) -> Message:
+        """Load a saved message.
+
+        Args:
+            data: What `to_dict` returned.
+
+        Returns:
+            A message equal to the one that was saved.
+
+        Raises:
+            SavedDataError: The data is damaged, or was written by a newer streamfold.
+        """
         check_header(data, "message")
         parts = _parts_from_list(required(data, "content", list))
         try:
@@ -138,30 +155,48 @@ class ToolResult:
         call: The `ToolCall` that it answers. Its id may be given instead.
         content: Text, a list with `Image`s or `Document`s, or any other value, which is sent as JSON.
         is_error: Whether the tool failed.
+        refused: Whether the call needed approval and was refused, so that the tool did not run.
     """
 
     type: ClassVar[str] = "tool_result"
     call: ToolCall = attrs.field(converter=_call)
     content: str | tuple[Part, ...] = attrs.field(converter=_result_content)
     is_error: bool = attrs.field(default=False, converter=bool)
-    #: The call needed approval and was refused, so the tool did not run.
     refused: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def text(self) -> str:
+        """The text parts of `content`, joined by line breaks."""
         return "\n".join(part.text for part in _parts(self.content) if isinstance(part, Text))
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
+        """The images and documents in `content`."""
         return tuple(part for part in _parts(self.content) if isinstance(part, Attachment))
 
     def to_dict(self) -> Json:
+        """Convert the result for saving.
+
+        Returns:
+            Versioned JSON values, which `from_dict` reads.
+        """
         content = self.content if isinstance(self.content, str) else [part.to_dict() for part in self.content]
         fields = {"call": self.call.to_dict(), "content": content, "is_error": self.is_error}
         return {**header(self.type), **fields, **({"refused": True} if self.refused else {})}
 
     @classmethod
     def from_dict(cls, data: Json) -> ToolResult:
+        """Load a saved result.
+
+        Args:
+            data: What `to_dict` returned.
+
+        Returns:
+            A result equal to the one that was saved.
+
+        Raises:
+            SavedDataError: The data is damaged, or was written by a newer streamfold.
+        """
         check_header(data, cls.type)
         call = block_from_dict(required(data, "call", dict))
         content = data.get("content")

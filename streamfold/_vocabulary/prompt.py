@@ -46,26 +46,33 @@ class Tool:
 @with_pickle_defaults
 @attrs.frozen(kw_only=True)
 class Prompt:
-    """A call's checked arguments, as an adapter gets them."""
+    """A call's checked arguments, as an `Adapter` gets them.
+
+    Attributes:
+        messages: The conversation. The call's `system` is its first message.
+        tools: A plain dict is one of the provider's own tools, and is sent as it is.
+        tool_choice: `"auto"`, `"none"`, `"required"`, or the tool that must be called.
+        schema: The JSON Schema that the answer must fit.
+        cap_was_lowered: True if `max_tokens` was lowered after an overflow; the reasoning budget shrinks to
+            fit.
+        cures: The names of the adapter's cures that the request must apply.
+        reasoning: An effort such as `"low"`, or a positive number of tokens.
+        logprobs: The number of alternatives to give for each token, or `None` for no logprobs.
+        max_tokens, temperature, top_p, stop, seed, cache, extra_body, extra_headers: As in `Client.stream`.
+    """
 
     messages: tuple[Entry, ...] = ()
-    #: A plain dict is one of the provider's own tools and goes out as it is.
     tools: tuple[Tool | Json, ...] = ()
-    #: One of `TOOL_MODES`, or the tool that must be called.
     tool_choice: str | Tool | None = None
     schema: Json | None = None
     max_tokens: int | None = None
-    #: True if `max_tokens` was lowered after an overflow; the reasoning budget shrinks to fit.
     cap_was_lowered: bool = False
-    #: The names of the adapter's cures that the request must apply.
     cures: frozenset[str] = frozenset()
     temperature: float | None = None
     top_p: float | None = None
     stop: tuple[str, ...] = ()
-    #: One of `EFFORTS`, or a positive number of tokens.
     reasoning: str | int | None = None
     seed: int | None = None
-    #: The number of alternatives to give for each token, if logprobs are wanted.
     logprobs: int | None = None
     cache: bool = False
     extra_body: Json = attrs.field(factory=dict)
@@ -73,7 +80,7 @@ class Prompt:
 
     @property
     def reasoning_budget(self) -> int | None:
-        """`reasoning` if it is a number. Under a lowered cap it gives way, so that an answer still fits."""
+        """`reasoning` if it is a number, or half of a lowered `max_tokens` that it would use up."""
         if not isinstance(self.reasoning, int):
             return None
         if self.cap_was_lowered and self.max_tokens and self.reasoning >= self.max_tokens:

@@ -39,7 +39,29 @@ _PLAIN_FIELDS: dict[str, type] = {
 @with_pickle_defaults
 @attrs.frozen(repr=False)
 class Response:
-    """An immutable view of an answer. Append it to `messages` to go on with the conversation."""
+    """An answer, finished or not. It is immutable. Append it to `messages` to continue the conversation.
+
+    Args:
+        blocks, citations, logprobs, billed_usage: See the properties of these names.
+        schema: What `parse` uses by default.
+
+    Attributes:
+        usage: The token counts, or `None` if the host reported none.
+        finish_reason: Why it ended, in the same words for every host. `None` while it is arriving.
+        raw_finish_reason: The provider's own word, if it gave one.
+        error: What went wrong, or `None`.
+        host: The name of the host that answered, which may be a fallback.
+        model: The model, as the host names it.
+        id: The host's id for the answer.
+        request_id: The host's id for the HTTP request.
+        attempts: How many requests were sent, with retries and fallbacks.
+        time_to_first_token: Seconds from the first request to the first content.
+        duration: Seconds from the first request to the end.
+        headers: The HTTP response's headers, by name in any case, without cookies. They are not saved by
+            `to_dict`.
+        extra: The host's fields that streamfold has no name for.
+        resumes: The method of each time that the answer was resumed after a cut.
+    """
 
     # A snapshot passes a lazy iterable, so that taking one copies no text.
     _blocks: Iterable[Block] = attrs.field(default=(), eq=tuple)
@@ -64,18 +86,22 @@ class Response:
 
     @property
     def blocks(self) -> tuple[Block, ...]:
+        """Every block in order, unfinished ones included."""
         return tuple(self._blocks)
 
     @property
     def text(self) -> str:
+        """The text blocks, joined."""
         return "".join([block.text for block in self._blocks if isinstance(block, Text)])
 
     @property
     def reasoning(self) -> str:
+        """The reasoning blocks, joined."""
         return "".join([block.text for block in self._blocks if isinstance(block, Reasoning)])
 
     @property
     def refusal(self) -> str:
+        """The refusal blocks, joined."""
         return "".join([block.text for block in self._blocks if isinstance(block, Refusal)])
 
     @property
@@ -100,11 +126,12 @@ class Response:
 
     @property
     def done(self) -> bool:
+        """Whether the answer has ended, whole or not."""
         return self.finish_reason is not None
 
     @property
     def partial(self) -> bool:
-        """Whether the answer ended before the provider finished it in good order."""
+        """Whether the answer was cut, failed, was cancelled or was stopped for repeating itself."""
         return self.finish_reason in PARTIAL_REASONS
 
     def estimate_cost(self) -> Decimal | None:
@@ -131,7 +158,18 @@ class Response:
     def parse(self, schema: Json | None = None) -> Any: ...
 
     def parse(self, schema: Any = None) -> Any:
-        """The answer as a value of `schema`, by default the one that it was asked with."""
+        """Read the answer's text as JSON.
+
+        Args:
+            schema: A type, or a JSON Schema dict. By default, the call's `schema`.
+
+        Returns:
+            An instance of the type, or plain JSON values for a dict or no schema.
+
+        Raises:
+            ParseError: The answer is not whole, is not JSON or does not fit the schema.
+            ConfigError: `schema` is not a type that streamfold can describe.
+        """
         schema = self._schema if schema is None else schema
         if self.finish_reason not in ("stop", "tool_calls", "other"):
             ending = f"finished with {self.finish_reason!r}" if self.done else "is still arriving"
@@ -165,7 +203,11 @@ class Response:
         return error
 
     def to_dict(self) -> Json:
-        """The saved form: versioned JSON values, replay state included."""
+        """Convert the response for saving.
+
+        Returns:
+            Versioned JSON values, with the replay state. `from_dict` reads them.
+        """
         when_set = {
             "citations": [citation.to_dict() for citation in self._citations],
             "logprobs": [token.to_dict() for token in self._logprobs],
@@ -185,6 +227,17 @@ class Response:
 
     @classmethod
     def from_dict(cls, data: Json) -> Response:
+        """Load a saved response.
+
+        Args:
+            data: What `to_dict` returned.
+
+        Returns:
+            A response equal to the one that was saved. It has no `headers`, and no schema for `parse`.
+
+        Raises:
+            SavedDataError: The data is damaged, or was written by a newer streamfold.
+        """
         check_header(data, "response")
         if "finish_reason" not in data or data["finish_reason"] not in (None, *get_args(FinishReason)):
             raise damaged(f"'finish_reason' is missing or unknown: {data.get('finish_reason')!r}")

@@ -31,10 +31,19 @@ def _setting(name: str, default: Any, kind: type, *, kw_only: bool = True) -> An
 @with_pickle_defaults
 @attrs.frozen
 class Retry:
-    """How often and how soon a request is sent again. Times are in seconds.
+    """How often and how soon a failed request is sent again. Times are in seconds.
 
-    `max_retries` is the one budget for all lanes and restarts. If it is not set,
-    `STREAMFOLD_MAX_RETRIES` applies, else 10.
+    A number that is NaN, infinite or negative counts as not set.
+
+    Attributes:
+        max_retries: The most retries of one call to one model, of all kinds. If it is not set,
+            `STREAMFOLD_MAX_RETRIES` applies, else 10, or 2 while a fallback remains.
+        delay: The first wait. It doubles with each retry, and up to 25% is added at random.
+        max_delay: The longest wait, unless the server asks for a longer one.
+        connect_retries: The most retries when the port refuses or the name has no address. Each waits
+            `delay`.
+        timeout_retries: The most retries after a timeout.
+        max_retry_after: If the server asks for a longer wait than this, the call fails at once.
     """
 
     max_retries: int | None = _setting("max_retries", None, int, kw_only=False)
@@ -48,7 +57,13 @@ class Retry:
 @with_pickle_defaults
 @attrs.frozen
 class Limits:
-    """What a response may not exceed. 0 turns a limit off."""
+    """What a response may not exceed. 0 turns a limit off.
+
+    Attributes:
+        event_bytes: The size of one event. A larger one is a `LimitExceededError`.
+        response_bytes: The size of the body after decompression. A larger one is a `LimitExceededError`.
+        repetition_chars: For how many characters the model may repeat itself before the stream is stopped.
+    """
 
     event_bytes: int = _setting("event_bytes", 64 * 2**20, int)
     response_bytes: int = _setting("response_bytes", 256 * 2**20, int)
@@ -100,7 +115,20 @@ _DEFAULT_CLOCKS = {
 @with_pickle_defaults
 @attrs.frozen(init=False)
 class Timeouts:
-    """The clocks, in seconds. 0 or `None` turns one off; `given` names those that were passed."""
+    """How long a call may wait, in seconds. 0 or `None` turns a timeout off.
+
+    Content is text, reasoning, tool input or a server-side tool's progress. A ping is not content.
+
+    Attributes:
+        connect: Until the connection is made. 10 by default.
+        first_byte: Until the response's headers have arrived. 600 by default.
+        read: A gap with no bytes at all. 600 by default.
+        first_token: From the headers to the first content. 1800 by default.
+        idle: From one content to the next. 1800 by default.
+        total: All attempts, waits and fallbacks of one call. Off by default. In a run it applies to each
+            turn, and does not include the tools.
+        given: The names of those that were passed. A call's `stall_hints` can set only the others.
+    """
 
     connect: float | None
     first_byte: float | None

@@ -16,7 +16,16 @@ LaneName = Literal["verdict", "connect", "transient"]
 @with_pickle_defaults
 @attrs.frozen
 class Retrying(Event):
-    """Retry number `attempt` of `budget` goes out in `wait` seconds."""
+    """A failed request will be sent again. It is repeated every 30 s of a long wait.
+
+    Attributes:
+        attempt: The number of this retry, from 1.
+        budget: The most retries that are allowed.
+        lane: Why it is retried: `"verdict"` if the host's `x-should-retry` said so, `"connect"` if the host
+            could not be reached, else `"transient"`.
+        wait: The seconds until it is sent.
+        cause: The failure.
+    """
 
     type: ClassVar[str] = "retrying"
     attempt: int
@@ -32,7 +41,12 @@ class Retrying(Event):
 @with_pickle_defaults
 @attrs.frozen
 class WaitingFirstToken(Event):
-    """The headers came `waited` seconds ago and no content since. The clock cuts at `limit`."""
+    """The host has sent its headers and no content yet. It is reported every 30 s.
+
+    Attributes:
+        waited: The seconds since the headers.
+        limit: The seconds after which the attempt times out.
+    """
 
     type: ClassVar[str] = "waiting_first_token"
     waited: float
@@ -45,7 +59,13 @@ class WaitingFirstToken(Event):
 @with_pickle_defaults
 @attrs.frozen
 class CapLowered(Event):
-    """The request overflowed the context and goes out again with a lower output cap."""
+    """The request overflowed the context, and is sent again with a lower output cap.
+
+    Attributes:
+        previous: The cap that was too high.
+        max_tokens: The new cap.
+        cause: The host's error.
+    """
 
     type: ClassVar[str] = "cap_lowered"
     previous: int
@@ -59,7 +79,13 @@ class CapLowered(Event):
 @with_pickle_defaults
 @attrs.frozen
 class FallingBack(Event):
-    """The request moves on to `model` at `host`."""
+    """A model failed, and the request goes to the next fallback.
+
+    Attributes:
+        host: The name of the fallback's host.
+        model: The fallback's model.
+        cause: Why the model before it failed.
+    """
 
     type: ClassVar[str] = "falling_back"
     host: str

@@ -9,20 +9,17 @@ import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._client.client import Client
 from .._providers.adapter import Host
+from .._surfaces.aio.client import AsyncClient
+from .._vocabulary.hints import Self
 from .._vocabulary.settings import Retry
 from ._handler import Handler
 from ._job import Job
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, HttpReply, Reply, Stall, WireStep
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
-
-    from .._surfaces.aio.client import AsyncClient
 
 #: A list of steps is played with no HTTP around it, for faults in the headers.
 Answer = str | Reply | ErrorReply | HttpReply | Stall | Cut | list[WireStep]
@@ -58,10 +55,20 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class ScriptedProvider:
-    """Gives its answers in order, one a request, and then repeats the last.
+    """An HTTP server on loopback that gives scripted answers, in whichever format a request uses.
 
-    An answer may be a function that takes the `RecordedRequest` and returns one. The server runs from
-    construction until `close()` or the end of the `with` block.
+    It runs from construction until `close()` or the end of the `with` block.
+
+    Args:
+        *answers: One for each request, in order; the last is repeated. Each is a string, a `Reply`, an
+            `ErrorReply`, an `HttpReply`, `Stall()`, `Cut()`, or a function that takes the `RecordedRequest`
+            and returns one of these.
+        port: The port to listen on. By default, a free one.
+        tls: A server's context, to serve HTTPS.
+
+    Attributes:
+        url: The base URL, for any format.
+        requests: The requests so far, in order.
     """
 
     def __init__(
@@ -75,7 +82,6 @@ class ScriptedProvider:
         self._script = itertools.chain(answers, itertools.repeat(answers[-1]))
         self._lock = threading.Lock()
         self._server = _Server(port, self._answer, tls)
-        #: The base URL, for any format.
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}"
         serve = self._server.serve_forever
         threading.Thread(target=serve, args=(0.02,), name="scripted-provider", daemon=True).start()
@@ -95,12 +101,26 @@ class ScriptedProvider:
             return number, ErrorReply(400, f"the scripted provider's answer function raised {error!r}")
 
     def client(self, host: str = "openai-chat", **options: Any) -> Client:
-        """A client for this provider that retries with no delay, unless `options` say otherwise."""
+        """Make a client that sends to this server.
+
+        Args:
+            host: The built-in host whose format and rules it follows.
+            **options: The keywords of `Client`.
+
+        Returns:
+            A client with a made-up key that retries with no delay, unless `options` say otherwise.
+        """
         return Client(f"{host}:scripted", **self._options(host, options))
 
     def async_client(self, host: str = "openai-chat", **options: Any) -> AsyncClient:
-        from .._surfaces.aio.client import AsyncClient
+        """Make an asyncio client that sends to this server.
 
+        Args:
+            host, options: As in `client`.
+
+        Returns:
+            A client with a made-up key that retries with no delay, unless `options` say otherwise.
+        """
         return AsyncClient(f"{host}:scripted", **self._options(host, options))
 
     def _options(self, host: str, options: dict[str, Any]) -> dict[str, Any]:

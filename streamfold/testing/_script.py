@@ -16,7 +16,11 @@ Framing = Literal["chunked", "close", "gzip"]
 @with_pickle_defaults
 @attrs.frozen
 class Think:
-    """Reasoning, signed where the format signs it."""
+    """A step that sends reasoning, with a signature where the format has one.
+
+    Attributes:
+        text: The reasoning, which is sent a word at a time.
+    """
 
     text: str
 
@@ -24,7 +28,11 @@ class Think:
 @with_pickle_defaults
 @attrs.frozen
 class Refuse:
-    """A refusal."""
+    """A step that sends a refusal.
+
+    Attributes:
+        text: The model's reason, which is sent a word at a time.
+    """
 
     text: str
 
@@ -50,7 +58,14 @@ class Cite:
 @with_pickle_defaults
 @attrs.frozen
 class CallTool:
-    """A tool call. A string as `arguments` is sent as it is, and `closed=False` leaves the call open."""
+    """A step that sends a tool call.
+
+    Attributes:
+        name: The tool's name.
+        arguments: A dict, or a string that is sent as it is and so may be broken JSON.
+        id: The call's id. By default one is made up.
+        closed: `False` leaves out the event that ends the call.
+    """
 
     name: str
     arguments: Mapping[str, Any] | str = attrs.field(factory=dict)
@@ -77,7 +92,12 @@ class End:
 @with_pickle_defaults
 @attrs.frozen
 class Fail:
-    """An error inside the stream, which then ends. It is typed like the HTTP `status`."""
+    """A step that sends an error inside the stream, which then ends.
+
+    Attributes:
+        message: The error's text.
+        status: The HTTP status whose kind of error it is.
+    """
 
     message: str = "Overloaded"
     status: int = attrs.field(default=503, kw_only=True)
@@ -86,7 +106,12 @@ class Fail:
 @with_pickle_defaults
 @attrs.frozen
 class Pause:
-    """No content for a while, with a keep-alive every `pings` seconds if that is given."""
+    """A step that sends no content for a while.
+
+    Attributes:
+        seconds: How long it lasts.
+        pings: The seconds between keep-alives. By default none is sent.
+    """
 
     seconds: float
     pings: float | None = attrs.field(default=None, kw_only=True)
@@ -95,7 +120,11 @@ class Pause:
 @with_pickle_defaults
 @attrs.frozen
 class Stall:
-    """No content until the client hangs up. In place of a reply: no headers either."""
+    """A step that sends no content until the client disconnects. As a whole answer, it sends no headers.
+
+    Attributes:
+        pings: The seconds between keep-alives. By default none is sent.
+    """
 
     pings: float | None = attrs.field(default=None, kw_only=True)
 
@@ -103,7 +132,11 @@ class Stall:
 @with_pickle_defaults
 @attrs.frozen
 class Cut:
-    """Reset the connection, or with `clean=True` end the body as if it were whole."""
+    """A step that resets the connection. As a whole answer, it does so ahead of the headers.
+
+    Attributes:
+        clean: End the HTTP body properly instead, but without the format's terminal frame.
+    """
 
     clean: bool = attrs.field(default=False, kw_only=True)
 
@@ -117,7 +150,18 @@ Step = str | Cite | TokenLogprob | Think | Refuse | CallTool | End | Fail | Wire
 @with_pickle_defaults
 @attrs.frozen(init=False)
 class Reply:
-    """A streamed answer, in whichever format the request speaks. `pace` is the seconds between events."""
+    """A streamed answer, in whichever format the request uses.
+
+    Attributes:
+        steps: What to send, in order: strings of answer text, steps such as `Think` and `Cut`, raw bytes, or
+            functions that are called at that point and may block.
+        pace: The seconds between events.
+        headers: Further headers of the response.
+        framing: `"chunked"`, `"gzip"`, or `"close"` for a body that ends when the connection does.
+
+    Raises:
+        TypeError: A step is none of these.
+    """
 
     steps: tuple[Step, ...]
     pace: float
@@ -151,7 +195,14 @@ class Reply:
         self.__attrs_init__(steps, pace, headers or {}, framing)
 
     def body(self, format: str) -> bytes:
-        """The bytes that this reply sends in a wire format, up to any cut or stall."""
+        """Write the reply without a server, as for a mock.
+
+        Args:
+            format: A wire format, such as `"openai-chat"`.
+
+        Returns:
+            The bytes that it would send, up to any cut or stall.
+        """
         from ._wire import render_body
 
         return render_body(format, self)
@@ -160,7 +211,13 @@ class Reply:
 @with_pickle_defaults
 @attrs.frozen
 class ErrorReply:
-    """An error status, with a body in the format that the request speaks."""
+    """An HTTP error, with a body in the format that the request uses.
+
+    Attributes:
+        status: The HTTP status.
+        message: The error's text.
+        headers: Further headers, such as `retry-after`.
+    """
 
     status: int
     message: str = "The scripted provider fails on purpose"
@@ -170,7 +227,14 @@ class ErrorReply:
 @with_pickle_defaults
 @attrs.frozen
 class HttpReply:
-    """Exactly this response, such as a recording. An iterable body may hold pauses and cuts."""
+    """Exactly this response, such as a recording.
+
+    Attributes:
+        body: Bytes, text, or an iterable of bytes, `Pause`, `Stall`, `Cut` and functions to call.
+        status: The HTTP status.
+        headers: Further headers of the response.
+        framing: As in `Reply`.
+    """
 
     body: bytes | str | Iterable[WireStep] = b""
     status: int = attrs.field(default=200, kw_only=True)

@@ -152,7 +152,7 @@ class Batch:
             call = self._rows.make_call(position)
         except ConfigError as error:  # for its content, which the check of its form did not see
             return self._unsent("error", error)
-        call.gate = backoff
+        call.shared_backoff = backoff
         return StreamState(call, self._schema, allow_partial=False)
 
     def _finish_row(self, position: int, response: Response) -> None:

@@ -20,7 +20,14 @@ from .stream import AsyncRun, AsyncStream
 
 
 class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
-    """`Client` for asyncio, with the same arguments. It is tied to no event loop."""
+    """`Client` for asyncio. It takes the same arguments, which `__init__` explains.
+
+    Each open stream uses a thread, where `on_status`, `on_event` and plain tools run. The client is tied to
+    no event loop.
+
+    Attributes:
+        last_batch: The responses of the latest `map` that an exception or a cancellation ended, or `None`.
+    """
 
     _stream_class = AsyncStream
     _run_class = AsyncRun
@@ -29,7 +36,21 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
         return EventLoopAwaiter()
 
     async def complete(self, messages: Messages, **options: Unpack[CallOptions]) -> Response:
-        """The whole answer: `await stream(...).result()`."""
+        """Ask for one answer and wait for all of it: `await stream(...).result()`.
+
+        Args:
+            messages: A prompt, or a conversation.
+            **options: The keywords of `stream`.
+
+        Returns:
+            The finished answer.
+
+        Raises:
+            ConfigError: An argument is wrong.
+            PartialResponseError: The answer was cut, and `allow_partial` is off. Its `response` has what
+                arrived.
+            StreamfoldError: The call failed in another way, after any retries and fallbacks.
+        """
         return await self.stream(messages, **options).result()
 
     async def map(

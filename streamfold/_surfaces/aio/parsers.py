@@ -36,7 +36,18 @@ async def _pull(parser: PushParser[Item], source: AsyncIterable[bytes]) -> Async
 def parse_event_stream(
     source: AsyncIterable[bytes], data_field: str = "data", *, limits: Limits = DEFAULT_LIMITS
 ) -> AsyncIterator[ServerSentEvent]:
-    """`streamfold.parse_event_stream` for an async iterable of bytes."""
+    """Split a body into server-sent events.
+
+    Args:
+        source: An async iterable of bytes.
+        data_field, limits: As in `streamfold.parse_event_stream`.
+
+    Returns:
+        The events, each as soon as it is complete.
+
+    Raises:
+        LimitExceededError: An event or the body is too large. It is raised after the events before it.
+    """
     return _pull(EventParser(limits, data_field), source)
 
 
@@ -47,19 +58,45 @@ def map_event_stream(
     *,
     limits: Limits = DEFAULT_LIMITS,
 ) -> AsyncIterator[Chunk]:
-    """`streamfold.map_event_stream` for an async iterable of bytes."""
+    """Read a wire format of your own, with one plain function from an event to chunks.
+
+    Args:
+        source: An async iterable of bytes.
+        fn, done, limits: As in `streamfold.map_event_stream`.
+
+    Returns:
+        The chunks. The last is a `Finish`, which has the error if there was one.
+    """
     return _pull(EventMapper(fn, done, limits), source)
 
 
 def parse_stream(
     format: str | Host, source: AsyncIterable[bytes], *, limits: Limits = DEFAULT_LIMITS
 ) -> AsyncIterator[Chunk]:
-    """`streamfold.parse_stream` for an async iterable of bytes."""
+    """Turn a provider's response body into chunks.
+
+    Args:
+        source: An async iterable of bytes.
+        format, limits: As in `streamfold.parse_stream`.
+
+    Returns:
+        The chunks. The last is a `Finish`, which has the error if there was one.
+
+    Raises:
+        ConfigError: There is no such format or host.
+    """
     return _pull(StreamParser(format, limits=limits), source)
 
 
 async def fold(chunks: AsyncIterable[Chunk]) -> Response:
-    """The final `Response`. A failure is in its `error`, not raised."""
+    """Read chunks to their end and build the answer.
+
+    Args:
+        chunks: Those of one answer, as from `parse_stream` or `AsyncStream.events`.
+
+    Returns:
+        The answer. A failure is in its `error`, and is not raised. With no `Finish` it counts as cut.
+    """
     accumulator = Accumulator()
     async for chunk in chunks:
         accumulator.push(chunk)
@@ -67,5 +104,15 @@ async def fold(chunks: AsyncIterable[Chunk]) -> Response:
 
 
 async def collect_text(chunks: AsyncIterable[Chunk]) -> str:
-    """The answer's text. Raises if the answer is partial."""
+    """Read chunks to their end and return the text.
+
+    Args:
+        chunks: Those of one answer, as from `parse_stream` or `AsyncStream.events`.
+
+    Returns:
+        The text of the whole answer.
+
+    Raises:
+        StreamfoldError: The answer failed or was cut. Its `response` has what arrived.
+    """
     return whole_text(await fold(chunks))

@@ -43,15 +43,30 @@ class _AwaitedStream(BaseStream, Generic[Item]):
         return iterator
 
     def events(self) -> AsyncIterator[Item]:
-        """The chunks. It never raises: a failure is in the last `Finish`."""
+        """Read the chunks, without raising if the call fails.
+
+        Returns:
+            The chunks, and in a run each `ToolResult` too. A failure is the `error` of the last `Finish`.
+
+        Raises:
+            StreamConsumedError: The stream has been read before.
+        """
         return self._claim(self._read(raises=False))
 
     def __aiter__(self) -> AsyncIterator[Item]:
-        """The chunks. A failure is raised after all that arrived."""
+        """Read the chunks, as `events` does, but raise a failure after the last one."""
         return self._claim(self._read(raises=True))
 
     def iter_text(self) -> AsyncIterator[str]:
-        """The answer's text as it arrives. A failure is raised after all that arrived."""
+        """Read the answer's text as it arrives.
+
+        Returns:
+            The pieces of text, without reasoning or tool calls.
+
+        Raises:
+            StreamConsumedError: The stream has been read before.
+            StreamfoldError: The call failed. It is raised after all the text that arrived.
+        """
         return self._claim(self._read(raises=True, pick=TextFilter().text_of))
 
     def iter_partial(self) -> AsyncIterator[Any]:
@@ -88,7 +103,17 @@ class _AwaitedStream(BaseStream, Generic[Item]):
             self._state.raise_failure()
 
     async def result(self) -> Response:
-        """Read the rest and return the answer, or raise why there is no whole one."""
+        """Read what is left of the stream. It may be awaited again, and gives the same outcome.
+
+        Returns:
+            The finished answer. With `allow_partial` it may be a cut or a cancelled one.
+
+        Raises:
+            PartialResponseError: The answer was cut. Its `response` has what arrived.
+            StreamCancelledError: The stream was cancelled, or its loop was left early.
+            StreamConsumedError: Another task is iterating over the stream.
+            StreamfoldError: The call failed in another way, after any retries and fallbacks.
+        """
         state = self._state
         async with self._result_lock:
             if not state.over:
@@ -120,8 +145,14 @@ class _AwaitedStream(BaseStream, Generic[Item]):
 
 
 class AsyncStream(_AwaitedStream[Chunk]):
-    """One answer. Nothing is sent until it is read, and it is read once."""
+    """One answer, from `AsyncClient.stream`. Nothing is sent until it is read, and it can be read once.
+
+    Leaving its `async with` block cancels it, and so does cancelling the task that reads it.
+    """
 
 
 class AsyncRun(_AwaitedStream[Chunk | ToolResult], RunHistory):
-    """A tool loop. Async tools run on the reader's event loop, and plain ones on the stream's thread."""
+    """A tool loop, from `AsyncClient.run`. Read it like an `AsyncStream`; it also yields each `ToolResult`.
+
+    Async tools run on the reader's event loop, and plain ones on a thread.
+    """

@@ -12,7 +12,14 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 
 def cancel_on_disconnect(application: Application) -> Application:
-    """Wrap an ASGI application so that a disconnect cancels a streaming response, as Django 5.0 does."""
+    """Make a disconnect cancel a streaming response on Django 4.2, as later versions do by themselves.
+
+    Args:
+        application: What `get_asgi_application()` returned.
+
+    Returns:
+        The application to serve. On Django 5.0 and later it is `application` itself.
+    """
     if django.VERSION >= (5,):  # it listens for itself, and cancelling it from outside would orphan the view
         return application
 

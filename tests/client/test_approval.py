@@ -129,6 +129,14 @@ def test_a_forced_call_applies_to_a_new_question_and_not_after_a_decision(serve,
     assert ["tool_choice" in request.json for request in provider.requests] == [True, False, True]
 
 
+def test_a_call_after_a_resumed_cut_waits_too(serve, go, ran):
+    half = CallTool("pay", '{"bill": 1', id="call_1", closed=False)
+    provider, history = serve(Reply("I will pay", half, Cut()), Reply(" now", *pays(1)), "Done"), ["Pay"]
+    (call,) = go(provider, history, resume=True)[0].pending
+    assert go(provider, history, resume=True, decisions={call.id: True})[0].snapshot().text == "Done"
+    assert (ran, history[1].text) == ([1], "I will pay now")
+
+
 def test_a_history_of_dicts_can_be_decided(serve, go, ran):
     call = {"id": "a", "type": "function", "function": {"name": "pay", "arguments": '{"bill": 7}'}}
     history = [{"role": "user", "content": "Pay"}, {"role": "assistant", "tool_calls": [call]}]

@@ -80,6 +80,13 @@ def test_a_row_is_known_by_its_request_and_not_by_its_credentials(serve, path):
     )
 
 
+def test_a_row_that_was_resumed_is_saved_whole(serve, path):
+    provider = serve(Reply("The first half", Cut()), " and the second")
+    rows = [provider.client(resume=True).map(PROMPTS[:1], checkpoint=path)[0] for _ in range(2)]
+    assert texts(rows) == ["The first half and the second"] * 2 and len(provider.requests) == 2
+    assert rows[0].resumes and rows[1].resumes == rows[0].resumes
+
+
 def test_a_repeated_prompt_keeps_each_of_its_answers(serve, path):
     client = serve("One", "Two", "Three").client()
     first = texts(client.map(["Again"] * 2, checkpoint=path))
@@ -176,6 +183,7 @@ def test_the_committed_sample_of_version_1_opens(serve, path):
 BATCH = """
     import resource, sys, streamfold as sf
     url, path, count, *room = sys.argv[1:]
+    sys.dont_write_bytecode = True  # the limit below would cut the cached modules too
     for size in map(int, room):  # the write that passes it is cut short and the next fails, as on a full disk
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
     client = sf.Client("openai-chat:m", base_url=url)

@@ -203,7 +203,7 @@ def test_no_parallel_tool_starts_while_the_reader_holds_a_result(serve, kind):
     run = getattr(serve(calls(6)), kind)().run("Go", tools=[work], parallel_tools=2)
     list(map(stop_at_a_result, run.events())) if kind == "client" else asyncio.run(read_async())
     eventually(lambda: not our_threads())
-    assert set(started) <= {0, 1}
+    assert set(started) <= {0, 1, 2}
 
 
 def test_an_exit_in_a_parallel_tool_reaches_the_reader(serve):

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from .hints import Self
 from .jsontext import Json
 from .pickling import with_pickle_defaults
 from .saved import optional, required
@@ -25,7 +26,7 @@ class TokenLogprob:
 
     token: str
     logprob: float
-    top: tuple[TokenLogprob, ...] = ()
+    top: tuple[Self, ...] = ()
 
     def to_dict(self) -> Json:
         """Convert the token for saving.

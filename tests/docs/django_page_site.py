@@ -44,6 +44,10 @@ settings.configure(
     MIGRATION_MODULES={"auth": None, "contenttypes": None},
     MIDDLEWARE=["django.middleware.csrf.CsrfViewMiddleware", f"{__name__}.sign_in"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.sqlite3"}},
+    # For the example site's app, whose model the page's first view uses.
+    CHAT_ANSWERS="unused.sqlite3",
+    CHAT_MODEL="anthropic:m",
+    CHAT_BASE_URL=None,
 )
 django.setup()
 call_command("migrate", run_syncdb=True, verbosity=0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import SyncToAsync, async_to_sync
 from django import urls
 from django.apps import apps
 from django.core.exceptions import SynchronousOnlyOperation
@@ -77,3 +77,16 @@ def close_connections() -> None:
     if apps.ready:
         with suppress(SynchronousOnlyOperation):  # a task's queries run on another thread
             connections.close_all()
+
+
+def release_request_thread() -> None:
+    """End the thread that Django keeps for an ASGI request's sync code, and close its connections.
+
+    It would sit idle for as long as the response is open. asgiref starts another if one is needed.
+    """
+    with suppress(AttributeError, LookupError):  # there is no such thread, or asgiref has changed
+        context = SyncToAsync.thread_sensitive_context.get()
+        if getattr(context, "_executor", None) is None:  # else the application supplied it, and owns it
+            executor = SyncToAsync.context_to_thread_executor.pop(context)
+            executor.submit(close_connections)
+            executor.shutdown(wait=False)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 
 import celery
@@ -75,6 +76,10 @@ def stop(request, key):
     return JsonResponse({"stopped": answers_for(key).stop(key)})
 
 
-urlpatterns = [path(f"{view.__name__}/<key>", view) for view in (ask, follow, stop)]
+def threads(request, key):
+    return JsonResponse({"count": threading.active_count()})
+
+
+urlpatterns = [path(f"{view.__name__}/<key>", view) for view in (ask, follow, stop, threads)]
 wsgi = get_wsgi_application()
 asgi = cancel_on_disconnect(get_asgi_application())

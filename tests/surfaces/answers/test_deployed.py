@@ -137,6 +137,21 @@ def test_the_same_post_twice_and_stop_from_another_worker(site, key, producer, s
     assert provider.requests[0].hung_up.wait(PATIENCE) and len(provider.requests) == 2
 
 
+@pytest.mark.parametrize("site", ["uvicorn"], indirect=True)
+def test_an_asgi_follower_holds_no_thread(site, serve):
+    key, gate = new_key("sqlite"), threading.Event()
+    first = site.open("ask", key, url=serve(Reply("One", gate.wait)).url)
+
+    def count_threads():
+        return site.request("threads", key, not_on=first.worker).json()["count"]
+
+    before = count_threads()
+    tabs = [site.open("follow", key, not_on=first.worker).read_text("One") for _ in range(20)]
+    eventually(lambda: count_threads() < before + 5)
+    gate.set()
+    assert [tab.outcome for tab in (first, *tabs)] == [("One", "stop", None)] * 21
+
+
 def start_on_one_worker(site, provider):
     """An answer in each store, and for each a tab on the producing worker and one on the other."""
     keys = [new_key(store) for store in STORES]

@@ -22,6 +22,7 @@ from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
 from ...bridge import Timeout
 from ..events import BEGIN, end_event
+from ..view_context import release_request_thread
 from .poller import Poller
 from .records import decode
 from .store import LEASE, Batch, Head
@@ -92,6 +93,7 @@ class Cursor:
             yield self._take()
 
     async def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]:
+        release_request_thread()
         loop = asyncio.get_running_loop()
         while not self._ended:
             ready = asyncio.Event()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import batches
 import contenders
+import live_answers
 import probes
 from server import Load
 
@@ -200,7 +201,23 @@ def batch(bench):
     return "A batch of short prompts with a checkpoint, 8 at a time", batches.rows(bench, new_process)
 
 
+def answers(bench):
+    count = 200 // bench.shrink
+    return f"{count} live answers with a follower each", live_answers.rows(bench, new_process, count)
+
+
 SECTIONS = {
     section.__name__: section
-    for section in (burst, paced, converse, scaling, start_up, tls, concurrency, tls_concurrency, batch)
+    for section in (
+        burst,
+        paced,
+        converse,
+        scaling,
+        start_up,
+        tls,
+        concurrency,
+        tls_concurrency,
+        batch,
+        answers,
+    )
 }

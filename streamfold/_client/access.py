@@ -15,7 +15,7 @@ from .endpoint import resolve_endpoint, split_model
 
 ApiKey = str | Callable[[], str]
 
-#: The headers in which a cloud looks for credentials. Any other, such as a gateway's key, comes besides.
+#: The headers in which a cloud looks for credentials. Any other, such as a gateway's key, is additional.
 _CLOUD_KEY_HEADERS = {"authorization", "api-key", "x-api-key", "x-goog-api-key"}
 
 

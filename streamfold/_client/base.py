@@ -140,7 +140,7 @@ class BaseClient(Generic[StreamType, RunType]):
         )
         fallbacks = _check_fallbacks(fallbacks)
         if signed_in and any(isinstance(item, str) for item in fallbacks):
-            raise ConfigError("the session's credentials must not reach a fallback: give that as a Client")
+            raise ConfigError("the session's credentials must not reach a fallback: pass it as a Client")
         self._fallbacks: list[BaseClient[Any, Any]] = [
             BaseClient(
                 item,
@@ -367,7 +367,7 @@ class BaseClient(Generic[StreamType, RunType]):
 
         if options.get("continue_from") is not None:
             raise ConfigError("continue_from names one answer, so map cannot take it: use resume=True")
-        template = self.stream("This stands for each prompt.", **options)._state
+        template = self.stream("A placeholder for each prompt.", **options)._state
         assert isinstance(template.source, Call)
         rows = Rows(prompts, template.source, self._target)
         concurrency = check.positive("concurrency", concurrency)

@@ -52,7 +52,7 @@ def resolve_endpoint(
         key = from_environment(source) if source else None
     if key and not re.fullmatch(r"[ -~]+", key):
         raise ConfigError(
-            f"{source or 'api_key'} holds a line break or a character that no key has: copy it again"
+            f"{source or 'api_key'} holds a line break or another invalid character: copy it again"
         )
     elsewhere = base_url is not None or (url_from_environment and host.base_url)
     if not key and host.key_env and not (host.key_optional or elsewhere or has_other_credentials):
@@ -114,5 +114,5 @@ def check_headers(name: str, headers: Mapping[str, Any] | None) -> dict[str, str
             raise ConfigError(f"{name} has a key that is not a header's name")
         checked[field] = tidy(f"{name}[{field!r}]", value)
         if not re.fullmatch(r"[ -~\t\xa0-\xff]*", checked[field]):
-            raise ConfigError(f"{name}[{field!r}] holds a line break or a character that a header cannot")
+            raise ConfigError(f"{name}[{field!r}] holds a line break or another invalid character")
     return checked

@@ -48,10 +48,10 @@ class CallOptions(TypedDict, total=False):
 
 
 class _UnknownOptionError(ConfigError, TypeError):
-    """Also what Python would have raised."""
+    """Also a `TypeError`, which Python raises for an unknown keyword."""
 
 
-#: What people bring from the official SDKs.
+#: Options of the official SDKs, and what to use instead.
 _INSTEAD_OF = {
     "timeout": "give the client timeouts=Timeouts(total=...)",
     "max_retries": "give the client retry=Retry(max_retries=...)",
@@ -79,7 +79,7 @@ def _advice(name: str, known: tuple[str, ...]) -> str:
 
 
 def known_keywords(method: Function) -> Function:
-    """Answers an unknown keyword with how to mend it, and leaves the signature for type checkers."""
+    """Reject an unknown keyword with advice on what to use. Type checkers still see the signature."""
     code = method.__code__
     known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
 
@@ -163,7 +163,7 @@ def check_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
 
 
 def check_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
-    if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's words
+    if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's format
         named = choice["function"] if isinstance(choice.get("function"), Mapping) else choice
         choice = named.get("name") or choice.get("type") or repr(choice)
     by_name = {tool.name: tool for tool in tools if isinstance(tool, Tool)}

@@ -1,4 +1,4 @@
-"""What it means to read a stream, for the sync and the async form alike."""
+"""The state of a stream that is being read, shared by the sync and the async classes."""
 
 from __future__ import annotations
 

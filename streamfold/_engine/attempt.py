@@ -1,4 +1,4 @@
-"""One request, from the first byte out to the last chunk."""
+"""One request: sending it, and reading its response into chunks."""
 
 from __future__ import annotations
 
@@ -175,7 +175,9 @@ class Attempt:
         self.verdict = headers.verdict(exchange.headers)
         if exchange.status_code < 400:
             location = exchange.headers.get("location") or "nowhere"
-            problem = f"the host redirects to {location}, and keys are never sent on: correct base_url"
+            problem = (
+                f"the host redirects to {location}; following it would forward the key: correct base_url"
+            )
             return ProtocolError(problem, status_code=exchange.status_code)
         self._clocks.enter("error_body")
         while len(body) < _LONGEST_ERROR_BODY and (piece := exchange.read()):

@@ -27,7 +27,7 @@ class Auth(ABC):
         """The request with its credentials, which it lists in `secrets`. It may block."""
 
     def discard(self, rejected: HttpRequest) -> None:  # noqa: B027
-        """The host turned down what `apply` returned, so that must not be used again. It never blocks."""
+        """The host rejected what `apply` returned, so that must not be used again. It never blocks."""
 
 
 class KeyFunction(Auth):
@@ -52,7 +52,9 @@ def with_key(request: HttpRequest, key: str, source: str) -> HttpRequest:
     key = key.removeprefix("\ufeff").strip()
     # Checked here, because requests would quote a bad value.
     if not re.fullmatch(r"[ -~]+", key):
-        raise ConfigError(f"{source} returned an empty key, or one with a character that no key has")
+        raise ConfigError(
+            f"{source} returned an empty key, or one with a character that is not printable ASCII"
+        )
     return attrs.evolve(
         request,
         url=request.url.replace(KEY_PLACEHOLDER, key),

@@ -1,4 +1,4 @@
-"""One answer, over as many attempts and hosts as is harmless."""
+"""One answer, with its retries and fallbacks."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ class Call(ChunkSource):
         self._first_request: TargetRequest | None = self._make_request(targets[0], prompt)
         self._target = targets[0]
         self._cancelled = Flag()
-        #: The attempt whose output stands.
+        #: The current attempt, whose output has not been discarded.
         self._attempt: Attempt | None = None
         self._attempts = 0
         self._recovery = Recovery.STOP
         self._retry: Retrying | None = None
         self._voided_usage: Usage | None = None
         self._began: float | None = None
-        #: Set if the answer began in an earlier attempt than the one that stands.
+        #: Set if the answer began in an earlier attempt than the current one.
         self._first_content_at: float | None = None
         #: When the whole call must be over, and when the current target's part of it must.
         self._call_deadline = self._deadline = math.inf
@@ -200,7 +200,7 @@ class Call(ChunkSource):
     def _prepare_retry(
         self, request: TargetRequest, status: Retrying
     ) -> Generator[Chunk, None, TargetRequest]:
-        """Void the failed attempt, wait, and return the request to send."""
+        """Discard the failed attempt, wait, and return the request to send."""
         yield from self._void_attempt(status.cause)
         self._wait_to_retry(status)
         return request

@@ -68,7 +68,7 @@ class Clocks:
             self._last_content = now
 
     def resume(self) -> None:
-        """End a pause that began when bytes were last heard."""
+        """End a pause that began when the last bytes arrived."""
         now = monotonic()
         self._last_content += now - self._last_byte
         self._last_byte = now

@@ -1,4 +1,4 @@
-"""The seam for code that watches calls, runs and tools without changing them."""
+"""The interface for code that watches calls, runs and tools without changing them."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ class Recovery(Flag):
     RETRY = auto()
     #: Send a request to the next target.
     FALL_BACK = auto()
-    #: The request asks for the answer from its start, so the blocks so far are void.
+    #: The request asks for the answer from its start, so the blocks so far are discarded.
     RESTART = auto()
     #: The retry reads on from the job that the host still runs.
     RECONNECT = auto()
@@ -41,7 +41,7 @@ _TABLE = {
 
 
 def recovery_after(finish: Finish, output: Output, *resumes: Recovery) -> Recovery:
-    """What would show or run nothing twice. `resumes` has `RECONNECT` and `CONTINUE` where they fit."""
+    """The steps that show or run nothing twice. `resumes` has `RECONNECT` and `CONTINUE` where they fit."""
     recovery = Recovery.STOP
     if finish.reason in ("error", "interrupted"):
         for way in (Recovery.STOP, *resumes):

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from .._vocabulary.errors import StreamfoldError
 
-# Shorter keys are placeholders such as "x" or "EMPTY", and blanking those would garble every message.
+# Shorter keys are placeholders such as "x" or "EMPTY", and redacting those would garble every message.
 _SHORTEST_SECRET = 6
 _TELLING_PREFIX = 12
 _BLANK = "[redacted]"

@@ -8,7 +8,7 @@ from .._providers.builder import OpenBlock, ResponseBuilder
 from .._vocabulary.errors import RepetitionError
 
 _LONGEST_UNIT = 512
-# Rows of zeros are honest in a table or in code, but no model is let run for ever.
+# Tables and code can repeat legitimately, so they get a larger allowance, but still a limit.
 _TABLE_AND_CODE_ALLOWANCE = 8
 _CHECKS_PER_LIMIT = 4
 
@@ -19,7 +19,7 @@ def _repeats(text: str, period: int) -> bool:
 
 class RepetitionGuard:
     def __init__(self, limit: int) -> None:
-        #: The draft's progress at which to look again.
+        #: The builder's `progress` at which to check again.
         self.next_check = limit or math.inf
         self._limit = limit
         self._unit = max(1, min(_LONGEST_UNIT, limit // 4))

@@ -1,4 +1,4 @@
-"""Who is told about a stream: its observers, its callbacks and the log."""
+"""Reports a stream's statuses and events to its observers, its callbacks and the log."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Reporter:
         self.listeners: list[Listener] = [observer.on_status for observer in self.observers]
         self.listeners += [on_status] if on_status else []
         self._context = contextvars.copy_context()
-        self._courier: threading.Thread | None = None
+        self._status_thread: threading.Thread | None = None
 
     def report(self, status: Status) -> None:
         """Deliver on this thread."""
@@ -52,15 +52,15 @@ class Reporter:
     def post(self, status: Status) -> None:
         """Deliver on a thread of its own, so that a slow listener cannot hold up the watchdog."""
         run = self._context.copy().run
-        courier = threading.Thread(
+        status_thread = threading.Thread(
             target=run, args=(self.report, status), name="streamfold-status", daemon=True
         )
         with suppress(RuntimeError):  # out of threads: the clocks matter more than a reminder
-            courier.start()
-            self._courier = courier
+            status_thread.start()
+            self._status_thread = status_thread
 
     def settle(self) -> None:
         """Let a posted status arrive ahead of what comes next."""
-        if self._courier:
-            self._courier.join(_LONGEST_SETTLE)
-            self._courier = None
+        if self._status_thread:
+            self._status_thread.join(_LONGEST_SETTLE)
+            self._status_thread = None

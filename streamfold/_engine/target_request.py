@@ -1,4 +1,4 @@
-"""One call's request for one target, and the changes that the host's refusals ask for."""
+"""One call's request for one target, and the changes that the host's errors call for."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class TargetRequest:
         self.target = target
         self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
         self._overflows: list[ContextOverflowError] = []
-        #: The cures that the host has not yet accepted a request with, and the refusal behind each.
+        #: The cures that the host has not yet accepted a request with, and the error that led to each.
         self._unproven: list[tuple[Cure, StreamfoldError]] = []
         self._may_renew = target.auth is not None
         self.request = self._build(self._prompt)
@@ -83,7 +83,7 @@ class TargetRequest:
         self._unproven, self._overflows = [], []
 
     def with_cures_named(self, finish: Finish) -> Finish:
-        """The target's last failure, with the refusals that came before it."""
+        """The target's last failure, with the errors that led to its cures."""
         error = finish.error
         if error is None or not self._unproven:
             return finish
@@ -92,8 +92,10 @@ class TargetRequest:
             first = self._overflows[0]
             first.message += f" (after lowering the output cap, the host said: {error.message})"
             return attrs.evolve(finish, error=first)
-        for cure, refusal in self._unproven:
-            error.message += f" (this was after {cure.description}, for the refusal: {refusal.message})"
+        for cure, rejection in self._unproven:
+            error.message += (
+                f" (this was after {cure.description}, because the host had said: {rejection.message})"
+            )
         error.__context__ = self._unproven[-1][1]
         return finish
 

@@ -29,7 +29,7 @@ class Watchdog:
         self._lock = threading.RLock()
         self._due: dict[Watch, float] = {}
         self._wake_at = math.inf
-        #: Wakes the thread that is in charge, if there is one.
+        #: Wakes the current watchdog thread, if there is one.
         self._wakeup: Wakeup | None = None
 
     def watch(self, watch: Watch, due: float) -> None:

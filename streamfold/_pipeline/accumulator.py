@@ -78,7 +78,7 @@ class _Lazy(Generic[Item]):
 def _blocks_at(
     closed: list[tuple[int, Block]], count: int, marks: dict[int, _Mark]
 ) -> list[tuple[int, Block]]:
-    """The blocks of one moment, in order and with their indexes."""
+    """The blocks at the time of a snapshot, in order and with their indexes."""
     blocks = dict(closed[:count])
     for index, (block_type, buffer, length, call_id, name) in marks.items():
         if block_type in PROSE_BLOCKS:
@@ -93,7 +93,7 @@ def _blocks_at(
 def _citations_at(
     cited: list[tuple[int, Citation]], count: int, blocks: Iterable[tuple[int, Block]]
 ) -> tuple[Citation, ...]:
-    """The citations of one moment. A passage with no end runs to the end of the block that carried it."""
+    """The citations of a snapshot. A passage with no end runs to the end of the block that carried it."""
     ends, length = {}, 0
     for index, block in blocks:
         length += len(block.text) if isinstance(block, Text) else 0

@@ -5,18 +5,18 @@ from __future__ import annotations
 from functools import lru_cache
 
 _PIECES_PER_PACK = 256
-# Above this, pieces are long enough to pay for their own object headers.
+# Above this, a piece is large compared with the overhead of a string object.
 _LARGEST_PACK = 16384
 
 
 @lru_cache(maxsize=16)
 def _shared(pack: str) -> str:
-    """A draft and the accumulator behind it pack the same pieces, and need only one copy between them."""
+    """A `ResponseBuilder` and the accumulator join the same pieces, so they can share the result."""
     return pack
 
 
 class TextBuffer:
-    """Append-only, so a length names a prefix for good. One thread writes while any may read."""
+    """Append-only, so a length always means the same prefix. One thread writes while any may read."""
 
     __slots__ = ("_pack_at", "_pieces", "length")
 

@@ -405,7 +405,7 @@ class Host:
     @property
     def origin(self) -> str:
         """`format/host`, the first two parts of the `origin` of the replay state that it issues."""
-        # These two names reach the same API, so each takes back what the other issued.
+        # These two names reach the same API, so each accepts the other's replay state.
         issuer = "openai" if self.name == "openai-responses" else self.name
         return f"{self.adapter.format}/{issuer}"
 
@@ -436,12 +436,12 @@ class Endpoint:
 
     @property
     def origin(self) -> str:
-        """The tag of the replay state that this endpoint issues and takes back."""
+        """The tag of the replay state that this endpoint issues and accepts."""
         return f"{self.host.origin}/{urlsplit(self.base_url).hostname}"
 
     @property
     def is_compatible_server(self) -> bool:
-        """The host's name stands only for a format here, and the server is not that format's vendor."""
+        """Whether a generic host, such as `openai-chat`, is used with another server than its vendor's."""
         return self.host.generic and self.base_url != self.host.base_url
 
     def url(self, path: str, query: str = "") -> str:

@@ -48,10 +48,10 @@ def string(value: Any) -> str:
         return "" if value is None else str(value)
     if not isinstance(value, str):
         raise TypeError(f"expected a string, found {type(value).__name__}")
-    return value if value.isascii() else _mend_surrogates(value)
+    return value if value.isascii() else _replace_lone_surrogates(value)
 
 
-def _mend_surrogates(text: str) -> str:
+def _replace_lone_surrogates(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
@@ -118,7 +118,7 @@ class ResponseBuilder:
         self.has_output = False
         self.usage: Usage | None = None
         self.billed_usage: Usage | None = None
-        #: Grows by the characters written, and by one for anything else that moves the answer on.
+        #: Grows by the characters written, and by one for any other content.
         self.progress = 0
         #: The block that was last written to.
         self.latest: OpenBlock | None = None
@@ -358,7 +358,7 @@ class ResponseBuilder:
         try:
             text.encode()
         except UnicodeEncodeError:
-            return _mend_surrogates(text)
+            return _replace_lone_surrogates(text)
         return text
 
     def settle(self, block: OpenBlock, whole: str) -> None:

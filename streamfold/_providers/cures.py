@@ -1,4 +1,4 @@
-"""Finds the cure that a refusal's words ask for."""
+"""Finds the cure for a rejected request, by the text of the host's error."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .adapter import Cure
 
 
 def cure_by_wording(cures: Mapping[str, Cure], prompt: Prompt, error: StreamfoldError) -> Cure | None:
-    """`cures` is keyed by patterns. The body counts too, since a gateway keeps its host's words there."""
+    """`cures` is keyed by patterns. The body counts too, since gateways put the original error there."""
     words = f"{error.message}\n{error.body or ''}"[:8000]
     for pattern, cure in cures.items():
         if cure.name not in prompt.cures and re.search(pattern, words, re.IGNORECASE):

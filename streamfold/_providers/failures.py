@@ -1,4 +1,4 @@
-"""Error bodies and in-band errors. Gateways mix the vendors' shapes, so all formats read all of them."""
+"""Error bodies and in-band errors. Gateways mix the vendors' layouts, so every format reads them all."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> Stream
 
 
 def describe_page(text: str) -> str:
-    """The gist of a body that is not JSON."""
+    """The readable text of a body that is not JSON."""
     text = text[:8192].strip()
     if not text.startswith("<"):
         return text

@@ -1,4 +1,4 @@
-"""A prompt that was written for one format, made fit for a fallback of another."""
+"""A prompt that was written for one format, adapted for a fallback of another."""
 
 from __future__ import annotations
 

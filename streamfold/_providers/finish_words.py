@@ -1,4 +1,4 @@
-"""The words with which hosts end a turn. Gateways pass them on unchanged, so all formats read all of them."""
+"""The hosts' finish reasons. Gateways pass them on unchanged, so all formats read all of them."""
 
 from __future__ import annotations
 

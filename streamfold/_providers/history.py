@@ -1,4 +1,4 @@
-"""A conversation made fit for one endpoint, whichever hosts it came from."""
+"""A conversation adapted to one endpoint, whichever hosts it came from."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str
 
 
 def _without_cut_ending(entries: Sequence[Entry]) -> Sequence[Entry]:
-    """Several formats reject a cut answer in last place, so the model answers anew."""
+    """Several formats reject a cut answer in last place, so the model answers again."""
     end = len(entries)
     while end and isinstance(last := entries[end - 1], Response) and _is_cut(last) and not last.tool_calls:
         end -= 1

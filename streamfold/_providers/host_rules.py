@@ -29,7 +29,7 @@ class HostRules:
     #: Gemini: built-in tools beside functions need `includeServerSideToolInvocations`.
     mixed_tools_flag: bool = True
 
-    #: It has Responses' background mode, so a cut stream can be read on.
+    #: It has Responses' background mode, so a cut stream can be reconnected.
     background: bool = False
     #: How it is told to go on from a last assistant message: by that alone, or by one of these two keys.
     prefill: Literal["plain", "prefix", "continue_final_message"] | None = None

@@ -33,7 +33,7 @@ class NonSseLines:
         if (first or line.startswith(("}", "]"))) and self._document.length >= self._next_try:
             if is_json(self._document.read()):
                 return self.take_rest()
-            # Doubling keeps the tries linear, and the end of the body gets a last one.
+            # Parsing only when the size has doubled keeps the cost linear. The end is parsed too.
             self._next_try = 2 * self._document.length
         return None
 

@@ -21,7 +21,7 @@ NOT_RUN = "The tool was not run."
 FAILED = "The tool failed, and gave no reason."
 
 
-class _Shape(NamedTuple):
+class _Layout(NamedTuple):
     """Where a format's own part for a call or a result has its id."""
 
     is_call: bool
@@ -30,15 +30,15 @@ class _Shape(NamedTuple):
     nested: bool = True
 
 
-_NATIVE_SHAPES = {
-    "tool_use": _Shape(True, "id", nested=False),
-    "tool_result": _Shape(False, "tool_use_id", nested=False),
-    "toolUse": _Shape(True, "toolUseId"),
-    "toolResult": _Shape(False, "toolUseId"),
-    "functionCall": _Shape(True, "id"),
-    "function_call": _Shape(True, "id"),
-    "functionResponse": _Shape(False, "id"),
-    "function_response": _Shape(False, "id"),
+_NATIVE_LAYOUTS = {
+    "tool_use": _Layout(True, "id", nested=False),
+    "tool_result": _Layout(False, "tool_use_id", nested=False),
+    "toolUse": _Layout(True, "toolUseId"),
+    "toolResult": _Layout(False, "toolUseId"),
+    "functionCall": _Layout(True, "id"),
+    "function_call": _Layout(True, "id"),
+    "functionResponse": _Layout(False, "id"),
+    "function_response": _Layout(False, "id"),
 }
 
 
@@ -47,15 +47,17 @@ def is_half_call(part: Any) -> bool:
 
 
 def is_native_result(part: Any) -> bool:
-    return isinstance(part, NativePart) and part.kind in _NATIVE_SHAPES and not _is_native_call(part)
+    return isinstance(part, NativePart) and part.kind in _NATIVE_LAYOUTS and not _is_native_call(part)
 
 
 def _is_native_call(part: Any) -> bool:
-    return isinstance(part, NativePart) and part.kind in _NATIVE_SHAPES and _NATIVE_SHAPES[part.kind].is_call
+    return (
+        isinstance(part, NativePart) and part.kind in _NATIVE_LAYOUTS and _NATIVE_LAYOUTS[part.kind].is_call
+    )
 
 
 def _fields(part: NativePart) -> Json:
-    fields = part.data.get(part.kind) if _NATIVE_SHAPES[part.kind].nested else part.data
+    fields = part.data.get(part.kind) if _NATIVE_LAYOUTS[part.kind].nested else part.data
     if not isinstance(fields, dict):
         raise ConfigError(f"a {part.kind!r} part must hold a dict, not {fields!r:.80}")
     return fields
@@ -65,15 +67,15 @@ def _call_of(part: NativePart) -> ToolCall:
     """The id and the name in a native call or result. Older Gemini models have only the name."""
     fields = _fields(part)
     name = str(fields.get("name", ""))
-    return ToolCall(str(fields.get(_NATIVE_SHAPES[part.kind].id_key) or MADE_UP_ID + name), name, "")
+    return ToolCall(str(fields.get(_NATIVE_LAYOUTS[part.kind].id_key) or MADE_UP_ID + name), name, "")
 
 
 def _with_id(part: NativePart, call_id: str) -> NativePart:
-    shape = _NATIVE_SHAPES[part.kind]
-    if call_id.startswith(MADE_UP_ID) and shape.id_key not in _fields(part):
+    layout = _NATIVE_LAYOUTS[part.kind]
+    if call_id.startswith(MADE_UP_ID) and layout.id_key not in _fields(part):
         return part
-    fields = {**_fields(part), shape.id_key: call_id}
-    return NativePart({**part.data, part.kind: fields} if shape.nested else fields)
+    fields = {**_fields(part), layout.id_key: call_id}
+    return NativePart({**part.data, part.kind: fields} if layout.nested else fields)
 
 
 class CallPairing:

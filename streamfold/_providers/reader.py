@@ -19,8 +19,8 @@ from .failures import read_in_band_error
 from .finish_words import reason_for
 from .metadata import read_cost
 
-#: Gateways append their usual "stop" to any ending, which must not erase a graver one.
-_GRAVITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
+#: Gateways append their usual "stop" to any ending, which must not replace a more severe one.
+_SEVERITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
 #: OpenRouter sends its finish reason twice. A host that sends it more often does so while it still writes.
 _MOST_FINISHES = 2
 
@@ -36,7 +36,7 @@ class EventReader(ABC):
 
     #: Finish reasons of this provider's own. Those of the built-in formats are known already.
     finish_reasons: ClassVar[Mapping[str, FinishReason]] = {}
-    #: Whether `data: [DONE]` alone ends a turn in good order.
+    #: Whether `data: [DONE]` alone ends a turn normally.
     done_is_terminal: ClassVar[bool] = False
     #: Whether a finish reason is a field that any chunk may have, so that gateways send it too early.
     finish_may_come_early: ClassVar[bool] = False
@@ -89,10 +89,10 @@ class EventReader(ABC):
             reason: Our reason, if it is not the word's usual one.
         """
         reason = reason or self.reason_for(raw_reason)
-        if _GRAVITY.get(reason, 0) >= _GRAVITY.get(self._reason, 0):
+        if _SEVERITY.get(reason, 0) >= _SEVERITY.get(self._reason, 0):
             self.raw_reason, self._reason, self._explanation = string(raw_reason), reason, string(explanation)
         if reason == "interrupted":
-            self.error = self.error or ServerError(f"the host broke off the answer with {raw_reason!r}")
+            self.error = self.error or ServerError(f"the host aborted the answer with {raw_reason!r}")
             self.terminal = False
         if self._progress_at_first_reason is None:
             self._progress_at_first_reason = self.draft.progress

@@ -126,7 +126,7 @@ def _flattened(node: Json, root: Json, path: tuple[str, ...]) -> Json:
     """One object that allows all that `node` does. A tool's arguments are still checked against `node`."""
     if "$ref" in node:
         if node["$ref"] in path:
-            raise ConfigError(f"its schema's $ref {node['$ref']!r} holds itself")
+            raise ConfigError(f"its schema's $ref {node['$ref']!r} refers to itself")
         return _flattened(inlined(node, root), root, (*path, node["$ref"]))
 
     def objects(keyword: str) -> list[Json]:

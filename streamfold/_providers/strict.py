@@ -207,7 +207,9 @@ def _refuse_recursion(node: Any, root: Json, path: tuple[str, ...], cleared: set
     reference = node.get("$ref") if isinstance(node, dict) else None
     if isinstance(reference, str) and reference not in cleared:
         if reference in path:
-            raise ConfigError(f"Anthropic cannot enforce a recursive schema, and {reference!r} holds itself")
+            raise ConfigError(
+                f"Anthropic cannot enforce a recursive schema, and {reference!r} refers to itself"
+            )
         _refuse_recursion(resolve_reference(reference, root), root, (*path, reference), cleared)
         cleared.add(reference)
     for member in members:

@@ -95,7 +95,7 @@ class ThreadBridge:
         self._wake_consumer()
 
     def close(self) -> None:
-        """From any thread: let both sides go at once."""
+        """From any thread: wake the producer and the consumer, and stop both."""
         self._closed = True
         self._producer_wakeup.send()
         self._wake_consumer()

@@ -1,1 +1,1 @@
-"""The values that every layer speaks: chunks, blocks, messages, settings and errors. No I/O."""
+"""The values that all layers use: chunks, blocks, messages, settings and errors. No I/O."""

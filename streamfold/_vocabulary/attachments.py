@@ -59,7 +59,7 @@ class Attachment:
         label = media_types.normalized(media_type)
         url = source.strip() if isinstance(source, str) else ""
         if isinstance(source, bytes):
-            # The content outranks its label, because hosts refuse a label that does not match.
+            # The content's type wins over its label, because hosts refuse a label that does not match.
             label = media_types.by_signature(source) or label or self._guess_type(source, filename or "")
             url = f"data:{label};base64,{base64.b64encode(source).decode()}"
         elif inline := re.match(r"(?i)data:([^,]*);base64,", url):
@@ -77,7 +77,7 @@ class Attachment:
         elif re.match(r"(?i)(?!file:)[a-z][a-z0-9+.-]*://", url):
             label = label or self._guess_remote_type(urlsplit(url).path)
         else:
-            # Never a path: a string may come from a stranger's request.
+            # Never a path: a string may come from an untrusted request.
             raise ConfigError(
                 f"{source!r:.80} is not a URL or a base64 data URL; for a file pass pathlib.Path(...), "
                 "and for the content itself pass bytes"

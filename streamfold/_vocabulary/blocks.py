@@ -176,12 +176,12 @@ PROSE_BLOCKS: dict[str, type[Text | Reasoning | Refusal]] = {
 
 
 def is_commentary(block: Block) -> bool:
-    """Whether the model marked this text as a remark on its way to the answer."""
+    """Whether the model marked this text as commentary, which is not part of the final answer."""
     return block.replay is not None and block.replay.data.get("phase") not in (None, "final_answer")
 
 
 def answer_text(blocks: Iterable[Block]) -> str:
-    """The text without such remarks."""
+    """The text without commentary."""
     return "".join([block.text for block in blocks if isinstance(block, Text) and not is_commentary(block)])
 
 

@@ -61,7 +61,7 @@ class Event:
 
 
 def _report() -> Any:
-    """A field that only a client can fill in. It leaves chunks equal to those of `parse_stream`."""
+    """A field that only a client sets. It is not compared, so chunks equal those of `parse_stream`."""
     return attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
@@ -196,7 +196,7 @@ class BlockEnd(Event):
 @with_pickle_defaults
 @attrs.frozen
 class BlockDropped(Event):
-    """Half a tool call is void, because the answer goes on from its text. Sent only with `resume`.
+    """Discard half a tool call: the answer resumes from the text before it. Sent only with `resume`.
 
     Attributes:
         index: The block's index, which no later block takes.

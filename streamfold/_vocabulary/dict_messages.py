@@ -1,4 +1,4 @@
-"""A message that a caller wrote as a dict: in OpenAI's words, or with another format's own parts."""
+"""A message that a caller wrote as a dict: in OpenAI's format, or with another format's own parts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .native import Marks, NativePart
 def read_dict_message(item: Mapping[str, Any]) -> Message | ToolResult:
     """Raises `KeyError`, `TypeError` or `AttributeError` for a dict of the wrong shape."""
     role = item["role"]
-    if role == "model" or ("parts" in item and "content" not in item):  # Gemini's words
+    if role == "model" or ("parts" in item and "content" not in item):  # Gemini's names
         item = {"content": item.get("parts"), **item}
         role = "assistant" if role == "model" else role
     if role == "tool":

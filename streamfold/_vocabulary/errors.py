@@ -13,7 +13,7 @@ _LONGEST_LINE = 600
 
 
 def one_line(text: str) -> str:
-    """Make a peer's words fit for a log or a terminal: one short line with no control characters."""
+    """Make a server's text safe for a log or a terminal: one short line with no control characters."""
     line = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[: 8 * _LONGEST_LINE]).strip()
     line = line.encode("utf-8", "replace").decode()
     return line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..."

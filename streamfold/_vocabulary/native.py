@@ -1,4 +1,4 @@
-"""What a dict message holds in one wire format's own words."""
+"""What a dict message holds that belongs to one wire format."""
 
 from __future__ import annotations
 

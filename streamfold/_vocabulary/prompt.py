@@ -1,4 +1,4 @@
-"""What a call asks for, in no format's words."""
+"""What a call asks for, independent of any wire format."""
 
 from __future__ import annotations
 

@@ -121,7 +121,7 @@ class Response:
 
     @property
     def billed_usage(self) -> Usage | None:
-        """All that the hosts reported: `usage`, plus voided attempts, resumed pieces and compaction."""
+        """All that the hosts reported: `usage`, plus discarded attempts, resumed pieces and compaction."""
         return self._billed_usage or self.usage
 
     @property
@@ -278,7 +278,7 @@ class Response:
 
 
 def failure_of(response: Response) -> StreamfoldError | None:
-    """What to raise for a finished response, or `None` if it is whole."""
+    """The error to raise for a finished response, or `None` if it is whole."""
     if not response.partial and response.error is None:
         return None
     cause = response.error or StreamfoldError(f"the answer finished with {response.finish_reason!r}")

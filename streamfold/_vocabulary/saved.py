@@ -50,7 +50,7 @@ def check_header(data: Any, kind: str, newest: int = SAVED_VERSION) -> None:
 
 def error_from_dict(data: Any) -> StreamfoldError:
     named = getattr(errors, required(data, "type", str), None)
-    # A class that a user's adapter defined comes back as the root.
+    # A class that a user's adapter defined is loaded as `StreamfoldError`.
     known = isinstance(named, type) and issubclass(named, StreamfoldError)
     error_class: Any = named if known else StreamfoldError
     error: StreamfoldError = error_class(required(data, "message", str))

@@ -57,7 +57,9 @@ def resolve_reference(reference: str, root: Json) -> Any:
             step = step.replace("~1", "/").replace("~0", "~")
             target = target[int(step) if isinstance(target, list) else step]
     except (LookupError, TypeError, ValueError):
-        raise ConfigError(f"the schema's $ref {reference!r} points at nothing inside it") from None
+        raise ConfigError(
+            f"the schema's $ref {reference!r} does not point to a part of that schema"
+        ) from None
     return target
 
 

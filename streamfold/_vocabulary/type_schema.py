@@ -51,7 +51,7 @@ _CONSTRAINTS = {
 }
 
 
-class Shape(NamedTuple):
+class TypeSchema(NamedTuple):
     schema: Json
     #: Makes the Python value from a JSON value that fits `schema`.
     build: Callable[[Any], Any] = lambda value: value
@@ -72,9 +72,9 @@ class SchemaBuilder:
         self._path = [name]
         self._open_classes: list[type] = []
 
-    def parameters(self, function: Any, hints_from: Any) -> Shape:
+    def parameters(self, function: Any, hints_from: Any) -> TypeSchema:
         """An object with a property for each parameter. It builds the keyword arguments."""
-        bound = getattr(function, "keywords", {})  # what a partial has fixed is not the model's to choose
+        bound = getattr(function, "keywords", {})  # arguments that a partial binds are hidden from the model
         parameters = {name: each for name, each in _parameters_of(function).items() if name not in bound}
         hints, fields = self._hints(_only_hints_of(parameters, hints_from)), []
         declared: dict[str, Any] = {}
@@ -85,7 +85,7 @@ class SchemaBuilder:
         for name, parameter in parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise self._refuse(
-                    f"the parameter {name!r} is {parameter.kind.description}, but must go by name"
+                    f"the parameter {name!r} is {parameter.kind.description}, so no keyword can set it"
                 )
             hint, default = hints.get(name, _EMPTY), parameter.default
             if hasattr(default, "is_required"):  # Pydantic's Field(), which Python would pass as the value
@@ -101,11 +101,11 @@ class SchemaBuilder:
                 value
             )
 
-        return Shape(schema, keywords)
+        return TypeSchema(schema, keywords)
 
-    def answer(self, hint: Any) -> Shape:
+    def answer(self, hint: Any) -> TypeSchema:
         """An object, since some formats allow nothing else at the root. Building also checks the value."""
-        inner, build = self._shape(hint)
+        inner, build = self._describe(hint)
         is_wrapped = inner.get("type") != "object"
         schema = _object_schema({_WRAPPER: inner}, [_WRAPPER]) if is_wrapped else dict(inner)
         if self.definitions:
@@ -117,7 +117,7 @@ class SchemaBuilder:
                 value = value[_WRAPPER]
             return build(validate(value, inner, schema))
 
-        return Shape(schema, checked)
+        return TypeSchema(schema, checked)
 
     def _hints(self, owner: Any) -> dict[str, Any]:
         try:
@@ -127,62 +127,62 @@ class SchemaBuilder:
                 f"its type hints cannot be resolved ({error}); define the types at module level"
             ) from error
 
-    def _object(self, fields: list[Field], owner: Any) -> Shape:
-        notes, shapes = read_docstring(owner.__doc__)[1], {}
+    def _object(self, fields: list[Field], owner: Any) -> TypeSchema:
+        notes, members = read_docstring(owner.__doc__)[1], {}
         for field in fields:
             self._path.append(field.name)
-            schema, build = self._shape(field.hint)
+            schema, build = self._describe(field.hint)
             self._path.pop()
             noted = {"description": notes[field.name]} if notes.get(field.name) else {}
-            shapes[field.name] = Shape({**noted, **schema, **_default(field.default)}, build)
-        return Shape(
+            members[field.name] = TypeSchema({**noted, **schema, **_default(field.default)}, build)
+        return TypeSchema(
             _object_schema(
-                {name: shape.schema for name, shape in shapes.items()},
+                {name: described.schema for name, described in members.items()},
                 [field.name for field in fields if field.required],
             ),
-            lambda value: {name: shapes[name].build(member) for name, member in value.items()},
+            lambda value: {name: members[name].build(member) for name, member in value.items()},
         )
 
-    def _shape(self, hint: Any) -> Shape:
+    def _describe(self, hint: Any) -> TypeSchema:
         origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
         if hint is _EMPTY:
             raise self._refuse("it has no type annotation")
         if hint is Any:
-            return Shape({})
+            return TypeSchema({})
         if origin is typing.Annotated:
-            schema, build = self._shape(arguments[0])
-            return Shape(_annotated(schema, arguments[1:]), build)
+            schema, build = self._describe(arguments[0])
+            return TypeSchema(_annotated(schema, arguments[1:]), build)
         if getattr(origin, "_name", None) in ("Required", "NotRequired"):
-            return self._shape(arguments[0])
+            return self._describe(arguments[0])
         if alias := getattr(hint, "__supertype__", None) or getattr(hint, "__value__", None):
-            return self._nested(hint, lambda: self._shape(alias))
+            return self._nested(hint, lambda: self._describe(alias))
         if origin is typing.Literal:
             return self._choice(arguments)
         if origin in (typing.Union, types.UnionType):
-            return self._union([self._shape(member) for member in arguments])
+            return self._union([self._describe(member) for member in arguments])
         if isinstance(origin, type):
             return self._class(origin, arguments)
         raise self._refuse(f"{hint!r} has no JSON form")
 
-    def _class(self, kind: Any, arguments: tuple[Any, ...]) -> Shape:
+    def _class(self, kind: Any, arguments: tuple[Any, ...]) -> TypeSchema:
         if kind in _SCALARS:
             schema: Json = {"type": _SCALARS[kind]}
-            return Shape(schema, float) if kind is float else Shape(schema)
+            return TypeSchema(schema, float) if kind is float else TypeSchema(schema)
         if kind in _FORMATTED:
-            return Shape({"type": "string", "format": _FORMATTED[kind][0]}, _FORMATTED[kind][1])
+            return TypeSchema({"type": "string", "format": _FORMATTED[kind][0]}, _FORMATTED[kind][1])
         if kind is tuple and arguments and arguments[-1] is not Ellipsis:
-            return self._tuple([self._shape(member) for member in arguments])
+            return self._tuple([self._describe(member) for member in arguments])
         if kind in _COLLECTIONS:
-            item = self._shape(arguments[0] if arguments else Any)
-            return Shape(
+            item = self._describe(arguments[0] if arguments else Any)
+            return TypeSchema(
                 {"type": "array", "items": item.schema},
                 lambda value: _COLLECTIONS[kind](map(item.build, value)),
             )
         if kind in (dict, abc.Mapping):
             if arguments[:1] not in ((), (str,)):
                 raise self._refuse("the keys of a JSON object are strings; use dict[str, ...]")
-            member = self._shape(arguments[1] if arguments else Any)
-            return Shape(
+            member = self._describe(arguments[1] if arguments else Any)
+            return TypeSchema(
                 {"type": "object", "additionalProperties": member.schema or True},
                 lambda value: {name: member.build(value[name]) for name in value},
             )
@@ -190,7 +190,7 @@ class SchemaBuilder:
             return self._choice(tuple(kind))
         if hasattr(kind, "model_json_schema"):
             schema = self._model_schema(kind)
-            return Shape(schema, lambda value: kind.model_validate_json(compact_json(value)))
+            return TypeSchema(schema, lambda value: kind.model_validate_json(compact_json(value)))
         return self._nested(kind, lambda: self._record(kind))
 
     def _model_schema(self, model: Any) -> Json:
@@ -203,7 +203,7 @@ class SchemaBuilder:
         self.definitions |= own
         return schema
 
-    def _record(self, kind: Any) -> Shape:
+    def _record(self, kind: Any) -> TypeSchema:
         if hasattr(kind, "__required_keys__"):  # a TypedDict
             hints = self._hints(kind).items()
             optional = {
@@ -217,25 +217,25 @@ class SchemaBuilder:
             )
         schema, keywords = self.parameters(kind, kind)
         construct: Any = kind
-        return Shape(schema, lambda value: construct(**keywords(value)))
+        return TypeSchema(schema, lambda value: construct(**keywords(value)))
 
-    def _nested(self, kind: Any, describe: Callable[[], Shape]) -> Shape:
+    def _nested(self, kind: Any, describe: Callable[[], TypeSchema]) -> TypeSchema:
         if kind in self._open_classes:
             raise self._refuse(f"{kind.__name__} contains itself")
         self._open_classes.append(kind)
-        shape = describe()
+        described = describe()
         self._open_classes.pop()
-        return shape
+        return described
 
-    def _choice(self, choices: tuple[Any, ...]) -> Shape:
+    def _choice(self, choices: tuple[Any, ...]) -> TypeSchema:
         values = [choice.value if isinstance(choice, enum.Enum) else choice for choice in choices]
         if not values or not all(type(value) in _SCALARS for value in values):
             raise self._refuse(f"the choices {values!r} are not all strings, numbers or booleans")
         kinds = list(dict.fromkeys(_SCALARS[type(value)] for value in values))
         schema = {"type": kinds[0] if len(kinds) == 1 else kinds, "enum": values}
-        return Shape(schema, lambda value: choices[values.index(value)])
+        return TypeSchema(schema, lambda value: choices[values.index(value)])
 
-    def _union(self, members: list[Shape]) -> Shape:
+    def _union(self, members: list[TypeSchema]) -> TypeSchema:
         def build(value: Any) -> Any:
             problems = []
             for member in members:
@@ -245,15 +245,15 @@ class SchemaBuilder:
                     problems.append(str(problem))
             raise Mismatch(", or ".join(problems))
 
-        return Shape({"anyOf": [member.schema for member in members]}, build)
+        return TypeSchema({"anyOf": [member.schema for member in members]}, build)
 
-    def _tuple(self, members: list[Shape]) -> Shape:
+    def _tuple(self, members: list[TypeSchema]) -> TypeSchema:
         schemas, size = [member.schema for member in members], len(members)
         # Not every host knows prefixItems.
         items = (
             {"items": schemas[0]} if schemas == schemas[:1] * size else {"prefixItems": schemas, "items": {}}
         )
-        return Shape(
+        return TypeSchema(
             {"type": "array", **items, "minItems": size, "maxItems": size},
             lambda value: tuple(member.build(item) for member, item in zip(members, value, strict=True)),
         )

@@ -1,4 +1,4 @@
-"""Rehearse without a key: a scripted provider on loopback that speaks every format."""
+"""Test without a key: a scripted provider on loopback that serves every wire format."""
 
 from ._provider import ScriptedProvider
 from ._request import RecordedRequest

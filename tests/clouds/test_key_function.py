@@ -86,7 +86,7 @@ def test_what_it_returns_is_redacted_and_stays_with_its_host(serve, caplog):
         (lambda: 1 / 0, sf.AuthenticationError, "the api_key function raised ZeroDivisionError"),
         (lambda: None, sf.ConfigError, "must return a string, not NoneType"),
         (lambda: " \n", sf.ConfigError, "empty key"),
-        (lambda: "secret-line\nsecret-line", sf.ConfigError, "a character that no key has"),
+        (lambda: "secret-line\nsecret-line", sf.ConfigError, "not printable ASCII"),
     ],
 )
 def test_a_function_that_fails_sends_nothing_and_falls_back(serve, function, kind, words):

@@ -49,7 +49,7 @@ class Checkpoint:
             is_taken = isinstance(error, BlockingIOError | PermissionError)
             problem = "is in use by another batch" if is_taken else f"cannot be locked: {error}"
             raise ConfigError(f"the checkpoint {self._path} {problem}") from None
-        #: Where the last whole row ends. Anything after it is a torn line.
+        #: Where the last whole row ends. Anything after it is a partly written line.
         self._end = 0
         self._separator = b""
 

@@ -43,7 +43,7 @@ class Rows:
     def __init__(self, prompts: Iterable[Messages], template: Call, target: Target) -> None:
         self.template = template
         self.host = target.endpoint.host.name
-        #: What a checkpoint knows each row by.
+        #: Each row's key in a checkpoint.
         self.keys: list[str] = []
         self._target = target
         self._prompts: list[Any] = list_prompts(prompts)

@@ -55,7 +55,7 @@ class Batch:
         self._workers = Workers(self._open_row, self._finish_row, self._fail)
         self._wake: Callable[[], object] = lambda: None
         self._restored: set[int] = set()
-        #: Finished rows that the callbacks have yet to hear of.
+        #: Finished rows that the callbacks have not been given yet.
         self._unreported: deque[int] = deque()
         self._failure: BaseException | None = None
         #: A wrong key or a spent quota.

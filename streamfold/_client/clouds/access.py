@@ -58,7 +58,7 @@ def _at_aws(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, 
 def _at_gcp(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, Auth | None]:
     region = _setting("region", given.region, cloud.region_env)
     project = _setting("project", given.project, cloud.project_env)
-    # A key in the environment is usually meant for the Gemini API, so it gives way to a project.
+    # A key in the environment is usually meant for the Gemini API, so a project wins over it.
     key = "" if given.api_key is None and (region or project) else given.api_key
     key = _endpoint(host, _vertex_origin("global"), given._replace(api_key=key)).api_key
     # Only a host with a variable for API keys takes them. Google's access tokens begin with "ya29.".

@@ -41,7 +41,7 @@ class SignIn(Auth):
         self._sessions: dict[int, _Session] = {}
 
     def __eq__(self, other: object) -> bool:
-        """Equal ones sign in alike, so one can stand for both."""
+        """Equal ones use the same credentials, so clients can share one."""
         return type(other) is type(self) and {**vars(other), "_sessions": 0} == {**vars(self), "_sessions": 0}
 
     @classmethod
@@ -72,6 +72,6 @@ class SignIn(Auth):
 
     def discard(self, rejected: HttpRequest) -> None:
         session = self._sessions.get(os.getpid())
-        # Of many threads that were turned down together, only the first starts anew.
+        # Of many threads that were rejected together, only the first signs in again.
         if session and session.secrets == rejected.secrets:
             self._sessions.pop(os.getpid(), None)

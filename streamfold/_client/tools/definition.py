@@ -141,7 +141,7 @@ def _check_tool(given: Any) -> Tool | Json:
 
 
 def _check_definition(definition: Json) -> Tool | Json:
-    """A function's definition in any vendor's words. Anything else is one of a provider's own tools."""
+    """A function's definition in any vendor's format. Anything else is one of a provider's own tools."""
     kind, nested = definition.get("type"), definition.get("function")
     fields = {**definition, **nested} if isinstance(nested, dict) else dict(definition)
     is_function = kind == "function" or (kind == "custom" and "input_schema" in fields)

@@ -144,7 +144,7 @@ class ToolExecutor:
             self._finish(execution, arguments)
             return
         tool = self._tools[execution.call.name]
-        # It stands if the tool is interrupted, so that the history never says that it did not run.
+        # This result stays if the tool is interrupted, so that the history never says that it did not run.
         execution.result = ToolResult(execution.call, INTERRUPTED, True)
         execution.deadline = monotonic() + (tool.timeout or math.inf)
         if not side_by_side and tool.timeout is None:

@@ -98,7 +98,7 @@ class ResumingCall(Call):
         else:
             self._begin_piece(request, attempt)
         finish = yield from self._splicer.splice_all(attempt.run())
-        # Some gateways answer 200, and then send a refusal as their only event.
+        # Some gateways answer 200, and then send an error as their only event.
         if attempt.answered and (attempt.builder.progress or not attempt.parser.reader.error):
             request.accepted()  # so that the next piece has its cures
             return (yield from self._end_piece(attempt, finish))
@@ -161,7 +161,7 @@ class ResumingCall(Call):
             logger.warning("the host refused to reconnect: %s", finish.error)
             if self._splicer.output is Output.SHOWN:
                 self._recovery &= ~Recovery.RETRY
-            # With nothing shown, the cut itself earns a new request.
+            # Nothing was shown, so the cut can be retried with a new request.
             return attrs.evolve(finish, error=self._cause)
         return finish
 

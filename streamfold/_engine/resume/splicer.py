@@ -39,7 +39,7 @@ def chunks_to_continue(response: Response) -> list[Chunk]:
 
 
 class Splicer:
-    """Knows the answer as the consumer has it. Chunks pass unchanged until `begin_piece`."""
+    """Tracks the answer as the consumer has seen it. Chunks pass unchanged until `begin_piece`."""
 
     def __init__(self, earlier: Sequence[Chunk]) -> None:
         self._accumulator = Accumulator()

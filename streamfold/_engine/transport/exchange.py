@@ -43,11 +43,11 @@ def _soonest(*limits: float | None) -> float:
 class HttpExchange:
     """A fault never raises here: it ends the body, and `fault` says what it was."""
 
-    def __init__(self, pool: SessionProvider, request: HttpRequest, timeouts: Timeouts) -> None:
+    def __init__(self, sessions: SessionProvider, request: HttpRequest, timeouts: Timeouts) -> None:
         self.socket = SocketHandle()
         self.status_code = 0
         self.headers: Mapping[str, str] = {}
-        self._pool = pool
+        self._sessions = sessions
         #: It may be replaced until `send`.
         self.request = request
         #: The request as it went out, once there is a response.
@@ -88,9 +88,9 @@ class HttpExchange:
                 responses.append(response)
                 self._take_over(response)
 
-        session, request = self._pool.session, self.request
+        session, request = self._sessions.session, self.request
         # Only our own connections can be hung up before the headers.
-        header_timeout = _soonest(self._timeouts.first_byte, time_left) if self._pool.borrowed else None
+        header_timeout = _soonest(self._timeouts.first_byte, time_left) if self._sessions.borrowed else None
         credentials = requests.utils.get_auth_from_url(request.url)
         hooks: Any = session.hooks.get("response") or []
         try:
@@ -127,7 +127,7 @@ class HttpExchange:
             return
         # Once the connection is in the pool, a hang-up would cut its next user.
         self._open.append((response, internals.defer_release(raw)))
-        if self._pool.borrowed and (transport := internals.socket_of(raw)) is not None:
+        if self._sessions.borrowed and (transport := internals.socket_of(raw)) is not None:
             self.socket.attach(transport)
             if hasattr(transport, "settimeout"):
                 transport.settimeout(None)

@@ -19,7 +19,7 @@ def verdict(headers: Mapping[str, str]) -> bool | None:
 
 
 def server_wait(headers: Mapping[str, str]) -> float | None:
-    """In seconds. A value that makes no sense is no value."""
+    """In seconds. An invalid value gives `None`."""
     milliseconds = read_amount(headers.get("retry-after-ms", ""))
     if milliseconds is not None:
         return milliseconds / 1000

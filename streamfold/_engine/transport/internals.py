@@ -24,7 +24,7 @@ def drop_cookies(raw: object) -> None:
 
 
 def socket_of(raw: urllib3.HTTPResponse) -> Any:
-    """The socket of a response that still holds its connection, or else the next best thing to hang up."""
+    """The socket of a response that still holds its connection, or else the response, to close that."""
     if raw.connection is None:  # a mock, or a body that was read to its end: the socket has a new user
         return None
     # A connection forgets its socket as soon as the headers say that it will not be reused.

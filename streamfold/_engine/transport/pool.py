@@ -24,7 +24,7 @@ _IDLE_CONNECTIONS = 512
 
 
 class _IdleConnections:
-    """A pool's stack, with no lock. Ctrl-C can leave the lock of a `queue.LifoQueue` held for good."""
+    """A pool's stack, with no lock. Ctrl-C can leave the lock of a `queue.LifoQueue` held permanently."""
 
     def __init__(self, maxsize: int) -> None:
         self._maxsize = maxsize

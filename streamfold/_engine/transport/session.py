@@ -13,7 +13,7 @@ from .pool import PoolAdapter
 
 class _NoCookies(RequestsCookieJar):
     def extract_cookies(self, response: Any, request: Any) -> None:
-        """Keep none, and so take no lock: Ctrl-C can leave a jar's lock held for good."""
+        """Keep none, and so take no lock: Ctrl-C can leave a jar's lock held permanently."""
 
 
 class SessionProvider:
@@ -21,7 +21,7 @@ class SessionProvider:
 
     def __init__(self, session: requests.Session | None = None) -> None:
         self.borrowed = session
-        # A parent's entry stays untouched after a fork: its locks may be held for good.
+        # A parent's entry stays untouched after a fork: its locks may be held permanently.
         self._by_process: dict[int, requests.Session] = {}
 
     @property

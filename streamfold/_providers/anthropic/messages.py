@@ -31,7 +31,7 @@ class MessageWriter:
     def write(self, turns: list[HistoryTurn]) -> tuple[list[Json], list[Json]]:
         """The blocks of `system`, and the messages.
 
-        A later system message stays near its place, since a changed `system` voids the cache and the
+        A later system message stays near its place, since a changed `system` invalidates the cache and the
         thinking signatures. It must follow a user's message and be last or precede the assistant's.
         """
         system: list[Json] = []

@@ -16,8 +16,6 @@ from ..failures import is_error
 from ..metadata import first_text, objects
 from ..reader import EventReader
 
-#: Opaque blocks in which the provider does nothing that must not happen twice.
-_PASSIVE = ("redacted_thinking", "compaction")
 _TOOL_USE_FIELDS = ("type", "id", "name", "input")
 _READ_FIELDS = frozenset({"type", "id", "model", "role", "content", "delta", "usage", "stop_reason"})
 
@@ -100,7 +98,7 @@ class AnthropicReader(EventReader):
         elif kind == "tool_use":
             self._blocks[index] = self.draft.open_call(start.get("id"), start.get("name"))
         else:
-            self._blocks[index] = self.draft.open_opaque(kind, start, acts=kind not in _PASSIVE)
+            self._blocks[index] = self.draft.open_opaque(kind, start)
 
     def _prose(self, index: Any, block_type: str) -> OpenBlock:
         if index not in self._blocks or self._blocks[index].type != block_type:
@@ -174,7 +172,7 @@ class AnthropicReader(EventReader):
             for index in list(self._starts):
                 self._stop_block(index)
             if self._container:
-                self.draft.close(self.draft.open_opaque("container", dict(self._container), acts=False))
+                self.draft.close(self.draft.open_opaque("container", dict(self._container)))
                 self._container = None
         for block in self._blocks.values():
             block.cut = block.type == "tool_call"

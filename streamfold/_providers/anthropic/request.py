@@ -18,7 +18,7 @@ from .messages import MessageWriter
 
 _DROP_THINKING = Cure("drop_thinking", "dropping stale thinking")
 _SYSTEM_FIRST = Cure("system_first", "moving later system messages into the system prompt", remember=True)
-#: By the words of the refusal.
+#: By a pattern of the host's error message.
 CURES = {
     r"bound to a different conversation"
     r"|invalid .?(signature|data).? in .?(redacted_)?thinking": _DROP_THINKING,

@@ -37,7 +37,7 @@ class EventStreamFramer:
         #: The length of the frames that have been returned.
         self._consumed = 0
         self._unfinished = bytearray()
-        #: The length at which `_unfinished` is worth another look.
+        #: The length at which `_unfinished` is parsed again.
         self._needed = 0
         #: Deltas all have the same headers, so the last ones are kept parsed.
         self._raw_headers = b""

@@ -69,7 +69,7 @@ class ConverseReader(EventReader):
         if kind == "toolUse" and start.get("type") != "server_tool_use":
             self._blocks[index] = self.draft.open_call(start.get("toolUseId"), start.get("name"))
         else:
-            self._blocks[index] = self.draft.open_opaque(kind, dict(start), acts=kind != REDACTED)
+            self._blocks[index] = self.draft.open_opaque(kind, dict(start))
 
     def _prose(self, index: Any, block_type: str) -> OpenBlock:
         """Text and reasoning have no start event."""

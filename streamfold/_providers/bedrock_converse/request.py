@@ -16,7 +16,7 @@ from .content import ContentWriter, append_cache_point
 
 _NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
 _NO_CACHE = Cure("drop_cache_points", "dropping the cache points", remember=True)
-#: By the words of Bedrock's refusal.
+#: By a pattern of Bedrock's error message.
 CURES = {
     "bound to a different conversation|Invalid `signature`|support.* reasoning ?[cC]ontent": _NO_REASONING,
     "allow prompt caching": _NO_CACHE,
@@ -29,7 +29,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     if prompt.logprobs is not None:
         raise endpoint.cannot("logprobs", "Converse has none")
     is_claude_or_nova = _is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova")
-    # Other models refuse a cache point. Behind an ARN that names no maker, only the refusal tells.
+    # Other models refuse a cache point. If an ARN names no maker, only the host's error shows that.
     names_no_maker = "." not in endpoint.model.rpartition("/")[2]
     caches = (is_claude_or_nova or names_no_maker) and _NO_CACHE.name not in prompt.cures
     prompt = with_fitting_tools(prompt, cache_marks=caches and not _is_by(endpoint, "amazon.nova"))
@@ -37,7 +37,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}", marks=marks)
     refuse_blank_ending(turns, endpoint)
     if prompt.temperature is not None and prompt.temperature > 1:
-        raise endpoint.cannot(f"temperature={prompt.temperature}", "it is at most 1 here")
+        raise endpoint.cannot(f"temperature={prompt.temperature}", "this host takes at most 1")
     cites = asks_for_citations(turns)
     if cites and prompt.schema is not None:
         raise endpoint.cannot("a schema together with cite=True", "ask for one of them")

@@ -109,7 +109,7 @@ class GeminiReader(EventReader):
         if candidate.get("continuationToken"):
             self._close_prose()
             state = {"continuationToken": candidate["continuationToken"]}
-            self.draft.close(self.draft.open_opaque("continuation", state, acts=False))
+            self.draft.close(self.draft.open_opaque("continuation", state))
         if candidate.get("finishReason"):
             self.finish(candidate["finishReason"], candidate.get("finishMessage"))
 
@@ -125,7 +125,7 @@ class GeminiReader(EventReader):
             self._read_prose(block_type, text, signature)
         else:
             self._close_prose()
-            self.draft.close(self.draft.open_opaque(kind, dict(part), acts=True))
+            self.draft.close(self.draft.open_opaque(kind, dict(part)))
 
     def _read_prose(self, block_type: str, text: str, signature: str) -> None:
         if self._text_so_far and text:

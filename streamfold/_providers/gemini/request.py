@@ -21,7 +21,7 @@ _ADD_FLAG = Cure("add_server_tool_flag", "asking for the built-in tools' calls",
 _REMOVE_FLAG = Cure("remove_server_tool_flag", "not asking for the built-in tools' calls", remember=True)
 _MOVE_MEDIA = Cure("move_result_media", "moving media out of the function responses", remember=True)
 _NO_IDS = Cure("no_call_ids", "leaving out the calls' ids", remember=True)
-#: By the words of the refusal.
+#: By a pattern of the host's error message.
 CURES = {
     r"enable tool_config.include_server_side_tool_invocations": _ADD_FLAG,
     r"context circulation is not enabled|unknown name \W*include_?server_?side": _REMOVE_FLAG,

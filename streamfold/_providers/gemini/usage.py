@@ -25,7 +25,7 @@ class UsageCounts:
         if total:
             self._drop_stale([name for name in _PARTS_OF_TOTAL if name not in given], total)
         inputs, outputs = counts[_PROMPT] + counts[_TOOL_PROMPT], counts[_ANSWER] + counts[_THOUGHTS]
-        # The total has the last word: some gateways count thoughts twice, and others not at all.
+        # The total wins: some gateways count thoughts twice, and others not at all.
         if total >= inputs > 0:
             outputs = total - inputs
         elif total >= outputs and not inputs:
@@ -35,7 +35,7 @@ class UsageCounts:
         )
 
     def _drop_stale(self, left_out: list[str], total: int) -> None:
-        """An earlier count stands only if the total has room for it."""
+        """An earlier count is kept only if it fits within the total."""
         counts = self._counts
         room = total - sum(counts[name] for name in _PARTS_OF_TOTAL if name not in left_out)
         for name in sorted(left_out, key=lambda name: counts[name] != room):

@@ -1,4 +1,4 @@
-"""What a Chat server's refusals teach about it. Each cure changes the request's `Host`."""
+"""The cures for a Chat server's errors. Each one changes the request's `Host`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def _refused(field: str) -> str:
     return rf"{field}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,60}}{field}"
 
 
-#: The refusal's words; the cure's name and description; the fields of `Host` or its rules that it sets.
+#: The error's pattern; the cure's name and description; the fields of `Host` or its rules that it sets.
 _TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
     (
         r"'max_tokens' is not supported.*max_completion_tokens",

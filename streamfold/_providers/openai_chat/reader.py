@@ -139,7 +139,7 @@ class ChatReader(EventReader):
             self._sources.read_annotations(value)
         elif name in _OPAQUE_FIELDS:
             for item in value:
-                self.draft.close(self.draft.open_opaque(name, dict(item), acts=True))
+                self.draft.close(self.draft.open_opaque(name, dict(item)))
         else:  # such as audio. It comes in pieces, so every piece is kept.
             self.draft.extra.setdefault("deltas", []).append({name: value})
 

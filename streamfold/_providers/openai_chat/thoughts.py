@@ -68,7 +68,7 @@ class ThoughtAssembler:
             self._draft.progress += 1
             kept = self._fragments.setdefault(field, [])
             kept.append(fragment)
-            # A dict a token would outweigh the text.
+            # One dict for each token would take more memory than the text.
             if len(kept) >= self._join_at.get(field, _FRAGMENTS_PER_JOIN):
                 kept[-_FRAGMENTS_PER_JOIN:] = join_details(kept[-_FRAGMENTS_PER_JOIN:])
                 self._join_at[field] = len(kept) + _FRAGMENTS_PER_JOIN

@@ -23,7 +23,7 @@ class ItemWriter:
         self._is_stored = is_stored
         self._sends_reasoning = reasoning
         self._used_ids: set[str] = set()
-        #: The history has reasoning that cannot go back, as this host seals it only when asked.
+        #: The history has reasoning that cannot go back, as this host encrypts it only when asked.
         self.met_bare_reasoning = False
 
     def write(self, turns: list[HistoryTurn]) -> list[Json]:

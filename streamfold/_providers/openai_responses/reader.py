@@ -24,14 +24,14 @@ _DELTAS = {
     "response.function_call_arguments.delta": ("function_call", "arguments", "content_index"),
 }
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
-#: Events that show that the host is alive, but not that the answer moves on.
+#: Events that show that the host is alive, but are not content.
 _IDLE = ("created", "queued", "in_progress", "keepalive", "content_part", "reasoning_summary_part")
 #: What a function call's block holds already, and what no host wants back.
 _CALL_FIELDS = ("type", "call_id", "name", "arguments", "status")
 _READ_EVENT_FIELDS = frozenset({"type", "sequence_number", "response"})
 _READ_FIELDS = frozenset(
     {"id", "object", "model", "status", "output", "output_text", "usage", "error", "incomplete_details"}
-    | {"instructions", "input", "prompt", "tools", "text"}  # the caller's own words, sent back
+    | {"instructions", "input", "prompt", "tools", "text"}  # an echo of the caller's input
 )
 
 
@@ -173,7 +173,7 @@ class ResponsesReader(EventReader):
     def _block(self, item: _Item, wire: Json) -> OpenBlock:
         if item.block is None and item.type == "function_call":
             item.block = self.draft.open_call(wire.get("call_id"), wire.get("name"))
-        item.block = item.block or self.draft.open_opaque(item.type, {}, acts=item.type != "compaction")
+        item.block = item.block or self.draft.open_opaque(item.type, {})
         return item.block
 
     def _end_item(self, item: _Item, wire: Json) -> None:

@@ -14,7 +14,7 @@ from .items import ItemWriter
 
 _RAISE_CAP = Cure("raise_cap", "raising the output cap to the host's minimum", remember=True)
 _DROP_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
-#: By the words of the refusal.
+#: By a pattern of the host's error message.
 CURES = {
     r"integer below minimum value": _RAISE_CAP,
     r"invalid_encrypted_content|encrypted content.{0,120}could not be (verified|decrypted)"

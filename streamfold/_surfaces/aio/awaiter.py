@@ -34,7 +34,7 @@ class EventLoopAwaiter:
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
         """From any number of threads. After `timeout` the awaitable is cancelled."""
         work = self._await(awaitable, timeout)
-        if self._loop is None:  # the reader blocks, as under WSGI, so it has no loop to offer
+        if self._loop is None:  # the reader blocks, as under WSGI, so there is no event loop
             with ThreadPoolExecutor(1) as spare:
                 return spare.submit(contextvars.copy_context().run, asyncio.run, work).result()
         running = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -44,7 +44,7 @@ class EventLoopAwaiter:
         return running.result()
 
     async def _await(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
-        """Only a task that has begun is cancelled. One that is still queued finds out here."""
+        """Only a task that has begun is cancelled. One that was still queued checks for a cancel here."""
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)

@@ -162,7 +162,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         view.end_line()
         return INTERRUPTED
     except BrokenPipeError:
-        # Else Python complains again when it flushes stdout at exit.
+        # Otherwise Python reports the error again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
     return status

@@ -111,7 +111,7 @@ class SpanObserver:
             call.prompt
         )
         opened = self._start(items, "chat", call.endpoint.model, attributes, describe)
-        yield from self._relay(items, opened, note)
+        yield from self._iterate_in_span(items, opened, note)
 
     def watch_run(self, run: ChunkSource, first: Call, items: Items) -> Items:
         def note(item: Any) -> None:
@@ -125,7 +125,7 @@ class SpanObserver:
         opened = self._start(
             items, "invoke_agent", "", conventions.endpoint_attributes(first.endpoint), describe
         )
-        yield from self._relay(items, opened, note)
+        yield from self._iterate_in_span(items, opened, note)
 
     @contextmanager
     def watch_tool(self, call: ToolCall) -> Iterator[None]:
@@ -176,7 +176,7 @@ class SpanObserver:
         opened = self._open[id(subject)] = _OpenSpan(span, attributes, describe)
         return opened
 
-    def _relay(self, items: Items, opened: _OpenSpan, note: Callable[[Any], None]) -> Items:
+    def _iterate_in_span(self, items: Items, opened: _OpenSpan, note: Callable[[Any], None]) -> Items:
         """The span is current while an item is made, and not while the consumer has it."""
         inside = trace.set_span_in_context(opened.span)
         with self._ending(items), closing(items):

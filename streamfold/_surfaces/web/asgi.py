@@ -20,7 +20,7 @@ def cancel_on_disconnect(application: Application) -> Application:
     Returns:
         The application to serve. On Django 5.0 and later it is `application` itself.
     """
-    if django.VERSION >= (5,):  # it listens for itself, and cancelling it from outside would orphan the view
+    if django.VERSION >= (5,):  # it listens for itself, and an outside cancel would leave the view running
         return application
 
     async def wrapped(scope: Any, receive: Any, send: Any) -> None:

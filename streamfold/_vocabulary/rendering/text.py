@@ -1,4 +1,4 @@
-"""Model text and endings, fit to show to people."""
+"""Model text and finish reasons, made safe and readable for display."""
 
 from __future__ import annotations
 

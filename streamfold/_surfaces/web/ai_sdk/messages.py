@@ -1,4 +1,4 @@
-"""The body that `useChat` posts, as messages and decisions. All of it is a stranger's input."""
+"""The body that `useChat` posts, as messages and decisions. All of it is untrusted input."""
 
 from __future__ import annotations
 

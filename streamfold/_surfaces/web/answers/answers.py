@@ -1,4 +1,4 @@
-"""`Answers`, the public face of the stores."""
+"""`Answers`, the public interface to the stores."""
 
 from __future__ import annotations
 

@@ -188,7 +188,7 @@ class Reader(Poller[Cursor]):
         cursors = [cursor for cursor in members if cursor.is_waiting]
         if not cursors:
             return
-        # The heads first: what they call ended is then whole in the batches.
+        # Read the heads first: an answer that they report as ended then has all its batches.
         heads = dict(zip(cursors, self._store.heads([cursor.key for cursor in cursors]), strict=True))
         behind = [cursor for cursor in cursors if cursor.may_have_more(heads[cursor])]
         pages = self._store.read([(cursor.answer_id, cursor.position) for cursor in behind]) if behind else []
@@ -197,7 +197,7 @@ class Reader(Poller[Cursor]):
             if batches.get(cursor):
                 cursor.deliver(batches[cursor])
                 continue
-            if self._failing:  # the store is back, so the producer gets its grace from now
+            if self._failing:  # the store is back, so the producer's grace period starts now
                 cursor.forget_doubts()
             cursor.check_producer(heads[cursor])
 

@@ -109,7 +109,7 @@ class ResumingCall(Call):
         attempt.builder.continues_text = request.method == "prefill"
         if request.text:
             same_target = self._taken is not None and self._taken[1] is self._target
-            self._splicer.begin_piece(request.seam(), new_model=not same_target)
+            self._splicer.begin_piece(request.make_repeat_finder(), new_model=not same_target)
         else:
             self._tokens, self._first_content_at = [], None
         self._tokens.append(0)

@@ -16,7 +16,7 @@ from ..._vocabulary.response import Response
 from ..._vocabulary.settings import Resume
 from ..target import Target
 from ..target_request import TargetRequest
-from .seam import Seam
+from .repeats import RepeatFinder
 
 _FOREGROUND = Cure("foreground", "turning background mode off", remember=True)
 _ASK = Cure("ask", "asking instead of prefilling", remember=True)
@@ -34,12 +34,12 @@ class ResumableRequest(TargetRequest):
         self._resume = resume
         super().__init__(target, prompt)
 
-    def seam(self) -> Seam:
+    def make_repeat_finder(self) -> RepeatFinder:
         asks = self.method == "ask"
         endpoint = self.target.endpoint
         # Any host may echo a prefill, but one word is too little to tell that from the answer.
         echoes = asks or endpoint.host.adapter.echoes_prefill(endpoint) or len(self.text.split(None, 1)) > 1
-        return Seam(self.text, echoes=echoes, overlaps=asks)
+        return RepeatFinder(self.text, echoes=echoes, overlaps=asks)
 
     def _find_cure(self, error: StreamfoldError) -> Cure | None:
         said, refused = error.message.lower(), isinstance(error, BadRequestError)

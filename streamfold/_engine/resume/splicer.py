@@ -26,7 +26,7 @@ from ..._vocabulary.chunks import (
 from ..._vocabulary.citations import Citation, shift_citations
 from ..._vocabulary.logprobs import TokenLogprob
 from ..._vocabulary.response import Response
-from .seam import Seam
+from .repeats import RepeatFinder
 
 
 def chunks_to_continue(response: Response) -> list[Chunk]:
@@ -61,9 +61,9 @@ class Splicer:
     def open_blocks(self) -> dict[int, Block]:
         return self._accumulator._open_blocks()
 
-    def begin_piece(self, seam: Seam, *, new_model: bool) -> None:
+    def begin_piece(self, repeats: RepeatFinder, *, new_model: bool) -> None:
         self._started = self._started and not new_model
-        self._piece = _Piece(self, seam, self.answer().text)
+        self._piece = _Piece(self, repeats, self.answer().text)
 
     def splice(self, chunk: Chunk) -> list[Chunk]:
         if self._piece is None:
@@ -84,7 +84,7 @@ class Splicer:
 
     def close_blocks(self) -> list[Chunk]:
         """End the answer where it is."""
-        self.begin_piece(Seam("", echoes=False, overlaps=False), new_model=False)
+        self.begin_piece(RepeatFinder("", echoes=False, overlaps=False), new_model=False)
         return self.end_piece(Finish("length"), whole=True)
 
     def end_piece(self, finish: Finish, *, whole: bool) -> list[Chunk]:
@@ -121,10 +121,10 @@ class Splicer:
 class _Piece:
     """Renumbers one request's blocks, drops what it repeats, and joins its first text to the open one."""
 
-    def __init__(self, splicer: Splicer, seam: Seam, text: str) -> None:
+    def __init__(self, splicer: Splicer, repeats: RepeatFinder, text: str) -> None:
         self._splicer = splicer
         #: Until it is known how much is a repeat, and the chunks that wait for that.
-        self._seam: Seam | None = seam
+        self._repeats: RepeatFinder | None = repeats
         self._held: list[Chunk] = []
         self._to_drop = 0
         self._shift = len(text)
@@ -139,11 +139,13 @@ class _Piece:
     def push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):
             yield chunk
-        elif self._seam is None or _is_reasoning(chunk):
+        elif self._repeats is None or _is_reasoning(chunk):
             yield from self._translate(chunk)
         else:
             self._held.append(chunk)
-            if not (self._seam.could_repeat(chunk.text) if isinstance(chunk, TextDelta) else _is_text(chunk)):
+            if not (
+                self._repeats.could_repeat(chunk.text) if isinstance(chunk, TextDelta) else _is_text(chunk)
+            ):
                 yield from self._release(capped=False)
 
     def end(self, *, capped: bool) -> Iterator[Chunk]:
@@ -155,8 +157,8 @@ class _Piece:
         return shift_citations(citations, self._shift)
 
     def _release(self, *, capped: bool) -> Iterator[Chunk]:
-        if self._seam:
-            self._to_drop, self._seam = self._seam.repeated(capped=capped), None
+        if self._repeats:
+            self._to_drop, self._repeats = self._repeats.repeated(capped=capped), None
             self._shift -= self._to_drop
             for chunk in self._held:
                 yield from self._translate(chunk)

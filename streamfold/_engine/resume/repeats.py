@@ -9,7 +9,7 @@ from operator import eq
 SHORTEST_REPEAT = 20
 
 
-class Seam:
+class RepeatFinder:
     """Reads the start of a piece until that can no longer be a repeat.
 
     `echoes` says that the piece may begin with the whole text. `overlaps` says that it may begin with the

@@ -7,7 +7,6 @@ from typing import Any
 
 import attrs
 
-from .hints import Self
 from .jsontext import Json
 from .pickling import with_pickle_defaults
 from .saved import optional, required
@@ -26,7 +25,7 @@ class TokenLogprob:
 
     token: str
     logprob: float
-    top: tuple[Self, ...] = ()
+    top: tuple[TokenLogprob, ...] = ()
 
     def to_dict(self) -> Json:
         """Convert the token for saving.
@@ -36,6 +35,10 @@ class TokenLogprob:
         """
         fields: Json = {"token": self.token, "logprob": self.logprob if math.isfinite(self.logprob) else None}
         return {**fields, "top": [each.to_dict() for each in self.top]} if self.top else fields
+
+
+# For `typing.get_type_hints`: the `__init__` that attrs writes sees only the names defined before the class.
+TokenLogprob.__init__.__annotations__["top"] = tuple[TokenLogprob, ...]
 
 
 def logprob_from_dict(data: Any) -> TokenLogprob:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import operator
 import re
 from types import UnionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .errors import ConfigError
 from .jsontext import Json, copy_json
 
-#: A JSON Schema, or any type that a tool's parameter may have.
-Schema = Json | type | UnionType
+# A JSON Schema, or any type that a tool's parameter may have.
+if TYPE_CHECKING:
+    from typing import _SpecialForm  # how mypy sees `Literal[...]` and `Annotated[...]` as values
+
+    Schema = Json | type | UnionType | _SpecialForm
+else:
+    Schema = Json | type | UnionType
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),

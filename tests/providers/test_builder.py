@@ -1,0 +1,33 @@
+"""`ResponseBuilder` as the reader of a user's own format sees it."""
+
+import pytest
+
+import streamfold as sf
+
+
+def test_the_old_name_useful_follows_has_output():
+    builder = sf.Draft("mine")
+    builder.write(builder.open("reasoning"), "Hmm")
+    assert not builder.useful and not builder.has_output
+    builder.write(builder.open("text"), "Hi")
+    assert builder.useful and builder.has_output
+
+
+def test_a_reader_that_sets_useful_makes_a_cut_answer_interrupted():
+    class Reader(sf.EventReader):
+        def read(self, event, payload):
+            self.recognised = self.draft.useful = True
+
+    reader = Reader(sf.Draft("mine"))
+    reader.read("message", {})
+    assert reader.conclude(sf.TruncatedStreamError("cut")).reason == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "has_output"),
+    [("web_search", {}, True), ("redacted_thinking", {}, False), ("compaction", {"acts": True}, True)],
+)
+def test_an_opaque_block_counts_as_output_unless_its_kind_only_holds_state(kind, options, has_output):
+    builder = sf.ResponseBuilder("mine")
+    builder.open_opaque(kind, {}, **options)
+    assert builder.has_output is has_output

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from pathlib import Path
 
 import celery
@@ -44,6 +45,8 @@ def answers_for(key):
 
 def produce(method, key, url):
     def save(response):
+        if response.partial:
+            time.sleep(0.5)  # a slow database, which a stop and a shutdown must wait for
         with open(os.environ["SITE_SAVED"], "a") as file:
             file.write(json.dumps([key, response.text, response.finish_reason]) + "\n")
 

@@ -76,7 +76,14 @@ class Site(NamedTuple):
 def site(request, environment):
     port = free_port()
     command = {
-        "gunicorn": ["answers_site:wsgi", "--preload", "--threads", 8, "--bind", f"127.0.0.1:{port}"],
+        # The worker must end because its answers were stopped, and not because its time ran out.
+        "gunicorn": [
+            "answers_site:wsgi",
+            "--preload",
+            "--threads=8",
+            "--graceful-timeout=600",
+            f"-b127.0.0.1:{port}",
+        ],
         "uvicorn": ["answers_site:asgi", "--port", port, "--no-access-log"],
     }[request.param]
     with server_process(port, "-m", request.param, *command, "--workers", 2, env=environment) as url:

@@ -34,18 +34,18 @@ def microseconds_since(process_time):
     return (time.process_time() - process_time) * 1e6
 
 
-def new_client(load, port):
+def new_client(load, origin):
     import streamfold
 
-    return streamfold.Client(f"{load.wire}:m", base_url=load.url(port), api_key="")
+    return streamfold.Client(f"{load.wire}:m", base_url=load.url(origin), api_key="")
 
 
-def produce(location, keys, load, port):
+def produce(location, keys, load, origin):
     """Records the reserved answers, begun over one second. Returns the writes a second and CPU a delta."""
     set_up_django()
     from streamfold.django import Answers
 
-    answers, client, writes = Answers(location, keep=KEEP), new_client(load, port), []
+    answers, client, writes = Answers(location, keep=KEEP), new_client(load, origin), []
     write = answers._store.write
 
     def counted_write(updates):
@@ -87,9 +87,9 @@ def delays_of(sources, deltas):
     return percentiles[49] * 1000, percentiles[98] * 1000, microseconds_since(began) / len(delays)
 
 
-def read_directly(count, load, port):
+def read_directly(count, load, origin):
     set_up_django()
-    client = new_client(load, port)
+    client = new_client(load, origin)
     return delays_of([(client.stream("Hi"), number / count) for number in range(count)], load.size)
 
 
@@ -141,7 +141,7 @@ def measure_store(bench, new_process, store, count, load):
             keys = [f"{wave}-{number}" for number in range(count)]
             follower.submit(reserve, location, keys).result()
             delays = follower.submit(follow, location, keys, load.size)
-            rates = producer.submit(produce, location, keys, load, bench.port)
+            rates = producer.submit(produce, location, keys, load, bench.origin)
             results.append((*delays.result(), *rates.result()))
             sizes.append(f"{size() / 1e6:.1f}")
             time.sleep(KEEP)
@@ -161,7 +161,7 @@ def rows(bench, new_process, count):
             yield [
                 label,
                 "none",
-                *process.submit(read_directly, count, load, bench.port).result(),
+                *process.submit(read_directly, count, load, bench.origin).result(),
                 "",
                 "",
                 "",

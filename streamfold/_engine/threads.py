@@ -1,10 +1,11 @@
-"""Starting a thread without waiting for it."""
+"""Threads and locks, in ways that are safe under Ctrl-C."""
 
 from __future__ import annotations
 
 import _thread
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 
 def start_daemon(name: str, work: Callable[[], object]) -> None:
@@ -17,3 +18,9 @@ def _launch(name: str, work: Callable[[], object]) -> None:
         threading.Thread(target=work, name=name, daemon=True).start()
     except RuntimeError:  # no thread is left but this one
         work()
+
+
+def release_if_held(lock: threading.RLock) -> None:
+    """On Python 3.14 a signal can land as `with` takes a lock, which is then never released."""
+    with suppress(RuntimeError):  # this thread does not hold it
+        lock.release()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import threading
-from functools import partial
 from typing import Protocol
 
 from .threads import start_daemon
@@ -18,61 +17,54 @@ class Watch(Protocol):
 
 
 class Watchdog:
-    """Callers may be interrupted at any point, so they use only primitives that are written in C."""
+    """Callers take no lock, since Ctrl-C could leave it held and so stop every clock in the process."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        # Re-entrant, because a signal handler or the garbage collector may stop a stream while it is held.
-        # Nothing waits while holding it, so it also works if gevent patches `threading` later.
-        self._lock = threading.RLock()
-        self._due: dict[Watch, float] = {}
+        #: Only callers write here, and only the thread writes the rest.
+        self._requested: dict[Watch, float] = {}
         self._wake_at = math.inf
-        #: Wakes the current watchdog thread, if there is one.
-        self._wakeup: Wakeup | None = None
+        self._wakeup = Wakeup()
+        # Never waited for, so it also works if gevent patches `threading` later.
+        self._running = threading.Lock()
 
     def watch(self, watch: Watch, due: float) -> None:
-        """Have `watch` checked no later than `due`."""
-        with self._lock:
-            # The thread cannot look before the lock is free, so it may be woken first.
-            if self._wakeup is None:
-                wakeup = Wakeup()
-                start_daemon("streamfold-watchdog", partial(self._run, wakeup))
-                self._wakeup = wakeup
-            elif due < self._wake_at:
-                self._wakeup.send()
-            self._due[watch] = min(due, self._due.get(watch, math.inf))
+        """Have `watch` checked at `due`."""
+        self._requested[watch] = due
+        if not self._running.locked():
+            start_daemon("streamfold-watchdog", self._run)
+        elif due < self._wake_at:
+            self._wakeup.send()
 
     def forget(self, watch: Watch) -> None:
-        with self._lock:
-            if len(self._due) == 1 and self._wakeup:
-                self._wakeup.send()
-            self._due.pop(watch, None)
+        self._requested.pop(watch, None)
+        if not self._requested:
+            self._wakeup.send()
 
-    def _run(self, wakeup: Wakeup) -> None:
+    def _run(self) -> None:
+        # A request may arrive just as the thread gives up, so it looks once more after that.
+        while self._requested and self._running.acquire(blocking=False):
+            try:
+                self._serve()
+            finally:
+                self._running.release()
+
+    def _serve(self) -> None:
+        self._wakeup = Wakeup()  # made now, in case gevent has patched `threading`
+        schedule: dict[tuple[Watch, float], float] = {}
         while True:
-            with self._lock:
-                if self._wakeup is not wakeup:  # the caller was interrupted as it started this thread
-                    return
-                if not self._due:
-                    self._wakeup = None
-                    return
-                wake_at = self._wake_at = min(self._due.copy().values())
-            wakeup.wait(wake_at - monotonic())
-            self._check_due()
-
-    def _check_due(self) -> None:
-        now = monotonic()
-        with self._lock:
-            watches = [watch for watch, due in self._due.copy().items() if due <= now]
-            self._due.update(dict.fromkeys(watches, math.inf))
-        for watch in watches:
-            # Outside the lock: a check takes a socket's lock, whose holder may be waiting for ours.
-            next_due = watch.check(now)
-            with self._lock:
-                if watch in self._due:
-                    self._due[watch] = min(next_due, self._due.get(watch, math.inf))
+            self._wake_at = math.inf  # from here on, any new request wakes us again
+            requests, now = self._requested.copy().items(), monotonic()
+            schedule = {request: schedule.get(request, request[1]) for request in requests}
+            if not schedule:
+                return
+            for request, due in schedule.items():
+                if due <= now:
+                    schedule[request] = request[0].check(now)
+            self._wake_at = min(schedule.values())
+            self._wakeup.wait(self._wake_at - monotonic())
 
 
 WATCHDOG = Watchdog()

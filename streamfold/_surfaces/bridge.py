@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
@@ -20,11 +19,13 @@ _CAPACITY = 256
 
 
 class ThreadBridge:
-    """The buffer is bounded, so a slow consumer slows the provider and costs no memory."""
+    """The buffer is bounded, so a slow consumer slows the provider and costs no memory.
+
+    There is no lock for Ctrl-C to leave held. Each side says that it is waiting, and only then looks for the
+    last time whether it must; the other side acts first, and then looks whether anyone is waiting.
+    """
 
     def __init__(self) -> None:
-        # Not a Condition, whose lock Ctrl-C can leave held. Re-entrant for cancel() in a signal handler.
-        self._lock = threading.RLock()
         self._producer_wakeup, self._consumer_wakeup = Wakeup(), Wakeup()
         self._buffer: deque[Any] = deque()
         self._waiter: asyncio.Future[None] | None = None
@@ -40,10 +41,10 @@ class ThreadBridge:
         start_daemon("streamfold-bridge", in_current_context(self._pump, items))
 
     def batches(self, timeout: Timeout = lambda: None) -> Generator[Iterator[Any], None, None]:
-        """The items, as many at a time as have arrived. After `timeout()` seconds a batch may be empty."""
+        """The items, as many at a time as have arrived. A batch may be empty, as after `timeout()`."""
         try:
             while not self._exhausted():
-                if self._must_wait(None):
+                if self._must_wait():
                     self._consumer_wakeup.wait(timeout())
                 yield self._take()
         finally:
@@ -79,15 +80,14 @@ class ThreadBridge:
 
     def _wait_for_consumer(self) -> None:
         self._producer_waiting = True
-        while not (self._consumer_waiting or self._closed):
+        while not self._closed and (self._buffer or not self._consumer_waiting):
             self._producer_wakeup.wait()
         self._producer_waiting = False
 
     def put(self, item: Any) -> None:
-        with self._lock:
-            self._buffer.append(item)
-            was_waiting, self._consumer_waiting = self._consumer_waiting, False
-        if was_waiting:
+        self._buffer.append(item)
+        if self._consumer_waiting:
+            self._consumer_waiting = False
             self._wake_consumer()
 
     def _finish(self, crash: BaseException | None) -> None:
@@ -101,14 +101,14 @@ class ThreadBridge:
         self._wake_consumer()
 
     def _wake_consumer(self) -> None:
-        with self._lock:
-            waiter, self._waiter = self._waiter, None
+        waiter = self._waiter
         if waiter is None:
             self._consumer_wakeup.send()
             return
         try:
             waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
         except RuntimeError:  # the loop was closed with the task still waiting, so nobody will read on
+            self._waiter = None
             self._stop()
 
     def _stop(self) -> None:
@@ -131,30 +131,25 @@ class ThreadBridge:
             if buffer:
                 yield buffer.popleft()
 
-    def _must_wait(self, waiter: asyncio.Future[None] | None) -> bool:
-        """If so, the next item or the end resolves `waiter`, or else wakes the consumer's thread."""
-        with self._lock:
-            self._waiter = waiter
-            if self._buffer or self._done or self._closed:
-                self._waiter = None
-                return False
-            self._consumer_waiting = True
+    def _must_wait(self) -> bool:
+        """If so, the next item or the end wakes the consumer."""
+        self._consumer_waiting = True
+        if self._buffer or self._done or self._closed:
+            self._consumer_waiting = False
+            return False
         if self._producer_waiting:
             self._producer_wakeup.send()
         return True
 
     async def _wait_async(self, timeout: float | None) -> None:
         loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
-        if not self._must_wait(waiter):
-            await asyncio.sleep(0)  # a fast stream must not starve the other tasks
-            return
+        waiter = self._waiter = loop.create_future()
         timer = None if timeout is None else loop.call_later(timeout, _resolve, waiter)
-        self.awaited = True
         try:
-            await waiter
+            self.awaited = self._must_wait()
+            await (waiter if self.awaited else asyncio.sleep(0))  # a fast stream must not starve other tasks
         finally:
-            self.awaited = False
+            self._waiter, self.awaited = None, False
             if timer:
                 timer.cancel()
 

@@ -8,7 +8,7 @@ from support import run_python
 
 # The engine of an async stream runs on another thread, and asyncio's own code is not safe under Ctrl-C.
 FILES = {
-    "sync": (r"/_engine/|/_client/st|/(threading|queue|cookiejar|connectionpool)\.py", r"\.py"),
+    "sync": (r"/_engine/|/_client/st|/(threading|queue|cookiejar|connectionpool|_collections)\.py", r"\.py"),
     "async": ("/_surfaces/|/_engine/|/_client/st", "/streamfold/"),
 }
 PROGRAM = """

@@ -13,6 +13,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import PoolManager
 from urllib3.exceptions import ClosedPoolError
 
+from ..threads import release_if_held
 from .socket_handle import SocketHandle
 from .tls import shared_context
 
@@ -115,10 +116,17 @@ class PoolAdapter(HTTPAdapter):
                 # Another thread's close() took the pool before anything was sent. There is a new one now.
                 if not any(isinstance(reason, ClosedPoolError) for reason in error.args):
                     raise
+            except BaseException:
+                for manager in self._managers():
+                    release_if_held(manager.pools.lock)
+                raise
+
+    def _managers(self) -> list[PoolManager]:
+        return [self.poolmanager, *self.proxy_manager.copy().values()]
 
     def close(self) -> None:
         """Close the idle connections now, which urllib3 would leave to the garbage collector."""
-        for manager in (self.poolmanager, *self.proxy_manager.copy().values()):
+        for manager in self._managers():
             for key in manager.pools.keys():  # noqa: SIM118 (only keys() is safe among threads)
                 with suppress(KeyError):
                     manager.pools.pop(key).close()

@@ -9,18 +9,25 @@ from functools import cache, lru_cache
 
 from urllib3.util import ALPN_PROTOCOLS
 
+from ..threads import release_if_held
+
 
 def shared_context(ca_file: str | None, ca_directory: str | None) -> ssl.SSLContext:
     """A context that trusts only these certificates. A bundle that has changed on disk is read again."""
     status = os.stat(ca_file or ca_directory or "")
-    with _loading_lock(os.getpid()):  # else streams that start together would each parse it
-        return _load(ca_file, ca_directory, (status.st_mtime_ns, status.st_size, ssl.SSLContext))
+    lock = _loading_lock(os.getpid())
+    try:
+        with lock:  # else streams that start together would each parse it
+            return _load(ca_file, ca_directory, (status.st_mtime_ns, status.st_size, ssl.SSLContext))
+    except BaseException:
+        release_if_held(lock)
+        raise
 
 
 @cache
-def _loading_lock(pid: int) -> threading.Lock:
+def _loading_lock(pid: int) -> threading.RLock:
     """One for each process, because a fork may copy it while it is held."""
-    return threading.Lock()
+    return threading.RLock()
 
 
 @lru_cache(maxsize=8)

@@ -40,7 +40,9 @@ class SharedConnection:
         # Only a new file is opened here: closing a descriptor drops the process's locks on its file.
         with _CREATION_LOCK, suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
-        self._db = sqlite3.connect(self._path, STORE_TIMEOUT, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(
+            self._path, timeout=STORE_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         self._prepare(self._db)
         return self._db
 

@@ -58,7 +58,11 @@ class Handler(BaseHTTPRequestHandler):
             (name for end, name in _FORMATS_BY_PATH.items() if path.endswith(end)), "openai-chat"
         )
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
+        length = int(headers.get("content-length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:  # the client hung up while it sent, so there is no request to answer
+            self.close_connection = True
+            return
         request = RecordedRequest(
             wire_format,
             self.path,

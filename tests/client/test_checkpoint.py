@@ -201,25 +201,20 @@ def saved_positions(path):
     return {json.loads(line)["position"] for line in path.read_bytes().split(b"\n")[:-1]}
 
 
-def answer_unless_cut(request):
-    """A kill can come between a request's headers and its body."""
-    return Reply(answer(request), pace=0.001) if request.body else Cut()
-
-
 def test_killing_the_process_at_random_moments_loses_only_the_rows_in_flight(serve, path):
     count, kills, providers = 300, 5, []
     moments = random.Random(14)
 
     def run_batch(kill_after):
         """Each process has its own provider, so that a request is never counted for the next."""
-        providers.append(provider := serve(answer_unless_cut))
+        providers.append(provider := serve(lambda request: Reply(answer(request), pace=0.001)))
         saved = saved_positions(path)
         with start_python(BATCH, provider.url, path, str(count)) as process:
             if kill_after:
                 eventually(lambda: len(provider.requests) >= kill_after)
                 process.kill()
             out, _ = process.communicate()
-        assert not saved & {number_of(request) for request in provider.requests if request.body}
+        assert not saved & set(map(number_of, provider.requests))
         return out.splitlines()
 
     path.touch()

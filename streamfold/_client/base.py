@@ -204,6 +204,8 @@ class BaseClient(Generic[StreamType, RunType]):
         derived = type(self)(**arguments)
         if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(sessions=self._target.sessions)
+        if derived._target.endpoint == self._target.endpoint:
+            derived._target = derived._target._replace(remembered_cures=self._target.remembered_cures)
         if derived._target.auth and derived._target.auth == self._target.auth:
             derived._target = derived._target._replace(auth=self._target.auth)  # and so its token
         return derived

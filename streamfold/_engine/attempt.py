@@ -159,7 +159,7 @@ class Attempt:
         self._note_first_content()
         if parser.reader.error:
             phase = "drain"  # only usage and the usual ending can follow
-        elif parser.reader.terminal and not parser.reader.finish_is_doubtful:
+        elif parser.reader.terminal and not parser.reader.may_go_on:
             phase = "after_finish"
         else:
             phase = "idle" if self.builder.progress else "first_token"

@@ -13,7 +13,13 @@ from urllib.parse import urlsplit
 import attrs
 
 from .._pipeline.framer import Decoder, Framer
-from .._vocabulary.errors import ConfigError, StreamfoldError
+from .._vocabulary.errors import (
+    AuthenticationError,
+    ConfigError,
+    QuotaExceededError,
+    RateLimitError,
+    StreamfoldError,
+)
 from .._vocabulary.jsontext import Json
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
@@ -141,6 +147,8 @@ class Adapter(ABC):
     """
 
     format: ClassVar[str]
+    #: By a pattern of the host's error.
+    _cures: ClassVar[Mapping[str, Cure]] = {}
 
     @abstractmethod
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
@@ -217,8 +225,14 @@ class Adapter(ABC):
             error: Why it failed.
 
         Returns:
-            The cure, or `None` if `error` names no such change. The default knows none.
+            The cure, or `None` if `error` names no such change. A format of your own has none by default.
         """
+        if isinstance(error, RateLimitError | QuotaExceededError | AuthenticationError):
+            return None  # whatever its words, the host has not looked at the request
+        words = f"{error.message}\n{error.body or ''}"[:8000]  # gateways put the original error in the body
+        for pattern, cure in self._cures.items():
+            if cure.name not in prompt.cures and re.search(pattern, words, re.IGNORECASE):
+                return cure
         return None
 
     def can_prefill(self, endpoint: Endpoint, prompt: Prompt) -> bool:
@@ -297,7 +311,11 @@ _BY_SPELLING = {_spelling(name): ALIASES.get(name, name) for name in (*HOST_TABL
 
 def _rules(rules: HostRules | Mapping[str, Any]) -> HostRules:
     try:
-        return rules if isinstance(rules, HostRules) else HostRules(**rules)
+        if isinstance(rules, HostRules):
+            return rules
+        # A `Host` is hashable, and a settings file has only lists.
+        given: Json = {name: tuple(rule) if type(rule) is list else rule for name, rule in {**rules}.items()}
+        return HostRules(**given)
     except TypeError:
         known = ", ".join(attrs.fields_dict(HostRules))
         raise ConfigError(f"rules must be a dict with keys from {known}, not {rules!r}") from None

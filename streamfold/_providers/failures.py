@@ -25,6 +25,7 @@ _SPENT_QUOTA = {
     "contract_spend_limit_reached",
     "credit_balance_exhausted",
     "enforced_spend_limit_reached",
+    "exceeded_current_quota_error",
     "insufficient_balance",
     "insufficient_balance_error",
     "insufficient_credits",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -31,8 +32,6 @@ class HistoryTurn(NamedTuple):
     role: str
     parts: list[Any]
     name: str | None = None
-    #: The endpoint's own host wrote it.
-    own: bool = False
 
 
 def prepare(
@@ -64,7 +63,7 @@ def prepare(
                 list(_for_format(_replayable(entry, endpoint.origin), endpoint, marks)), own
             )
             if not all(isinstance(part, Marks) for part in parts):
-                turns.append(HistoryTurn("assistant", parts, getattr(entry, "name", None), own))
+                turns.append(HistoryTurn("assistant", parts, getattr(entry, "name", None)))
             if calls.results:
                 turns.append(HistoryTurn("tool", calls.results))
     if all(turn.role in SYSTEM_ROLES for turn in turns):
@@ -91,7 +90,12 @@ def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str
             raise endpoint.cannot(f"a part of the type {part.kind!r}", f"it belongs to the {owners} format")
         if not isinstance(part, Marks):
             yield part
-        elif taken := {name: value for name, value in part.data.items() if name in marks}:
+            continue
+        for name in part.data.keys() - marks:
+            logging.getLogger("streamfold").info(
+                "leaving out %s: %s does not take it", name, endpoint.host.name
+            )
+        if taken := {name: value for name, value in part.data.items() if name in marks}:
             yield Marks(taken)
 
 
@@ -133,11 +137,15 @@ def _replayable(entry: Message | Response, origin: str) -> list[Any]:
 def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
     """For the formats that reject blank text. Left out, it would make the turn before it a prefill."""
     spoken = [turn for turn in turns if turn.role not in SYSTEM_ROLES]
-    if all(map(is_blank, spoken)) or (spoken[-1].role == "user" and is_blank(spoken[-1])):
-        raise endpoint.cannot("a blank prompt", "the last message needs some text")
+    if all(map(_is_blank, spoken)) or (spoken[-1].role == "user" and _is_blank(spoken[-1])):
+        raise blank_prompt(endpoint)
 
 
-def is_blank(turn: HistoryTurn) -> bool:
+def blank_prompt(endpoint: Endpoint) -> ConfigError:
+    return endpoint.cannot("a blank prompt", "the last message needs some text")
+
+
+def _is_blank(turn: HistoryTurn) -> bool:
     return all(
         isinstance(part, Marks) or (isinstance(part, Text) and not part.text.strip()) for part in turn.parts
     )

@@ -14,7 +14,9 @@ _PHRASES = (
     r"|(exceed\w*|greater than|longer than) (the )?(available |model's )?context (limit|size|window|length)"
     r"|model is loaded with context length"
     r"|`?inputs`? tokens \+ `?max_new_tokens`? must be|`?inputs`? must have less than \d+ tokens"
-    r"|exceeded model token limit|context (size|length|window) (has been |was |is )?exceeded"
+    r"|exceeded model token limit|context (size|length|window) (has been |was |is )?exceed"
+    r"|range of input length should be|prompt (token count of \d+ )?exceeds (the )?(max\w* length|limit)"
+    r"|exceeds the maximum allowed input length"
 )
 
 # N stands for the number.
@@ -22,7 +24,8 @@ _LIMIT = (
     r"\d \+ \d+ > N",
     r"tokens > N",
     r"(?:context|prompt) (?:length|size|window)(?: is| of only| of)? \(?N",
-    r"limit of N",
+    r"(?:limit|input length) of N",
+    r"should be \[1, N",
     r"n_ctx: N",
     r"N maximum context",
     r"tokens allowed \(N",
@@ -44,7 +47,8 @@ _INPUT = (
     r"(?:request|input) \(N tokens",
     r"n_keep: N",
     r"keep the first N",
-    r"token count \(N",
+    r"token count (?:\(|of )N",
+    r"Input length N",
     r"Given: N",
 )
 _INPUT_PART = r"N (?:in (?:the|your) (?:messages|functions|tools|prompt)|of \w+ input|tokens from the input)"

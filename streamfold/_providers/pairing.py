@@ -142,7 +142,8 @@ class CallPairing:
         return deque()
 
     def _fitting_id(self, call_id: str, own: bool) -> str:
-        fits = call_id and (own or self._id_pattern.fullmatch(call_id))
+        issued = own and not call_id.startswith(MADE_UP_ID)
+        fits = call_id and (issued or self._id_pattern.fullmatch(call_id))
         while not fits or call_id in self._used_ids:
             # Nine alphanumerics suit every host. A hash keeps them stable, which prompt caches need.
             seed = f"{call_id}:{len(self._used_ids)}".encode(errors="replace")

@@ -168,6 +168,11 @@ class EventReader(ABC):
         return early and self._finishes > 0 and (unanswered or self._finishes > _MOST_FINISHES)
 
     @property
+    def may_go_on(self) -> bool:
+        """Whether content is awaited after the finish reason, for as long as the `idle` timeout allows."""
+        return self.finish_is_doubtful
+
+    @property
     def wrote_past_finish(self) -> bool:
         """Some hosts put a finish reason on every chunk, where it proves nothing."""
         return self._progress_at_first_reason not in (None, self.draft.progress)

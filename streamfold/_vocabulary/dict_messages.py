@@ -23,7 +23,10 @@ def read_dict_message(item: Mapping[str, Any]) -> Message | ToolResult:
         return _read_result(item)
     if role != "assistant":
         return Message(role, [*_read_parts(item["content"]), *_read_marks(item)], name=item.get("name"))
-    parts = [*_read_reasoning(item), *_read_parts(item.get("content"))]
+    parts: list[Part] = [*_read_reasoning(item), *_read_parts(item.get("content"))]
+    if isinstance(item.get("phase"), str):
+        phase = Replay("openai-responses", {"phase": item["phase"]})
+        parts = [Text(part.text, replay=phase) if isinstance(part, Text) else part for part in parts]
     if item.get("refusal"):
         parts.append(Refusal(item["refusal"]))
     for call in item.get("tool_calls") or ():

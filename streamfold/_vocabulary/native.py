@@ -54,7 +54,8 @@ class NativePart(_WireData):
     @property
     def kind(self) -> str:
         """Its `type`, or else the key that says what it is."""
-        known = (key for key in self.data if any(re.fullmatch(keys, key) for keys in _KEYS.values()))
+        given = (key for key, value in self.data.items() if value is not None)  # an SDK dumps every key
+        known = (key for key in given if any(re.fullmatch(keys, key) for keys in _KEYS.values()))
         return str(self.data.get("type") or next(known, None) or next(iter(self.data), ""))
 
     @property

@@ -86,9 +86,12 @@ def test_citations_are_asked_for_every_document_or_for_none(sent):
         sent("anthropic", user(cited), schema={"type": "object", "properties": {}})
 
 
-def test_other_documents_keep_their_type(sent):
+def test_other_documents_keep_their_type(sent, serve):
     document = sf.Document(DOCX, filename="plan.docx")
     assert document.media_type in json.dumps(sent("gemini", user(document)))
+    gateway = serve("Ok")
+    gateway.client("openai-chat").complete(user(document))
+    assert document.url.encode() in gateway.requests[0].body
     nameless = sf.Document(DOCX, media_type=document.media_type)
     assert sent("openai", user(nameless))["input"][0]["content"][0]["filename"] == "document.docx"
     part = {"type": "document_url", "document_url": "https://files.test/a.pdf", "document_name": "A"}
@@ -103,7 +106,7 @@ def test_other_documents_keep_their_type(sent):
         ("openai", lambda: sf.Document(b"\x00\xff"), "neither a PDF nor UTF-8"),
         ("gemini", lambda: sf.Document("é".encode("cp1252"), filename="a.txt"), "a.txt.* is not UTF-8"),
         ("anthropic", lambda: sf.Document(DOCX, filename="a.docx"), "wordprocessingml"),
-        ("openai-chat", lambda: sf.Document(DOCX, filename="a.docx"), "wordprocessingml"),
+        ("xai", lambda: sf.Document(DOCX, filename="a.docx"), "wordprocessingml"),
         ("openai", lambda: sf.Document(JPEG), "as an Image"),
         ("openai", lambda: sf.Image(b"%PDF"), "as a Document"),
         ("anthropic", lambda: sf.Document("https://files.test/a.txt"), "text document by URL"),

@@ -36,6 +36,18 @@ REMEMBERED = {
         lambda body: "system" in roles(body),
         "messages[1].role: unknown variant `system`, expected `user` or `assistant`",
     ),
+    "later system in a chat template": (
+        "anthropic",
+        {"messages": ["Hi", FRENCH]},
+        lambda body: "system" in roles(body),
+        "Jinja Exception: System message must be at the beginning.",
+    ),
+    "later system at a Python server": (
+        "anthropic",
+        {"messages": ["Hi", FRENCH]},
+        lambda body: "system" in roles(body),
+        "{'loc': ('body', 'messages', 1, 'role'), 'msg': \"Input should be 'user' or 'assistant'\"}",
+    ),
     "media in a result": (
         "gemini",
         {"messages": ["Hi", CALL, RESULT]},
@@ -71,6 +83,12 @@ REMEMBERED = {
         {"messages": "Hi", "max_tokens": 5},
         lambda body: body.get("max_completion_tokens") != 5,
         "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens'.",
+    ),
+    "the cap's older name": (
+        "azure",
+        {"messages": "Hi", "max_tokens": 5},
+        lambda body: body.get("max_tokens") != 5,
+        '{"type": "extra_forbidden", "loc": ["body", "max_completion_tokens"]}',
     ),
     "stream options": (
         "openai-chat",
@@ -133,6 +151,7 @@ def test_a_models_own_rule_costs_one_refusal(serve, host, call, refuses, words):
         ("anthropic", "messages.1.content.0: this thinking block is bound to a different conversation"),
         ("anthropic", "messages.1.content.0: Invalid `signature` in `thinking` block"),
         ("openai", "The encrypted content for item rs_1 could not be verified."),
+        ("openai-responses", "item['content'] is not an array"),
     ],
 )
 def test_stale_reasoning_is_dropped_for_that_call_only(serve, host, words):
@@ -152,3 +171,18 @@ def test_a_cure_that_would_change_nothing_is_not_sent(serve, wire):
     with pytest.raises(sf.BadRequestError):
         provider.client(wire).complete("Hi")
     assert len(provider.requests) == 1
+
+
+def test_a_copy_of_the_client_knows_the_cures_of_the_same_model(serve):
+    refusal = ErrorReply(400, "Unrecognized request argument supplied: stream_options")
+    provider = serve(lambda request: refusal if "stream_options" in request.json else "Whole")
+    client = provider.client("openai-chat")
+    for changes in ({"allow_partial": True}, {"retry": sf.Retry(1)}, {"model": "openai-chat:other"}):
+        client.with_options(**changes).complete("Hi")
+    assert ["stream_options" in sent.json for sent in provider.requests] == [True, False, False, True, False]
+
+
+def test_a_rate_limit_names_no_cure(serve):
+    provider = serve(ErrorReply(429, "Too many requests for an unknown deployment name"), "Whole")
+    provider.client("openai-chat").complete(sf.Message("user", "Hi", name="guest"))
+    assert provider.requests[0].body == provider.requests[1].body

@@ -58,6 +58,7 @@ def test_every_format_reads_the_words_of_the_others(wire, word, reason):
 
 EARLY = {
     "before any text": ("gemini", [gemini(finish="STOP")], [gemini("A"), gemini(finish="STOP")]),
+    "with no count of the output": ("gemini", [gemini("A", "STOP", prompt=9)], [gemini("B", "STOP")]),
     "again and again": ("gemini", [gemini("A"), *[gemini(finish="STOP")] * 3], [gemini("B", "STOP")]),
     "after reasoning": (
         "openai-chat",
@@ -73,6 +74,14 @@ def test_an_early_stop_does_not_hide_the_text_after_it(case, serve, monkeypatch)
     format, before, after = EARLY[case]
     response = serve(HttpReply([sse(*before), Pause(0.2), sse(*after)])).client(format).complete("Hi")
     assert response.text == folded(format, sse(*before, *after)).text != folded(format, sse(*before)).text
+
+
+@pytest.mark.parametrize(("counts", "idle"), [({"candidates": 1}, 600), ({}, 0.1)])
+def test_a_last_stop_on_a_connection_that_stays_open_is_whole(counts, idle, serve, monkeypatch):
+    monkeypatch.setitem(clocks._TRAILING, "after_finish", 0.01)
+    provider = serve(HttpReply([sse(gemini("A", "STOP", **counts)), Pause(600)]))
+    response = provider.client("gemini", timeouts=sf.Timeouts(idle=idle)).complete("Hi")
+    assert (response.text, response.finish_reason) == ("A", "stop")
 
 
 def test_a_cut_after_an_early_stop_is_no_empty_answer(serve):

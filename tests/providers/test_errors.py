@@ -144,6 +144,7 @@ UPSTREAM = {"message": "Provider returned error", "metadata": {"raw": '{"error":
             sf.BadRequestError,
         ),
         (429, {"message": "Insufficient balance or no resource package."}, sf.QuotaExceededError),
+        (429, {"message": "Suspended", "type": "exceeded_current_quota_error"}, sf.QuotaExceededError),
         (429, UPSTREAM, sf.QuotaExceededError),
         (429, {"message": "Slow down, or enable billing for a higher limit."}, sf.RateLimitError),
         (
@@ -169,6 +170,11 @@ def test_the_wording_outranks_the_status(status, error, kind, serve):
         ),
         ("`inputs` must have less than 4096 tokens. Given: 5000", (5000, None, 4096)),
         ("Your request exceeded model token limit: 131072", (None, None, 131072)),
+        ("prompt token count of 140000 exceeds the limit of 128000", (140000, None, 128000)),
+        ("Input length 9000 exceeds the maximum allowed input length of 8192 tokens", (9000, None, 8192)),
+        ("Range of input length should be [1, 30720]", (None, None, 30720)),
+        ("invalid params, context window exceeds limit", (None, None, None)),
+        ("Prompt exceeds max length", (None, None, None)),
         ("Context size has been exceeded.", (None, None, None)),
     ],
 )

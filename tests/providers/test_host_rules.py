@@ -10,7 +10,7 @@ from request_rules import check_request
 from support import chat, of_type, sse, strings_under
 
 import streamfold as sf
-from streamfold.testing import CallTool, HttpReply, Reply
+from streamfold.testing import CallTool, HttpReply, Reply, Think
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 HELLO, FRENCH = sf.Message("assistant", "Hello"), sf.Message("system", "Use French")
@@ -191,8 +191,48 @@ def test_reasoning_that_the_host_did_not_seal_is_left_out_and_asked_for(serve, s
     body = sent("openai", history)
     assert body["input"][1:-1] == [{"type": "message", "role": "assistant", "content": "Yes"}]
     assert body["include"] == [SEALED]
-    stored = sent("openai", history, extra_body={"store": True})
-    assert [item["id"] for item in stored["input"][1:-1]] == ["rs_1", "msg_1"]
+    for store in (True, None):
+        stored = sent("openai", history, extra_body={"store": store})
+        assert [item["id"] for item in stored["input"][1:-1]] == ["rs_1", "msg_1"]
+
+
+def test_a_dicts_phase_goes_back_to_responses_only(sent):
+    history = ["Hi", {"role": "assistant", "content": "Looking", "phase": "commentary"}, "More"]
+    assert sent("openai", history)["input"][1]["phase"] == "commentary"
+    assert "phase" not in json.dumps(sent("anthropic", history))
+
+
+@pytest.mark.parametrize("before", [(), ("Well",)])
+def test_claudes_last_turn_never_ends_in_thinking(serve, sent, before):
+    turn = serve(Reply(*before, Think("Hm"), "\n\n")).client("anthropic").complete("Hi")
+    body = sent("anthropic", ["Hi", turn])
+    check_request("anthropic", body)
+    assert body["messages"][-1]["content"] == [{"type": "text", "text": before[0] if before else "Hi"}]
+
+
+@pytest.mark.parametrize("signature", [None, "c2ln"])
+def test_geminis_parts_as_its_sdk_dumps_them(sent, signature):
+    unset = dict.fromkeys(["inline_data", "function_call", "function_response", "text", "thought_signature"])
+    call = {**unset, "function_call": {"name": "look", "args": {}}, "thought_signature": signature}
+    result = {**unset, "function_response": {"name": "look", "response": {"output": "Seen"}}}
+    history = ["Hi", {"role": "model", "parts": [call]}, {"role": "user", "parts": [result]}]
+    (sent_call,), results = [turn["parts"] for turn in sent("gemini", history)["contents"][1:]]
+    assert results == [result]
+    signatures = [sent_call[key] for key in ("thoughtSignature", "thought_signature") if key in sent_call]
+    assert signatures == [signature or "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="]
+
+
+def test_an_id_that_the_host_did_not_issue_is_made_to_fit(serve, sent):
+    call = {"index": 0, "function": {"name": "look", "arguments": "{}"}}
+    turn = serve(HttpReply(sse(chat({"tool_calls": [call]}, "tool_calls")))).client("mistral").complete("Hi")
+    check_request("mistral", sent("mistral", ["Hi", turn]))
+
+
+def test_a_mark_that_is_left_out_is_logged(sent, caplog):
+    caplog.set_level("INFO", "streamfold")
+    message = {"role": "user", "content": "Hi", "cache_control": {"type": "ephemeral"}}
+    assert "cache_control" not in json.dumps(sent("groq", message))
+    assert "leaving out cache_control: groq does not take it" in caplog.messages
 
 
 @pytest.mark.parametrize("name", ["garden.water", "9:lives", "x" * 100])
@@ -271,7 +311,7 @@ def test_openais_organization_never_reaches_a_compatible_server(serve, monkeypat
 
 
 def test_rules_of_your_own():
-    host = sf.Host.named("mistral", rules={"message_names": True})
+    host = sf.Host.named("mistral", rules={"message_names": True, "marks": ["cache_control"]})
     assert (host.rules.message_names, host.rules.seed_field) == (True, "random_seed")
     assert pickle.loads(pickle.dumps(host)) in {host}
     with pytest.raises(sf.ConfigError, match="later_system"):

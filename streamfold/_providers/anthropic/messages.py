@@ -13,7 +13,15 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
 from ..documents import as_prompt_text, unsupported_document
-from ..history import OPENING, SYSTEM_ROLES, HistoryTurn, arguments_object, media_after_results, state_of
+from ..history import (
+    OPENING,
+    SYSTEM_ROLES,
+    HistoryTurn,
+    arguments_object,
+    blank_prompt,
+    media_after_results,
+    state_of,
+)
 
 _THINKING = ("thinking", "redacted_thinking")
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -55,7 +63,7 @@ class MessageWriter:
                 messages.append({"role": role, "content": blocks})
         place_waiting()
         if not messages:
-            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+            raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
             messages.insert(0, {"role": "user", "content": self._blocks([Text(OPENING)])})
         return system + waiting, messages
@@ -70,7 +78,7 @@ class MessageWriter:
         blocks = self._blocks(turn.parts, is_answer=True)
         while blocks and blocks[-1]["type"] == "thinking":  # "The final block ... cannot be `thinking`"
             blocks.pop()
-        return [] if all(map(_is_blank, blocks)) else blocks
+        return [] if all(block["type"] == "thinking" or _is_blank(block) for block in blocks) else blocks
 
     def _blocks(self, parts: Iterable[Any], *, is_answer: bool = False) -> list[Json]:
         blocks: list[Json] = []

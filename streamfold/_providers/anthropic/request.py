@@ -22,7 +22,8 @@ _SYSTEM_FIRST = Cure("system_first", "moving later system messages into the syst
 CURES = {
     r"bound to a different conversation"
     r"|invalid .?(signature|data).? in .?(redacted_)?thinking": _DROP_THINKING,
-    r"(role|variant) \W{0,2}system\b|messages\W\d+\W+role\b": _SYSTEM_FIRST,
+    r"(role|variant) \W{0,2}system\b|messages\W+\d+\W+role\b|roles must alternate"
+    r"|system (role|message).{0,40}(beginning|first|not supported)": _SYSTEM_FIRST,
 }
 
 DEFAULT_CAP = 32_000
@@ -101,10 +102,10 @@ def _write_history(
     )
     system, messages = writer.write(_without_unfinished_server_calls(turns))
     last = messages[-1]["content"]
-    while messages[-1]["role"] == "assistant" and last[-1]["type"] == "text":
-        # An assistant's turn in last place "cannot end with trailing whitespace".
+    while messages[-1]["role"] == "assistant" and last[-1]["type"] in ("text", "thinking"):
+        # An assistant's turn in last place "cannot end with trailing whitespace", nor with thinking.
         block = last.pop()
-        if text := block["text"].rstrip():
+        if text := block.get("text", "").rstrip():
             last.append({**block, "text": text})
             break
     return system, messages

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.settings import Limits
-from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
+from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..cures import cure_by_wording
 from .errors import read_exception
 from .framer import EventStreamFramer
 from .reader import ConverseReader
@@ -18,6 +17,7 @@ from .request import CURES, build_request
 
 class ConverseAdapter(Adapter):
     format = "bedrock-converse"
+    _cures = CURES
 
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
@@ -30,9 +30,6 @@ class ConverseAdapter(Adapter):
 
     def read_error_response(self, status_code: int, headers: Mapping[str, str], body: str) -> StreamfoldError:
         return read_exception(headers.get("x-amzn-errortype", ""), body, status_code)
-
-    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = ConverseAdapter()

@@ -13,7 +13,15 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
 from ..documents import as_prompt_text
-from ..history import OPENING, HistoryTurn, arguments_object, result_media, result_text, state_of
+from ..history import (
+    OPENING,
+    HistoryTurn,
+    arguments_object,
+    blank_prompt,
+    result_media,
+    result_text,
+    state_of,
+)
 from .reader import REDACTED
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
@@ -71,7 +79,7 @@ class ContentWriter:
             if "document" in kinds and "text" not in kinds:
                 message["content"].append({"text": _BESIDE_A_DOCUMENT})
         if not messages:
-            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+            raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
             messages.insert(0, {"role": "user", "content": [{"text": OPENING}]})
         return messages

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
+from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..cures import cure_by_wording
 from .reader import GeminiReader
 from .request import CURES, build_request
 
 
 class GeminiAdapter(Adapter):
     format = "gemini"
+    _cures = CURES
 
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> GeminiReader:
         return GeminiReader(draft, cumulative_text=host.cumulative_text)
-
-    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        return cure_by_wording(CURES, prompt, error)
 
 
 ADAPTER = GeminiAdapter()

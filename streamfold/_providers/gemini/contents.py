@@ -13,10 +13,26 @@ from ..._vocabulary.native import NativePart
 from ..adapter import Endpoint
 from ..builder import MADE_UP_ID
 from ..documents import as_prompt_text
-from ..history import OPENING, HistoryTurn, arguments_object, media_after_results, result_media, state_of
+from ..history import (
+    OPENING,
+    HistoryTurn,
+    arguments_object,
+    blank_prompt,
+    media_after_results,
+    result_media,
+    state_of,
+)
 
 #: Google's stand-in for a call that it did not sign: "skip_thought_signature_validator" in base64.
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
+
+
+def _sign_first_call(parts: list[Json]) -> None:
+    """A caller's own parts may spell the keys as Google's Python SDK does."""
+    call = next((part for part in parts if part.get("functionCall") or part.get("function_call")), None)
+    if call and not (call.get("thoughtSignature") or call.get("thought_signature")):
+        call.pop("thought_signature", None)
+        call["thoughtSignature"] = PLACEHOLDER_SIGNATURE
 
 
 class ContentWriter:
@@ -29,8 +45,7 @@ class ContentWriter:
         contents: list[Json] = []
         for turn in turns:
             role, parts = "model" if turn.role == "assistant" else "user", self.parts(turn.parts)
-            if first_call := next((part for part in parts if "functionCall" in part), None):
-                first_call.setdefault("thoughtSignature", PLACEHOLDER_SIGNATURE)
+            _sign_first_call(parts)
             # A call must follow a user's turn.
             if contents and role == contents[-1]["role"] == "model":
                 contents[-1]["parts"] += parts
@@ -44,7 +59,7 @@ class ContentWriter:
             ):
                 contents.append({"role": "user", "parts": self.parts(media)})
         if not contents:
-            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+            raise blank_prompt(self._endpoint)
         return contents
 
     def parts(self, parts: Iterable[Any]) -> list[Json]:

@@ -44,6 +44,12 @@ class GeminiReader(EventReader):
         #: A chunk that has only these fields needs no look at any but its candidates and usage.
         self._routine: frozenset[str] = frozenset()
 
+    @property
+    def may_go_on(self) -> bool:
+        """Google's last chunk counts the output, so a STOP with no such count may be a gateway's own."""
+        counted = self.draft.usage and self.draft.usage.output_tokens
+        return super().may_go_on or (self._reason == "stop" and not counted)
+
     def read(self, event: str, payload: Json) -> None:
         candidates = payload.get("candidates") or ()
         if not (candidates and self._routine.issuperset(payload)):

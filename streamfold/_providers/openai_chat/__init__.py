@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
+from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..cures import cure_by_wording
 from .cures import CURES
 from .prefill import mark_prefill
 from .reader import ChatReader
@@ -15,6 +14,7 @@ from .request import build_request
 
 class ChatAdapter(Adapter):
     format = "openai-chat"
+    _cures = CURES
 
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
@@ -27,9 +27,6 @@ class ChatAdapter(Adapter):
         if "Function tools with reasoning_effort are not supported" in error.message:
             error.message += " (use the Responses format: the host 'azure-responses', or 'openai')"
         return error
-
-    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        return cure_by_wording(CURES, prompt, error)
 
     def mark_prefill(self, endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
         return mark_prefill(endpoint, request)

@@ -23,6 +23,12 @@ _TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
         "renaming the output cap",
         {"cap_field": "max_completion_tokens"},
     ),
+    (
+        _refused("max_completion_tokens"),
+        "old_cap_field",
+        "renaming the output cap",
+        {"cap_field": "max_tokens"},
+    ),
     (_refused("stream_options"), "no_usage", "leaving out stream_options", {"include_usage": False}),
     (
         _refused(r"\bdeveloper\b") + r"|invalid.{0,40}\bdeveloper\b|unexpected message role",

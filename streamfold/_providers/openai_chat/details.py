@@ -8,6 +8,8 @@ from itertools import groupby
 from ..._vocabulary.jsontext import Json
 from ..builder import string
 
+#: Lists of fragments: OpenRouter's, and those of litellm's proxy.
+FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")
 PROSE_FIELDS = ("text", "summary", "thinking")
 
 

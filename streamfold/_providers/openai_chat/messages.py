@@ -15,9 +15,17 @@ from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
 from ..documents import as_prompt_text, check_image, file_name, unsupported_document
-from ..history import HistoryTurn, arguments_text, media_after_results, prepare, result_text, state_of
+from ..history import (
+    HistoryTurn,
+    arguments_text,
+    blank_prompt,
+    media_after_results,
+    prepare,
+    result_text,
+    state_of,
+)
 from ..host_table import HOST_TABLE
-from .details import join_details
+from .details import FRAGMENT_FIELDS, join_details
 from .order import in_accepted_order
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -43,7 +51,7 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
         elif message := _assistant(endpoint, turn, bool(prompt.tools)):
             messages.append(message)
     if all(message["role"] in ("system", "developer") for message in messages):
-        raise endpoint.cannot("a blank prompt", "the last message needs some text")
+        raise blank_prompt(endpoint)
     return in_accepted_order(messages, endpoint.host.rules)
 
 
@@ -81,7 +89,9 @@ def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
         return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
     if text := as_prompt_text(part):
         return {"type": "text", "text": text}
-    if part.media_type != PDF:
+    # The vendors take only PDFs, but a gateway may pass any file on.
+    is_gateway = endpoint.is_compatible_server or host.name not in HOST_TABLE
+    if part.media_type != PDF and not (is_gateway and host.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
     if not host.accepts_pdf:
         raise endpoint.cannot("a PDF", "send its text, or its pages as images")
@@ -114,7 +124,7 @@ def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json |
         "content": _content([*_thinking_parts(endpoint, thoughts), *parts]) or None,
     }
     message |= without_none(tool_calls=calls or None, name=_name(endpoint, turn))
-    message |= _reasoning_field(endpoint, thoughts) | _gateway_signatures(endpoint, thoughts)
+    message |= _reasoning_fields(endpoint, thoughts)
     if (field := endpoint.host.required_reasoning_field) and (calls or has_tools):
         message.setdefault(field, "")
     return message
@@ -150,28 +160,19 @@ def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[J
             yield without_none(type="thinking", thinking=thinking, signature=state.get("signature"))
 
 
-def _gateway_signatures(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
-    """The signed reasoning of litellm's proxy and of GitHub Copilot."""
-    states = [_signed_state(endpoint, thought) for thought in thoughts]
-    blocks = join_details(block for state in states for block in state.get("thinking_blocks", ()))
-    signed = [block for block in blocks if block.get("signature") or block.get("data")]
-    fields = without_none(thinking_blocks=signed or None)
-    for state in states:
-        if state.get("field") == "reasoning_text" and state.get("signature"):
-            text = "".join(thought.text for thought in thoughts)
-            fields |= {"reasoning_text": text, "reasoning_opaque": state["signature"]}
-    return fields
-
-
-def _reasoning_field(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
+def _reasoning_fields(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
     """Reasoning goes back in the field that it came in, or else in the one that the host has."""
-    signed = [_signed_state(endpoint, thought) for thought in thoughts]
-    for field in ("reasoning_details", "thinking_blocks"):  # OpenRouter's, and LiteLLM's
-        if details := join_details(detail for state in signed for detail in state.get(field, ())):
-            return {field: details}
+    states = [_signed_state(endpoint, thought) for thought in thoughts]
+    for field in FRAGMENT_FIELDS:
+        if details := join_details(detail for state in states for detail in state.get(field, ())):
+            signed = [detail for detail in details if detail.get("signature") or detail.get("data")]
+            # litellm's proxy passes its blocks on to Claude, which refuses an unsigned one.
+            if kept := signed if field == "thinking_blocks" else details:
+                return {field: kept}
     text = "".join(thought.text for thought in thoughts)
-    if signed and signed[-1].get("field") == "reasoning_text":  # GitHub Copilot
-        return without_none(reasoning_text=text or None, reasoning_opaque=signed[-1].get("signature"))
+    if copilot := [state for state in states if state.get("field") == "reasoning_text"]:
+        signature = next(filter(None, (state.get("signature") for state in reversed(copilot))), None)
+        return without_none(reasoning_text=text or None, reasoning_opaque=signature)
     came_in = state_of(thoughts[0]).get("field") if thoughts else None
     taken = [name for name in endpoint.host.rules.reasoning_fields if name in _REASONING_FIELDS]
     if came_in not in _REASONING_FIELDS or not taken:

@@ -28,9 +28,11 @@ _ROUTINE_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {
     "stop_reason",
     "matched_stop",
     "token_ids",
+    "seed",
 }
 #: Groq's server tools, and OpenRouter's pictures.
 _OPAQUE_FIELDS = ("executed_tools", "images")
+_PLAIN_THOUGHT_FIELDS = frozenset({"reasoning_content", "reasoning", "content", "role", "channel"})
 _ROUTINE_DELTA_FIELDS = THOUGHT_FIELDS | {
     *("content", "refusal", "tool_calls", "function_call"),
     *("role", "index", "token_id", "channel"),
@@ -93,8 +95,16 @@ class ChatReader(EventReader):
         if delta := choice.get("delta"):
             content = delta.get("content")
             only_text = len(delta) == 1 or (len(delta) == 2 and "role" in delta)
-            if only_text and type(content) is str and self._text and not self._thoughts.block:
+            thought = self._thoughts.block
+            if only_text and type(content) is str and self._text and not thought:
                 self.draft.write(self._text, content)
+            elif (
+                thought
+                and not content
+                and _PLAIN_THOUGHT_FIELDS.issuperset(delta)
+                and (text := delta.get(thought.state.get("field")))
+            ):
+                self.draft.write(thought, text)
             else:
                 self._read_delta(delta)
         elif choice.get("message"):

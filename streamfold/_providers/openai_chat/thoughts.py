@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from ..._vocabulary.jsontext import Json
 from ..builder import OpenBlock, ResponseBuilder, string
-from .details import PROSE_FIELDS, join_details
+from .details import FRAGMENT_FIELDS, PROSE_FIELDS, join_details
 
 _PLAIN_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-#: Lists of fragments that go back whole: OpenRouter's, and those of litellm's proxy.
-_FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")
-_SIGNED_FIELDS = frozenset({*_FRAGMENT_FIELDS, "reasoning_opaque"})
+_SIGNED_FIELDS = frozenset({*FRAGMENT_FIELDS, "reasoning_opaque"})
 THOUGHT_FIELDS = _SIGNED_FIELDS.union(_PLAIN_FIELDS)
 _FRAGMENTS_PER_JOIN = 256
 
@@ -32,7 +30,7 @@ class ThoughtAssembler:
                 break
         if _SIGNED_FIELDS.isdisjoint(delta):
             return
-        for field in _FRAGMENT_FIELDS:
+        for field in FRAGMENT_FIELDS:
             mirrored = written
             for fragment in delta.get(field) or ():
                 written |= self._read_fragment(field, fragment, mirrored=mirrored)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import attrs
 
-from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
-from ..adapter import Adapter, Cure, Endpoint, Host, HttpRequest
+from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..builder import ResponseBuilder
-from ..cures import cure_by_wording
 from ..reader import EventReader
 from .background import ResponsesJob
 from .reader import ResponsesReader
@@ -17,15 +15,13 @@ from .request import CURES, build_request
 
 class ResponsesAdapter(Adapter):
     format = "openai-responses"
+    _cures = CURES
 
     def build_request(self, endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         return build_request(endpoint, prompt)
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> ResponsesReader:
         return ResponsesReader(draft)
-
-    def find_cure(self, endpoint: Endpoint, prompt: Prompt, error: StreamfoldError) -> Cure | None:
-        return cure_by_wording(CURES, prompt, error)
 
     def echoes_prefill(self, endpoint: Endpoint) -> bool:
         return True  # llama.cpp does, and no vendor takes a prefill in this format

@@ -12,7 +12,7 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
 from ..documents import as_prompt_text, check_image, file_name, unsupported_document
-from ..history import SYSTEM_ROLES, HistoryTurn, arguments_text, result_text, state_of
+from ..history import SYSTEM_ROLES, HistoryTurn, arguments_text, blank_prompt, result_text, state_of
 
 
 class ItemWriter:
@@ -36,7 +36,7 @@ class ItemWriter:
             else:
                 items.append({"role": turn.role, "content": self._content(turn.parts)})
         if all(item.get("role") in SYSTEM_ROLES for item in items):
-            raise self._endpoint.cannot("a blank prompt", "the last message needs some text")
+            raise blank_prompt(self._endpoint)
         return items
 
     def _content(self, parts: Iterable[Any]) -> str | list[Json]:

@@ -18,7 +18,7 @@ _DROP_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
 CURES = {
     r"integer below minimum value": _RAISE_CAP,
     r"invalid_encrypted_content|encrypted content.{0,120}could not be (verified|decrypted)"
-    r"|provided without its required": _DROP_REASONING,
+    r"|provided without its required|item\['content'\] is (not an array|empty)": _DROP_REASONING,
 }
 _SMALLEST_CAP = 16
 
@@ -31,7 +31,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     prompt = with_fitting_tools(prompt)
     writer = ItemWriter(
         endpoint,
-        is_stored=bool(prompt.extra_body.get("store")),
+        is_stored=prompt.extra_body.get("store", False) is not False,  # `None` leaves the host's default
         reasoning=_DROP_REASONING.name not in prompt.cures,
     )
     items = writer.write(prepare(prompt.messages, endpoint, r"[\w-]{1,64}", marks=endpoint.host.rules.marks))

@@ -169,6 +169,8 @@ class Document(Attachment):
                 return "text/plain"
         if guess := media_types.normalized(guess):
             return guess
+        if b"%PDF-" in content[:1024]:  # as far in as the format lets its header be
+            return media_types.PDF
         raise ConfigError("the document is neither a PDF nor UTF-8 text: pass media_type=")
 
     def _guess_remote_type(self, path: str) -> str | None:

@@ -51,6 +51,7 @@ def sent(serve):
         (sf.Document(b"let a", filename="main.ts"), "text/"),
         (sf.Document(b"# A", filename="README.MD"), "text/markdown"),
         (sf.Document(b"a", media_type="text/csv; charset=utf-8"), "text/csv"),
+        (sf.Document(b"HTTP/1.1 200 OK\r\n\r\n%PDF-1.4\n\xe2\xe3"), "application/pdf"),
         (sf.Document(DOCX, filename="plan.docx"), "application/vnd.openxmlformats-officedocument.word"),
         (sf.Document("https://files.test/pdf/2301.00001v2"), "application/pdf"),
         (sf.Document("https://files.test/get.php?id=1"), "application/pdf"),
@@ -90,8 +91,9 @@ def test_other_documents_keep_their_type(sent, serve):
     document = sf.Document(DOCX, filename="plan.docx")
     assert document.media_type in json.dumps(sent("gemini", user(document)))
     gateway = serve("Ok")
-    gateway.client("openai-chat").complete(user(document))
-    assert document.url.encode() in gateway.requests[0].body
+    for file in (document, sf.Image(b"%PDF-1.7")):
+        gateway.client("openai-chat").complete(user(file))
+        assert file.url.encode() in gateway.requests[-1].body
     nameless = sf.Document(DOCX, media_type=document.media_type)
     assert sent("openai", user(nameless))["input"][0]["content"][0]["filename"] == "document.docx"
     part = {"type": "document_url", "document_url": "https://files.test/a.pdf", "document_name": "A"}

@@ -84,13 +84,14 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
 
 def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
     host = endpoint.host
+    # The vendors take only images and PDFs, but a gateway may pass any file on, in either kind of part.
+    is_gateway = endpoint.is_compatible_server or host.name not in HOST_TABLE
     if isinstance(part, Image):
-        check_image(endpoint, part)
+        if not is_gateway:
+            check_image(endpoint, part)
         return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
     if text := as_prompt_text(part):
         return {"type": "text", "text": text}
-    # The vendors take only PDFs, but a gateway may pass any file on.
-    is_gateway = endpoint.is_compatible_server or host.name not in HOST_TABLE
     if part.media_type != PDF and not (is_gateway and host.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
     if not host.accepts_pdf:

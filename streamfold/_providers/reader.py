@@ -163,14 +163,21 @@ class EventReader(ABC):
         """Whether more may follow the finish reason, so that only the body's own end ends the turn."""
         if self.wrote_past_finish:
             return True
-        early = self.finish_may_come_early and self.terminal and self._reason == "stop"
-        unanswered = self.draft.output < Output.SHOWN
-        return early and self._finishes > 0 and (unanswered or self._finishes > _MOST_FINISHES)
+        unproven = self.draft.output < Output.SHOWN and not self._has_output_count
+        return self._stop_may_be_early and (unproven or self._finishes > _MOST_FINISHES)
 
     @property
     def may_go_on(self) -> bool:
         """Whether content is awaited after the finish reason, for as long as the `idle` timeout allows."""
-        return self.finish_is_doubtful
+        return self.finish_is_doubtful or (self._stop_may_be_early and self.draft.output < Output.SHOWN)
+
+    @property
+    def _stop_may_be_early(self) -> bool:
+        return self.finish_may_come_early and self.terminal and self._reason == "stop" and self._finishes > 0
+
+    @property
+    def _has_output_count(self) -> bool:
+        return bool(self.draft.usage and self.draft.usage.output_tokens)
 
     @property
     def wrote_past_finish(self) -> bool:

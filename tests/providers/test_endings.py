@@ -59,6 +59,7 @@ def test_every_format_reads_the_words_of_the_others(wire, word, reason):
 EARLY = {
     "before any text": ("gemini", [gemini(finish="STOP")], [gemini("A"), gemini(finish="STOP")]),
     "with no count of the output": ("gemini", [gemini("A", "STOP", prompt=9)], [gemini("B", "STOP")]),
+    "with a count but no answer": ("gemini", [gemini(finish="STOP", thoughts=9)], [gemini("A", "STOP")]),
     "again and again": ("gemini", [gemini("A"), *[gemini(finish="STOP")] * 3], [gemini("B", "STOP")]),
     "after reasoning": (
         "openai-chat",

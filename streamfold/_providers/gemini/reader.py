@@ -47,8 +47,7 @@ class GeminiReader(EventReader):
     @property
     def may_go_on(self) -> bool:
         """Google's last chunk counts the output, so a STOP with no such count may be a gateway's own."""
-        counted = self.draft.usage and self.draft.usage.output_tokens
-        return super().may_go_on or (self._reason == "stop" and not counted)
+        return super().may_go_on or (self._stop_may_be_early and not self._has_output_count)
 
     def read(self, event: str, payload: Json) -> None:
         candidates = payload.get("candidates") or ()

@@ -8,12 +8,12 @@ from contextlib import closing
 import attrs
 
 from ..._pipeline.output import Output, is_only_text
-from ..._vocabulary.chunks import Chunk, Finish, ResumeMethod
+from ..._vocabulary.chunks import Chunk, Finish
 from ..._vocabulary.errors import ConfigError, GenerationError, StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import Resume
-from ..._vocabulary.status import Resuming, Retrying
+from ..._vocabulary.status import Retrying
 from ..attempt import Attempt
 from ..call import Call
 from ..recovery import Recovery, recovery_after
@@ -22,6 +22,7 @@ from ..source import AttemptStart
 from ..target import Target
 from ..target_request import TargetRequest
 from .job import RunningJob
+from .log import ResumeLog
 from .request import ResumableRequest
 from .splicer import Splicer, chunks_to_continue
 
@@ -42,17 +43,11 @@ class ResumingCall(Call):
         self._resume, self._earlier = resume, earlier
         self._splicer = Splicer(self.earlier_chunks)
         self._job = RunningJob()
-        self._methods: list[ResumeMethod] = list(earlier.resumes) if earlier else []
-        # The request that `continue_from` asks for is not one of them.
-        self._resumes_left = resume.max_resumes + bool(earlier)
-        #: The last attempt that the host took, with its target, and what broke it.
-        self._taken: tuple[Attempt, Target] | None = None
-        self._cause = earlier.error if earlier else None
-        #: The first failure after text. It is the outcome if the answer cannot be finished.
-        self._cut: Finish | None = None
-        #: The method of the resume that is under way, until the host takes its request.
-        self._pending: ResumeMethod | None = None
-        self._next_request: TargetRequest | None = None
+        self._log = ResumeLog(resume.max_resumes, earlier, reporter)
+        #: The target of the last piece.
+        self._writer: Target | None = None
+        #: Once there is text, how the answer ends if nothing more comes. It keeps the first cause.
+        self._outcome: Finish | None = None
         #: The output tokens that each piece reported.
         self._tokens: list[int] = []
         super().__init__(targets, prompt, max_retries, reporter)
@@ -86,84 +81,91 @@ class ResumingCall(Call):
             prompt = attrs.evolve(prompt, max_tokens=left, reasoning=prompt.reasoning if fits else None)
         return ResumableRequest(target, prompt, self._resume, self._splicer.answer().text)
 
+    def _request_for_the_rest(self) -> ResumableRequest:
+        return self._make_request(self._target, self._prompt_for(self._target))
+
     def _run_attempt(self, request: TargetRequest) -> Generator[Chunk, None, Finish]:
         assert isinstance(request, ResumableRequest)
         reconnection = self._job.reconnect_request() if Recovery.RECONNECT in self._recovery else None
-        self._announce("reconnect" if reconnection else request.method)
+        self._log.begin("reconnect" if reconnection else request.method)
         if not (reconnection or request.text):
             yield AttemptStart(host=self._target.endpoint.host.name, attempt=self._attempts + 1)
-        attempt = self._open_attempt(reconnection or request.request)
-        if reconnection and self._taken:
-            attempt.read_on_from(self._taken[0])
+        broken, attempt = self._attempt, self._open_attempt(reconnection or request.request)
+        if reconnection and broken:
+            attempt.read_on_from(broken)
         else:
             self._begin_piece(request, attempt)
         finish = yield from self._splicer.splice_all(attempt.run())
         # Some gateways answer 200, and then send an error as their only event.
         if attempt.answered and (attempt.builder.progress or not attempt.parser.reader.error):
             request.accepted()  # so that the next piece has its cures
-            return (yield from self._end_piece(attempt, finish))
-        return self._not_taken(finish, was_reconnection=reconnection is not None)
+            return (yield from self._after_body(attempt, finish))
+        return self._after_rejection(attempt, finish)
 
     def _begin_piece(self, request: ResumableRequest, attempt: Attempt) -> None:
         self._job.cancel()
         attempt.builder.continues_text = request.method == "prefill"
         if request.text:
-            same_target = self._taken is not None and self._taken[1] is self._target
-            self._splicer.begin_piece(request.make_repeat_finder(), new_model=not same_target)
+            new_model = self._writer is not self._target
+            self._splicer.begin_piece(request.make_repeat_finder(), new_model=new_model)
         else:
             self._tokens, self._first_content_at = [], None
         self._tokens.append(0)
         if request.in_background:
             self._job.follow(self._target, request.request, attempt.parser.reader)
 
-    def _end_piece(self, attempt: Attempt, finish: Finish) -> Generator[Chunk, None, Finish]:
+    def _after_body(self, attempt: Attempt, finish: Finish) -> Generator[Chunk, None, Finish]:
         """Note how a body ended, and decide what may follow."""
-        is_over, error = attempt.output is Output.TERMINAL, finish.error
+        is_over, error, reader = attempt.output is Output.TERMINAL, finish.error, attempt.parser.reader
         yield from self._splicer.end_piece(finish, whole=is_over)
-        self._methods += [self._pending] if self._pending else []
-        self._taken, self._cause, self._pending = (attempt, self._target), error, None
+        self._log.end(error)
+        self._writer = self._target
         self._first_content_at = self._first_content_at or attempt.first_content_at
         self._tokens[-1] = attempt.builder.usage.output_tokens if attempt.builder.usage else 0
-        if attempt.parser.reader.terminal:
+        if reader.terminal:
             self._job.forget()
         if is_over or error is None:
-            self._recovery, self._cut = Recovery.STOP, finish
+            self._recovery, self._outcome = Recovery.STOP, finish
             return finish
         if self._splicer.output is Output.SHOWN:
-            self._cut = self._cut or self._as_cut(finish)
-        may_resume = error.transient and self._resumes_left > 0
-        lost = attempt.parser.reader.error is None
-        self._recovery = self._decide(finish, reconnect=may_resume and lost, write_on=may_resume)
+            self._outcome = self._outcome or finish
+        # Until it has shown new text, the request of `continue_from` is retried like any other.
+        is_retry = self._earlier is not None and self._earlier.text == self._splicer.answer().text
+        may_resume = error.transient and (self._log.left > 0 or is_retry)
+        self._recovery = self._decide(finish, reconnect=may_resume and not reader.error, write_on=may_resume)
         if Recovery.CONTINUE in self._recovery:
             if self.prompt.max_tokens and sum(self._tokens) >= self.prompt.max_tokens:
                 yield from self._splicer.close_blocks()
-                self._recovery, self._cut = Recovery.STOP, Finish("length")
-                return self._cut
-            self._plan_next_piece()
+                self._recovery, self._outcome = Recovery.STOP, Finish("length")
+                return self._outcome
+            self._recovery &= ~Recovery.CURE  # it would change the request for the old text
+            if not (Recovery.RECONNECT in self._recovery or self._can_write_on_here()):
+                self._recovery &= ~Recovery.RETRY
         return finish
 
-    def _plan_next_piece(self) -> None:
-        self._recovery &= ~Recovery.CURE  # it would change the request for the old text
-        if Recovery.RECONNECT not in self._recovery:
-            try:
-                self._next_request = self._make_request(self._target, self._prompt_for(self._target))
-            except ConfigError as error:
-                logger.warning("the answer cannot be resumed here: %s", error)
-                self._recovery &= ~Recovery.RETRY
+    def _can_write_on_here(self) -> bool:
+        try:
+            self._request_for_the_rest()
+        except ConfigError as error:
+            logger.warning("the answer cannot be resumed here: %s", error)
+            return False
+        return True
 
-    def _not_taken(self, finish: Finish, *, was_reconnection: bool) -> Finish:
-        """The request failed as a whole, so the resume that it belongs to is still open."""
-        transient = finish.error is not None and finish.error.transient
-        self._recovery = self._decide(finish, reconnect=was_reconnection and transient, write_on=True)
-        if was_reconnection:
-            self._recovery &= ~Recovery.CURE
-        if was_reconnection and not transient:
-            logger.warning("the host refused to reconnect: %s", finish.error)
-            if self._splicer.output is Output.SHOWN:
-                self._recovery &= ~Recovery.RETRY
-            # Nothing was shown, so the cut can be retried with a new request.
-            return attrs.evolve(finish, error=self._cause)
-        return finish
+    def _after_rejection(self, attempt: Attempt, finish: Finish) -> Finish:
+        """The request failed as a whole, so the resume that it belongs to is still under way."""
+        if self._log.under_way != "reconnect":
+            self._recovery = self._decide(finish, reconnect=False, write_on=True)
+            return finish
+        # An error event ends the job's stream for good.
+        again = bool(finish.error and finish.error.transient and not attempt.parser.reader.error)
+        self._recovery = self._decide(finish, reconnect=again, write_on=True) & ~Recovery.CURE
+        if again:
+            return finish
+        logger.warning("the host refused to reconnect: %s", finish.error)
+        if self._splicer.output is Output.SHOWN:
+            self._recovery &= ~Recovery.RETRY
+        # If nothing was shown, the cut can be retried with a new request.
+        return attrs.evolve(finish, error=self._log.cause)
 
     def _decide(self, finish: Finish, *, reconnect: bool, write_on: bool) -> Recovery:
         ways = [Recovery.RECONNECT] if reconnect and self._job.reconnect_request() else []
@@ -174,47 +176,34 @@ class ResumingCall(Call):
     def _prepare_retry(
         self, request: TargetRequest, status: Retrying
     ) -> Generator[Chunk, None, TargetRequest]:
-        is_new_resume = self._pending is None
+        is_new_resume = self._log.under_way is None
         if Recovery.RECONNECT in self._recovery:
-            self._announce("reconnect")
+            self._log.begin("reconnect")
         elif Recovery.CONTINUE in self._recovery:
             yield from self._void_attempt(status.cause)
-            request, self._next_request = self._next_request or request, None
-            assert isinstance(request, ResumableRequest)
-            self._announce(request.method)
+            if is_new_resume:
+                request = self._request_for_the_rest()
+                self._log.begin(request.method)
         else:
             return (yield from super()._prepare_retry(request, status))
         self._wait_to_retry(status, report=not is_new_resume)
         return request
-
-    def _announce(self, method: ResumeMethod | None) -> None:
-        if method and method != self._pending:
-            self._resumes_left -= self._pending is None
-            cause = self._cause or StreamfoldError("the answer is unfinished")
-            self.reporter.report(Resuming(method, len(self._methods) + 1, cause))
-        self._pending = method
-
-    def _fall_back(
-        self, target: Target, failed: Finish, cause: StreamfoldError
-    ) -> Generator[Chunk, None, Finish]:
-        self._next_request = None
-        return super()._fall_back(target, failed, cause)
 
     def _void_attempt(self, cause: StreamfoldError) -> Iterator[Chunk]:
         self._recovery &= ~Recovery.RECONNECT
         for chunk in super()._void_attempt(cause):
             yield from self._splicer.splice(chunk)
 
-    def _as_cut(self, finish: Finish) -> Finish:
-        """A piece that fails before its own text still leaves the answer's text unfinished."""
-        is_cut = finish.reason == "error" and not isinstance(finish.error, GenerationError)
-        return attrs.evolve(finish, reason="interrupted") if is_cut else finish
-
     def _with_report(self, finish: Finish) -> Finish:
-        if finish.reason != "cancelled" and self._splicer.output is Output.SHOWN:
-            outcome = self._cut or self._as_cut(finish)
-            if finish.error is not outcome.error:
+        has_text = self._splicer.output is Output.SHOWN
+        if has_text and finish.reason != "cancelled":
+            if self._outcome and finish.error is not self._outcome.error:
                 logger.warning("the answer could not be finished: %s", finish.error)
-            finish = outcome
+            finish = self._outcome or finish
+            if finish.reason == "error" and not isinstance(finish.error, GenerationError):
+                finish = attrs.evolve(finish, reason="interrupted")  # the piece had no text, the answer has
         finish = super()._with_report(self._splicer.complete(finish))
-        return attrs.evolve(finish, resumes=tuple(self._methods))
+        # A fallback that wrote nothing is not the host of the text.
+        is_writing = self._attempt is not None and self._attempt.builder.started
+        writer = self._writer if has_text and self._writer and not is_writing else self._target
+        return attrs.evolve(finish, host=writer.endpoint.host.name, resumes=tuple(self._log.methods))

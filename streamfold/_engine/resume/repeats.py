@@ -32,9 +32,14 @@ class RepeatFinder:
         self._start = min([*self._starts, *((0,) if self._last_overlap >= 0 else ())], default=-1)
         self._read: list[str] = []
         self._length = 0
+        #: Many hosts begin the text with the line breaks that follow the model's `</think>`.
+        self.follows_reasoning = False
+        self._line_breaks = 0
 
     def could_repeat(self, more: str) -> bool:
         """Add to the piece, and say whether more must be seen."""
+        if self.follows_reasoning and self._overlaps and not self._length:
+            self._line_breaks += len(more) - len(more := more.lstrip("\n"))
         self._read.append(more)
         if self._start >= 0 and not self._text.startswith(more, self._start + self._length):
             self._start = self._next_start("".join(self._read))
@@ -50,7 +55,7 @@ class RepeatFinder:
         """How many characters to drop. `capped` says that the output limit ended the piece."""
         piece = "".join(self._read)
         if capped and self._start >= 0 and len(piece) >= SHORTEST_REPEAT:
-            return len(piece)  # it was still repeating
+            return self._line_breaks + len(piece)  # it was still repeating
 
         def with_blanks(length: int) -> int:
             return length + sum(takewhile(bool, map(eq, self._blanks, piece[length:])))
@@ -59,7 +64,7 @@ class RepeatFinder:
         lengths = [with_blanks(len(end)) for end in ends if piece.startswith(end)]
         if self._overlaps and (overlap := _overlap(self._words, piece)):
             lengths += [length for length in [with_blanks(overlap)] if length >= SHORTEST_REPEAT]
-        return max(lengths, default=0)
+        return self._line_breaks + max(lengths) if lengths else 0
 
 
 def _overlap(text: str, piece: str) -> int:

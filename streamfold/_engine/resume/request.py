@@ -20,6 +20,7 @@ from .repeats import RepeatFinder
 
 _FOREGROUND = Cure("foreground", "turning background mode off", remember=True)
 _ASK = Cure("ask", "asking instead of prefilling", remember=True)
+_LETTERS_OF_A_WORD = 10
 
 
 class ResumableRequest(TargetRequest):
@@ -37,8 +38,10 @@ class ResumableRequest(TargetRequest):
     def make_repeat_finder(self) -> RepeatFinder:
         asks = self.method == "ask"
         endpoint = self.target.endpoint
-        # Any host may echo a prefill, but one word is too little to tell that from the answer.
-        echoes = asks or endpoint.host.adapter.echoes_prefill(endpoint) or len(self.text.split(None, 1)) > 1
+        # Any host may echo a prefill, but a text such as "ha" is too little to tell that from the answer.
+        # Chinese and compact JSON have no blanks, so a text of many different characters counts too.
+        is_distinct = len(self.text.split(None, 1)) > 1 or len(set(self.text)) > _LETTERS_OF_A_WORD
+        echoes = asks or is_distinct or endpoint.host.adapter.echoes_prefill(endpoint)
         return RepeatFinder(self.text, echoes=echoes, overlaps=asks)
 
     def _find_cure(self, error: StreamfoldError) -> Cure | None:

@@ -93,13 +93,22 @@ class Splicer:
         chunks = (
             list(map(self._record, piece.end(capped=finish.reason == "length"))) if piece and whole else []
         )
-        self._citations += piece.place(finish.citations) if piece else finish.citations
+        self._citations += self._place(finish.citations)
         self._logprobs += finish.logprobs
         return chunks
 
     def complete(self, finish: Finish) -> Finish:
         """The one `Finish`, with the citations and logprobs that no other chunk carried."""
-        return attrs.evolve(finish, citations=tuple(self._citations), logprobs=tuple(self._logprobs))
+        citations, logprobs = tuple(self._citations), tuple(self._logprobs)
+        if finish.reason == "cancelled":  # its piece has had no `end_piece`
+            citations, logprobs = (*citations, *self._place(finish.citations)), logprobs + finish.logprobs
+        return attrs.evolve(finish, citations=citations, logprobs=logprobs)
+
+    def _place(self, citations: tuple[Citation, ...]) -> Iterator[Citation]:
+        """For the citations of a piece's ending. A passage with no end must not grow with later pieces."""
+        for each in self._piece.place(citations) if self._piece else citations:
+            is_open = each.start is not None and each.end is None
+            yield attrs.evolve(each, end=len(self.answer().text)) if is_open else each
 
     def keep(self, citations: tuple[Citation, ...]) -> None:
         self._citations += citations
@@ -139,7 +148,10 @@ class _Piece:
     def push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):
             yield chunk
-        elif self._repeats is None or _is_reasoning(chunk):
+        elif self._repeats is None:
+            yield from self._translate(chunk)
+        elif _is_reasoning(chunk):
+            self._repeats.follows_reasoning = True
             yield from self._translate(chunk)
         else:
             self._held.append(chunk)

@@ -52,6 +52,15 @@ def test_a_failure_keeps_the_text_and_names_its_own_cause(serve):
     )
 
 
+def test_a_failure_keeps_the_model_that_wrote_the_text(serve):
+    provider = serve(Reply("One two", Cut()), ErrorReply(401))
+    earlier = saved(provider, "gemini")
+    stream = provider.client("anthropic").stream("Hi", continue_from=earlier)
+    list(stream.events())
+    response = stream.snapshot()
+    assert (response.host, response.model, response.id) == ("gemini", earlier.model, "r1")
+
+
 @pytest.mark.parametrize(("resume", "text"), [(False, "One two"), (True, "One two three")])
 def test_a_second_cut_is_resumed_only_with_resume(serve, resume, text):
     provider = serve(Reply("One", Cut()), Reply(" two", Cut()), " three")
@@ -63,6 +72,11 @@ def test_a_second_cut_is_resumed_only_with_resume(serve, resume, text):
         return [chunk async for chunk in stream.events()]
 
     assert not of_type(asyncio.run(read()), sf.Restart) and stream.snapshot().text == text
+
+
+def test_a_cut_before_new_text_is_retried_without_resume(serve):
+    provider = serve(Reply("One", Cut()), Reply(Cut()), Reply(Think("Hm"), Cut()), " two")
+    assert provider.client().complete("Hi", continue_from=saved(provider)).text == "One two"
 
 
 @pytest.mark.parametrize("before_turn", [None, list])

@@ -1,10 +1,10 @@
 """An answer that cannot be finished keeps its text and its first cause, and leaves no job running."""
 
 import pytest
-from support import eventually, in_thread, of_type, run_python
+from support import eventually, in_thread, of_type, run_python, sse
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, ErrorReply, Fail, Refuse, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, ErrorReply, Fail, HttpReply, Refuse, Reply, Stall, Think
 
 HALF = Reply("One two", Cut())
 
@@ -61,6 +61,59 @@ def test_a_cancel_between_pieces(serve, host):
     stream.cancel()
     assert reading.result(20) == ("cancelled", "One two", sf.StreamCancelledError)
     eventually(lambda: paths(provider)[1:] == (["POST /responses/r1/cancel"] if host == "openai" else []))
+
+
+def cited_but_not_carried(text, *then):
+    """A citation waits for the next text, and the usage after it shows that it has been read."""
+    citation = {"type": "web_search_result_location", "url": "https://a.example", "cited_text": "x"}
+    events = [
+        {"type": "message_start", "message": {"id": "m"}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": text}},
+        {
+            "type": "content_block_delta",
+            "index": 0,
+            "delta": {"type": "citations_delta", "citation": citation},
+        },
+        {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 77}},
+    ]
+    return HttpReply([sse(*events), *then])
+
+
+def passages(response):
+    return [response.text[each.start : each.end] for each in response.citations]
+
+
+@pytest.mark.parametrize("before", [[], [HALF]], ids=["first piece", "second piece"])
+def test_a_cancel_keeps_a_citation_that_no_chunk_has_carried(serve, before):
+    provider = serve(*before, cited_but_not_carried(" three", Stall()))
+    stream = provider.client("anthropic", resume=True).stream("Hi")
+    for chunk in stream:
+        if isinstance(chunk, sf.UsageUpdate) and chunk.usage.output_tokens == 77:
+            stream.cancel()
+    assert passages(stream.snapshot()) == [" three"]
+
+
+def test_a_citation_that_only_a_cut_carried_does_not_grow_with_the_rest(serve):
+    provider = serve(cited_but_not_carried("One", Cut()), " two")
+    assert passages(provider.client("anthropic", resume=True).complete("Hi")) == ["One"]
+
+
+def test_a_fallback_that_wrote_nothing_is_not_the_host_of_the_text(serve):
+    provider, spare = serve(HALF, ErrorReply(503)), serve(ErrorReply(401))
+    client = provider.client("anthropic", resume=True, fallbacks=[spare.client("gemini")])
+    response = sf.fold(client.stream("Hi").events())
+    assert (response.host, response.error.host, len(spare.requests)) == ("anthropic", "anthropic", 1)
+
+
+def test_a_job_that_fails_after_a_reconnection_is_asked_for_again(serve):
+    failure = {"type": "error", "code": "server_error", "message": "Try again"}
+    provider = serve(Reply(Cut()), HttpReply(sse(failure)), "Whole")
+    assert provider.client("openai", resume=True).complete("Hi").text == "Whole"
+    assert [path for path in paths(provider) if "cancel" not in path] == [
+        "POST /responses",
+        "GET /responses/r1",
+        "POST /responses",
+    ]
 
 
 def test_stopping_cancels_the_job_while_the_reader_is_away(serve):

@@ -102,6 +102,25 @@ def test_what_is_dropped_after_asking(serve, piece, kept):
     assert "".join(stream.iter_text()) == stream.result().text == "The quick brown fox jumps " + kept
 
 
+@pytest.mark.parametrize(
+    ("piece", "kept"), [("quick brown fox jumps over", "over"), ("Next", "\n\nNext")], ids=["copy", "no copy"]
+)
+def test_line_breaks_after_reasoning_do_not_hide_the_copy(serve, piece, kept):
+    response = serve(HALF, Reply(Think("Hm"), "\n", "\n" + piece)).client(resume=True).complete("Hi")
+    assert response.text == "The quick brown fox jumps " + kept
+
+
+@pytest.mark.parametrize(
+    ("text", "piece", "whole"),
+    [
+        ("天空之所以是蓝色的是因为", "天空之所以是蓝色的是因为散射", "天空之所以是蓝色的是因为散射"),
+        ("ha" * 12, "ha" * 13, "ha" * 25),
+    ],
+)
+def test_an_unexpected_echo_of_a_text_with_no_blanks(serve, text, piece, whole):
+    assert serve(Reply(text, Cut()), piece).client("groq", resume=True).complete("Hi").text == whole
+
+
 def test_a_final_text_that_holds_the_prefill_again_does_not_replace_the_deltas(serve):
     body = (
         Reply("One two three").body("openai-responses").replace(b'"One two three"', b'"One twoOne two three"')
@@ -252,7 +271,7 @@ def test_async_streams_and_batches_resume_too(serve, host):
 def test_the_command_line(serve):
     provider = serve(HALF, " over the dog.")
     status, out, err = run_cli("ask", "llama.cpp:m", "Hi", "--base-url", provider.url, "--resume")
-    assert (status, out.split(), "resuming" in err) == (0, WHOLE.split(), True)
+    assert (status, out, "resuming" in err) == (0, f"{WHOLE}\n", True)
 
 
 @pytest.mark.parametrize("wrong", [lambda: sf.Resume(prompt=" "), lambda: sf.Resume(reconnect="no")])

@@ -194,6 +194,12 @@ def test_a_resumed_answer_is_one_text_without_the_half_call(open_chat, serve):
     assert chat.outline == [("text", "One two three")]
 
 
+def test_reasoning_does_not_split_a_resumed_text(open_chat, serve):
+    chat = open_chat(serve(Reply("One **tw", Cut()), Reply(Think("Hm"), "o** three")), resume=True)
+    chat.ask()
+    assert chat.outline == [("text", "One **two** three"), ("reasoning", "Hm")]
+
+
 @pytest.mark.parametrize(
     ("steps", "notice", "is_error"),
     [

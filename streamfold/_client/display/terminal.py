@@ -18,6 +18,7 @@ from ..._vocabulary.rendering.text import (
 )
 from ..._vocabulary.response import Response
 from ..._vocabulary.sources import SourceList
+from ..._vocabulary.status import Status
 
 
 def _print(text: str, file: TextIO) -> None:
@@ -55,7 +56,11 @@ class TerminalView:
             _print(text, self._out)
 
     def say(self, note: object) -> None:
-        self.end_line()
+        if not isinstance(note, Status):
+            self.end_line()
+        elif self._mid_line and self._out.isatty():
+            # The text may go on after a status, so the line break is no part of `out`.
+            note, self._mid_line = f"\n{note}", False
         _print(f"{note}\n", self._err)
 
     def end_line(self) -> None:

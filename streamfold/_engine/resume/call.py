@@ -203,7 +203,6 @@ class ResumingCall(Call):
             if finish.reason == "error" and not isinstance(finish.error, GenerationError):
                 finish = attrs.evolve(finish, reason="interrupted")  # the piece had no text, the answer has
         finish = super()._with_report(self._splicer.complete(finish))
-        # A fallback that wrote nothing is not the host of the text.
-        is_writing = self._attempt is not None and self._attempt.builder.started
-        writer = self._writer if has_text and self._writer and not is_writing else self._target
-        return attrs.evolve(finish, host=writer.endpoint.host.name, resumes=tuple(self._log.methods))
+        # The last target may have written nothing, and the model and id are those of the one that did.
+        host = self._splicer.answer().host if has_text else None
+        return attrs.evolve(finish, host=host or finish.host, resumes=tuple(self._log.methods))

@@ -35,7 +35,9 @@ def chunks_to_continue(response: Response) -> list[Chunk]:
     last = max(index for index, block in enumerate(blocks) if isinstance(block, Text))
     text: Any = blocks[last]
     closed = [BlockEnd(index, block) for index, block in enumerate(blocks) if index != last]
-    return [*closed, TextDelta(last, text.text, citations=response.citations, logprobs=response.logprobs)]
+    start = ResponseStart(response.id, response.model, response.request_id, host=response.host)
+    delta = TextDelta(last, text.text, citations=response.citations, logprobs=response.logprobs)
+    return [start, *closed, delta]
 
 
 class Splicer:

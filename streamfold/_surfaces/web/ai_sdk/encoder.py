@@ -36,7 +36,9 @@ class UiMessageEncoder(Encoder):
         self._held: list[Json] | None = None if can_reset else []
         self._step_is_open = False
         self._turn_is_over = False
-        self._open_part: tuple[str, str] | None = None  # its kind and id
+        #: The ids of the open parts, by kind.
+        self._open_parts: dict[str, str] = {}
+        self._is_resumed = False
         self._part_count = 0
         #: The complete calls of the turn under way, by block index.
         self._calls: dict[int, Json] = {}
@@ -54,6 +56,7 @@ class UiMessageEncoder(Encoder):
             case "begin":
                 yield {"type": "start"}
             case kind if kind in _STATUSES:
+                self._is_resumed = self._is_resumed or kind == "resuming"
                 yield {"type": "data-status", "data": event, "transient": True}
             case "restart":
                 yield from self._restart()
@@ -79,7 +82,7 @@ class UiMessageEncoder(Encoder):
         if self._held is not None:
             self._held.clear()
         elif self._can_reset and self._step_is_open and not self._turn_is_over:
-            self._open_part, self._sources = None, set(self._sources_before_turn)
+            self._open_parts, self._sources = {}, set(self._sources_before_turn)
             yield {"type": "reset-step"}
 
     def _content(self, event: Json) -> Iterator[Json]:
@@ -90,8 +93,8 @@ class UiMessageEncoder(Encoder):
             if block["type"] == "tool_call" and block["complete"]:
                 self._calls[event["index"]] = block
             # Text stays open: hosts begin a block at each citation, which would split the Markdown.
-            if self._open_part and self._open_part[0] == block["type"] == "reasoning":
-                yield from self._end_part()
+            if block["type"] == "reasoning":
+                yield from self._end_parts(keep="text")
         for source in event.get("sources", ()):
             yield from self._source(source["label"], source["link"])
         if event["type"] == "finish":
@@ -110,18 +113,18 @@ class UiMessageEncoder(Encoder):
         self._sources_before_turn = set(self._sources)
 
     def _delta(self, kind: str, text: str) -> Iterator[Json]:
-        if self._open_part is None or self._open_part[0] != kind:
-            yield from self._end_part()
+        if kind not in self._open_parts:
+            # A model that resumes may reason first, and then goes on with the same text, even inside a word.
+            yield from self._end_parts(keep="text" if self._is_resumed else None)
             yield from self._start_step()
             self._part_count += 1
-            self._open_part = kind, f"{kind}-{self._part_count}"
-            yield {"type": f"{kind}-start", "id": self._open_part[1]}
-        yield {"type": f"{kind}-delta", "id": self._open_part[1], "delta": text}
+            self._open_parts[kind] = f"{kind}-{self._part_count}"
+            yield {"type": f"{kind}-start", "id": self._open_parts[kind]}
+        yield {"type": f"{kind}-delta", "id": self._open_parts[kind], "delta": text}
 
-    def _end_part(self) -> Iterator[Json]:
-        if self._open_part:
-            (kind, part_id), self._open_part = self._open_part, None
-            yield {"type": f"{kind}-end", "id": part_id}
+    def _end_parts(self, *, keep: str | None = None) -> Iterator[Json]:
+        for kind in [kind for kind in self._open_parts if kind != keep]:
+            yield {"type": f"{kind}-end", "id": self._open_parts.pop(kind)}
 
     def _source(self, label: str, link: str | None) -> Iterator[Json]:
         if (link or label) in self._sources:
@@ -135,9 +138,9 @@ class UiMessageEncoder(Encoder):
             yield {"type": "source-document", **fields, "mediaType": "application/octet-stream"}
 
     def _end_turn(self, pending_ids: list[str]) -> Iterator[Json]:
-        yield from self._end_part()
+        yield from self._end_parts()
         calls = [self._calls[index] for index in sorted(self._calls)]
-        self._calls, self._turn_is_over = {}, True
+        self._calls, self._turn_is_over, self._is_resumed = {}, True, False
         for call in calls:
             # The client posts its decisions only once no other call of the step lacks a result.
             # So the calls that need no approval are sent later, with their results.

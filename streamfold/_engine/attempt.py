@@ -14,7 +14,7 @@ from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.usage import Usage
 from .auth import authorize, has_expired
 from .clocks import Clocks
-from .redaction import redact, secret_part, secrets_in
+from .redaction import redact, redact_headers, secret_part, secrets_in
 from .repetition import RepetitionGuard
 from .reporter import Reporter
 from .target import Target
@@ -86,7 +86,7 @@ class Attempt:
             self._clocks.enter("first_byte")
             fault = self._send()
             self.builder.request_id = headers.request_id(exchange.headers)
-            self.builder.headers = ResponseHeaders(exchange.headers)
+            self.builder.headers = ResponseHeaders(redact_headers(exchange.headers, self._secrets()))
             last_chunks: list[Chunk] = []
             if fault:
                 finish, self.output = Finish("error", None, fault), Output.NOTHING

@@ -33,16 +33,30 @@ def secret_part(header_value: object) -> str:
     return text.rpartition(" ")[2]
 
 
-def redact(error: StreamfoldError, secrets: list[str | None]) -> None:
+def _spellings(secrets: list[str | None]) -> list[str]:
+    """Each way in which a host may write them, the longest first."""
     spellings = {
         spelling
         for secret in secrets
         if secret and len(secret) >= _SHORTEST_SECRET
         for spelling in (secret, secret.replace("/", "\\/"), quote(secret, safe=""))
     }
+    return sorted(spellings, key=len, reverse=True)
+
+
+def redact_headers(headers: Mapping[str, str], secrets: list[str | None]) -> dict[str, str]:
+    """A redirect's `location` repeats a key that was in the URL, and some proxies echo the request's."""
+    redacted = dict(headers)
+    for spelling in _spellings(secrets):
+        redacted = {name: value.replace(spelling, _BLANK) for name, value in redacted.items()}
+    return redacted
+
+
+def redact(error: StreamfoldError, secrets: list[str | None]) -> None:
+    spellings = _spellings(secrets)
     for field in ("message", "body", "request_id"):
         if text := getattr(error, field):
-            setattr(error, field, _blank(text, sorted(spellings, key=len, reverse=True)))
+            setattr(error, field, _blank(text, spellings))
     if any(spelling[:_TELLING_PREFIX] in repr(error.__cause__) for spelling in spellings):
         error.__cause__ = None
 

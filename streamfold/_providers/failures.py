@@ -41,6 +41,8 @@ _SPENT_QUOTA_PHRASES = (
 )
 # Gemini and xAI answer a bad key with 400.
 _BAD_KEY = r"api_key_invalid|invalid_api_key|incorrect api key"
+#: The last two are Amazon's.
+_MESSAGE_FIELDS = ("message", "error", "detail", "Message", "originalMessage")
 
 #: Inside a 200 stream these words stand in for the status.
 _IN_BAND: dict[type[StreamfoldError], str] = {
@@ -149,7 +151,7 @@ def _detail(payload: Any) -> Json:
 
 
 def _message(detail: Json) -> str:
-    said = detail.get("message") or detail.get("error") or detail.get("detail") or ""
+    said = next(filter(None, map(detail.get, _MESSAGE_FIELDS)), "")
     message = said if isinstance(said, str) else compact_json(said)
     # OpenRouter says only "Provider returned error", and passes the real cause on beside it.
     for metadata in objects(detail.get("metadata")):

@@ -154,7 +154,7 @@ def rows(bench, new_process, count):
         *("Deltas a second", "Store", "Median delay ms", "99th delay ms"),
         *("Follower µs a delta", "Writes a second", "Producer µs a delta", "MB after each wave"),
     ]
-    for pace in (0.1, 0.02):
+    for pace in (0.1, 0.04):
         load = Load("openai-chat", "clock", int(6 / pace) // bench.shrink, pace)
         label = f"{1 / pace:g} an answer"
         with new_process() as process:

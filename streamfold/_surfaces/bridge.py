@@ -11,7 +11,8 @@ from .._client.state import StreamState
 from .._client.threads import in_current_context
 from .._engine.source import WaitForConsumer
 from .._engine.threads import start_daemon
-from .._engine.timing import Wakeup
+from .._engine.timing import Wakeup, monotonic
+from .._engine.transport.pacing import PACER
 
 Timeout = Callable[[], float | None]
 
@@ -62,6 +63,7 @@ class ThreadBridge:
             self._stop()
         yield self._ending()
 
+    @PACER.reading()
     def _pump(self, items: Generator[Any, None, None]) -> None:
         crash = None
         try:
@@ -106,7 +108,7 @@ class ThreadBridge:
             self._consumer_wakeup.send()
             return
         try:
-            waiter.get_loop().call_soon_threadsafe(_resolve, waiter)
+            waiter.get_loop().call_soon_threadsafe(_hand_over, waiter, monotonic())
         except RuntimeError:  # the loop was closed with the task still waiting, so nobody will read on
             self._waiter = None
             self._stop()
@@ -178,6 +180,11 @@ class StreamBridge(ThreadBridge):
 
     def _ending(self) -> Iterator[Any]:
         return self._state.cancelled_finish()
+
+
+def _hand_over(waiter: asyncio.Future[None], sent_at: float) -> None:
+    PACER.record_lag(monotonic() - sent_at)
+    _resolve(waiter)
 
 
 def _resolve(waiter: asyncio.Future[None]) -> None:

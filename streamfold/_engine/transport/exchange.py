@@ -19,6 +19,7 @@ from ..._vocabulary.version import VERSION
 from ..timing import monotonic
 from . import internals
 from .faults import translate
+from .pacing import PACER
 from .pool import CURRENT_SOCKET
 from .session import SessionProvider
 from .socket_handle import SocketHandle
@@ -134,6 +135,7 @@ class HttpExchange:
 
     def _body_reader(self, response: requests.Response) -> Callable[[], bytes]:
         if isinstance(response.raw, urllib3.HTTPResponse) and not internals.content_is_loaded(response):
+            PACER.pace(internals.socket_file(response.raw))
             return internals.live_reader(response.raw)
         return partial(next, split_piece(response.content or b""), b"")
 

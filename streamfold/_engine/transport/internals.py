@@ -6,6 +6,7 @@ Each is probed for, so that a release which renames one costs only speed or prec
 from __future__ import annotations
 
 import http.client
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -44,6 +45,13 @@ def content_is_loaded(response: requests.Response) -> bool:
     """Whether a hook or an adapter has already put the body in `response.content`."""
     loaded = getattr(response, "_content", None)
     return response.raw.isclosed() if loaded is None else loaded is not False
+
+
+def socket_file(raw: urllib3.HTTPResponse) -> socket.SocketIO | None:
+    """The unbuffered file beneath the body. It is read only when the buffers above it are empty."""
+    buffered = getattr(getattr(raw, "_fp", None), "fp", None)
+    file = getattr(buffered, "raw", None)
+    return file if isinstance(file, socket.SocketIO) else None
 
 
 def live_reader(raw: urllib3.HTTPResponse) -> Callable[[], bytes]:

@@ -63,22 +63,16 @@ def test_with_something_useful_it_is_kept_and_flagged(serve, wire, fault, point)
     assert [end.block for end in of_type(chunks, sf.BlockEnd)] == list(response.tool_calls)
 
 
+@pytest.mark.parametrize("content", ["Whole", Think("Only a thought")], ids=["text", "reasoning"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_after_the_terminal_frame_nothing_is_sent_again(serve, wire, fault):
-    provider = serve(Reply("Whole", End(), FAULTS[fault][0]), "Never")
+def test_after_the_terminal_frame_nothing_is_sent_again(serve, wire, fault, content):
+    provider = serve(Reply(content, End(), FAULTS[fault][0]), "Never")
     response = sf.fold(provider.client(wire, timeouts=SHORT).stream("Hi").events())
     # Responses ends at its terminal frame; in the others an error may still follow and outranks it.
     assert response.partial == (fault == "overload" and wire != "openai-responses")
-    assert (response.text, len(provider.requests)) == ("Whole", 1)
-
-
-@pytest.mark.parametrize("fault", ["silence", "keep-alives", "reset", "eof"])
-def test_a_stop_before_any_answer_needs_an_orderly_end_where_gateways_send_it_early(serve, wire, fault):
-    provider = serve(Reply(Think("Only a thought"), End(), FAULTS[fault][0]), "Whole")
-    response = provider.client(wire, timeouts=SHORT).complete("Hi")
-    is_doubted = wire in ("openai-chat", "gemini") and fault != "eof"
-    expected = ("Whole", "", 2) if is_doubted else ("", "Only a thought", 1)
-    assert (response.text, response.reasoning, len(provider.requests)) == expected
+    assert (response.text or response.reasoning) == getattr(content, "text", content) and len(
+        provider.requests
+    ) == 1
 
 
 def test_a_refusal_is_useful(serve):

@@ -191,6 +191,12 @@ def test_with_no_tools_on_offer_calls_and_results_go_as_text(send, options):
     assert "Snow" in text["text"] and image["image"]["format"] == "png"
 
 
+def test_a_last_assistant_message_loses_its_trailing_whitespace(send):
+    opening = {"role": "assistant", "content": "Sure, "}
+    messages = send(["Hi", opening, "Again ", opening])["messages"]
+    assert [message["content"][0]["text"] for message in messages] == ["Hi", "Sure, ", "Again ", "Sure,"]
+
+
 def test_a_failed_or_empty_result(send):
     def result(messages, model):
         return send(messages, model, tools=[weather])["messages"][2]["content"][0]["toolResult"]
@@ -278,6 +284,7 @@ def test_reasoning_that_the_model_refuses_is_dropped(serve):
         ({"logprobs": True}, "logprobs"),
         ({"reasoning": 100}, "at least 1024"),
         ({"reasoning": 2000, "max_tokens": 2000}, "below max_tokens"),
+        ({"reasoning": 2000, "model": NOVA}, "effort word"),
         ({"reasoning": "minimal"}, "lowest effort"),
         ({"stop": ["END", ""]}, "stop"),
         ({"messages": " "}, "blank prompt"),

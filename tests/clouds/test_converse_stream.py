@@ -259,6 +259,18 @@ def test_usage_includes_the_cache_and_other_fields_are_kept():
     assert response.extra == {"novel": [2], "additionalModelResponseFields": {"a": 1}, "trace": {"b": 2}}
 
 
+def test_usage_may_come_in_a_second_metadata_event():
+    closing = event("messageStop", stopReason="end_turn") + event("metadata", trace={"b": 2})
+    response = fold(delta(text="Hi"), closing, event("metadata", usage={"outputTokens": 7}))
+    assert (response.usage.output_tokens, response.extra) == (7, {"trace": {"b": 2}})
+
+
+def test_members_that_are_absent_or_null_say_nothing():
+    bare = [event(name, contentBlockIndex=0) for name in ("contentBlockStart", "contentBlockDelta")]
+    response = fold(*bare, start(toolUse=None), delta(text="Hi"), delta(text=None, toolUse=None), ending())
+    assert (response.blocks, response.finish_reason) == ((sf.Text("Hi"),), "stop")
+
+
 def test_binary_content_in_pieces_is_joined():
     halves = [base64.b64encode(half).decode() for half in (b"a", b"bc")]
     redacted = [delta(0, reasoningContent={"redactedContent": half}) for half in halves]
@@ -299,7 +311,7 @@ def test_an_exception_in_the_stream(name, message, kind, transient):
     as_error = frame(
         header(":message-type", "error") + header(":error-code", name) + header(":error-message", message)
     )
-    for failure in (exception(name, message), as_error):
+    for failure in (exception(name, message), as_error, event(name, message=message)):
         response = fold(delta(text="Hi"), failure, ending())
         error = response.error
         assert (response.text, response.finish_reason) == ("Hi", "interrupted")
@@ -331,6 +343,19 @@ def test_an_exception_over_http(serve, name, status, kind):
         serve(ErrorReply(status, "No", headers=headers)).client("bedrock").complete("Hi", max_retries=0)
     error = caught.value
     assert (type(error), error.message, error.status_code, error.request_id) == (kind, "No", status, "r-7")
+
+
+@pytest.mark.parametrize("field", ["Message", "originalMessage"])
+def test_amazons_other_fields_for_a_message(serve, field):
+    refusal = HttpReply(json.dumps({field: "No"}), status=403)
+    assert serve(refusal).client("bedrock").map(["Hi"])[0].error.message == "No"
+    assert fold(event("modelStreamErrorException", **{field: "No"})).error.message == "No"
+
+
+def test_a_server_tool_is_never_started_twice(serve):
+    provider = serve(Reply(start(toolUse={"toolUseId": "t1", "type": "server_tool_use"}), Cut()), "Never")
+    assert provider.client("bedrock").map(["Hi"])[0].finish_reason == "interrupted"
+    assert len(provider.requests) == 1
 
 
 def test_the_engine_recovers_as_it_does_for_any_format(serve):

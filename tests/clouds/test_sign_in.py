@@ -163,12 +163,7 @@ def test_a_token_is_fetched_once_for_many_threads(cloud, issuer, serve):
     assert tokens_sent(provider) == ["fetched-token-1"] * 17 and len(issuer.forms) == 1
 
 
-def test_a_token_is_refreshed_before_it_expires(cloud, issuer, serve, monkeypatch):
-    # azure-identity asks no sooner than 30 s after its last try.
-    monkeypatch.setattr(
-        "azure.identity._internal.get_token_mixin.DEFAULT_TOKEN_REFRESH_RETRY_DELAY", 0, raising=False
-    )
-    monkeypatch.setattr("azure.identity._internal.utils.DEFAULT_TOKEN_REFRESH_RETRY_DELAY", 0, raising=False)
+def test_a_token_is_refreshed_before_it_expires(cloud, issuer, serve, azure_never_waits):
     provider, issuer.lifetime = serve(), 120
     client = client_of(provider, HOSTS[cloud])
     client.complete("Hi")
@@ -274,10 +269,29 @@ def test_a_missing_library_names_its_extra(serve, monkeypatch, extra, module):
     assert client_of(provider, HOSTS[extra], api_key="a-key").complete("Hi").text
 
 
-@pytest.mark.parametrize("name", ["aws", "gcp"])
-def test_a_token_endpoint_that_is_down_is_retried(sign_in, serve, monkeypatch, name):
+@pytest.fixture
+def azure_never_waits(monkeypatch):
+    """azure-identity pauses between its own retries, and asks no sooner than 30 s after its last try."""
+    monkeypatch.setattr("azure.core.pipeline.policies.RetryPolicy.sleep", lambda *arguments, **options: None)
+    for module in ("get_token_mixin", "utils"):
+        delay = f"azure.identity._internal.{module}.DEFAULT_TOKEN_REFRESH_RETRY_DELAY"
+        monkeypatch.setattr(delay, 0, raising=False)
+
+
+def test_entra_goes_down_before_a_refresh(sign_in, issuer, serve, azure_never_waits):
+    sign_in("azure")
+    client, issuer.lifetime = client_of(serve(), "azure-responses"), 0
+    client.complete("Hi")
+    issuer.shutdown()
+    issuer.server_close()
+    assert type(client.map(["Hi"], max_retries=0)[0].error) is sf.ProviderConnectionError
+
+
+@pytest.mark.parametrize("name", HOSTS)
+def test_a_token_endpoint_that_is_down_is_retried(sign_in, serve, monkeypatch, name, azure_never_waits):
     sign_in(name, token_uri=f"https://{NOWHERE}/token")
     monkeypatch.setenv("AWS_ENDPOINT_URL_STS", f"https://{NOWHERE}")
+    monkeypatch.setenv("AZURE_AUTHORITY_HOST", f"https://{NOWHERE}")
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     response = client_of(serve(), HOSTS[name]).map(["Hi"], max_retries=1)[0]
     assert (type(response.error), response.attempts) == (sf.ProviderConnectionError, 2)

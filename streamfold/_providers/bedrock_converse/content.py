@@ -82,6 +82,9 @@ class ContentWriter:
             raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
             messages.insert(0, {"role": "user", "content": [{"text": OPENING}]})
+        last = messages[-1]["content"]
+        if messages[-1]["role"] == "assistant" and "text" in last[-1]:
+            last[-1] = {"text": last[-1]["text"].rstrip()}  # Claude refuses to go on from whitespace
         return messages
 
     def blocks(self, parts: Iterable[Any]) -> list[Json]:

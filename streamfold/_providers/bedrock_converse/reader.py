@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
-from ..._vocabulary.jsontext import Json, compact_json, parse_json
+from ..._vocabulary.jsontext import Json, compact_json, parse_json, without_none
 from ..builder import OpenBlock, ResponseBuilder, string
 from ..failures import is_error
 from ..reader import EventReader
@@ -34,15 +34,15 @@ class ConverseReader(EventReader):
 
     def read(self, event: str, payload: Json) -> None:
         if event == "contentBlockDelta":
-            index, delta = payload.get("contentBlockIndex"), payload["delta"]
+            index, delta = payload.get("contentBlockIndex"), payload.get("delta") or {}
             block = self._blocks.get(index)
-            if block and block.type == "text" and "text" in delta:
-                self.draft.write(block, delta["text"])
+            if block and block.type == "text" and (text := delta.get("text")):
+                self.draft.write(block, text)
             else:
                 for kind, value in delta.items():
                     self._read_delta(index, kind, value)
         elif event == "contentBlockStart":
-            for kind, start in payload["start"].items():
+            for kind, start in without_none(**payload.get("start") or {}).items():
                 self._start_block(payload.get("contentBlockIndex"), kind, start)
         elif event == "contentBlockStop":
             self._stop_block(payload.get("contentBlockIndex"))
@@ -52,8 +52,8 @@ class ConverseReader(EventReader):
             self.draft.start()
         elif event in ("messageStop", "metadata"):
             self._read_ending(payload)
-            self.over = self.terminal and event == "metadata"
-        elif event.startswith(EXCEPTION):
+            self.over = self.terminal and event == "metadata" and "usage" in payload
+        elif event.startswith(EXCEPTION) or event.endswith("Exception"):  # the model lists them as events too
             error = read_exception(event.removeprefix(EXCEPTION), compact_json(payload), None)
             self.error, self.over = self.error or error, True
         elif event == "message" and "output" in payload:  # one document instead of a stream

@@ -30,8 +30,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         raise endpoint.cannot("logprobs", "Converse has none")
     is_claude_or_nova = _is_by(endpoint, "anthropic.") or _is_by(endpoint, "amazon.nova")
     # Other models refuse a cache point. If an ARN names no maker, only the host's error shows that.
-    names_no_maker = "." not in endpoint.model.rpartition("/")[2]
-    caches = (is_claude_or_nova or names_no_maker) and _NO_CACHE.name not in prompt.cures
+    caches = (is_claude_or_nova or _names_no_maker(endpoint)) and _NO_CACHE.name not in prompt.cures
     prompt = with_fitting_tools(prompt, cache_marks=caches and not _is_by(endpoint, "amazon.nova"))
     marks = ("cache_control",) if caches else ()
     turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}", marks=marks)
@@ -78,12 +77,19 @@ def _is_by(endpoint: Endpoint, maker: str) -> bool:
     return bool(re.search(rf"(?:^|[./]){re.escape(maker)}", endpoint.model))
 
 
+def _names_no_maker(endpoint: Endpoint) -> bool:
+    return "." not in endpoint.model.rpartition("/")[2]
+
+
 def _reasoning(endpoint: Endpoint, prompt: Prompt) -> tuple[Json | None, str | None]:
     """The model's own fields for it, or else the effort in Converse's common field."""
     effort, budget = prompt.reasoning, prompt.reasoning_budget
     if effort is None:
         return None, None
-    if budget is not None:  # only Claude takes one
+    is_claude = _is_by(endpoint, "anthropic.")
+    if budget is not None:
+        if not (is_claude or _names_no_maker(endpoint)):
+            raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
         if prompt.cap_was_lowered:
             budget = max(budget, _SMALLEST_BUDGET)
         if budget < _SMALLEST_BUDGET or (prompt.max_tokens and budget >= prompt.max_tokens):
@@ -92,7 +98,6 @@ def _reasoning(endpoint: Endpoint, prompt: Prompt) -> tuple[Json | None, str | N
         return {"thinking": {"type": "enabled", "budget_tokens": budget}}, None
     if _is_by(endpoint, "openai."):
         return {"reasoning_effort": effort}, None
-    is_claude = _is_by(endpoint, "anthropic.")
     if is_claude and effort == "none":
         return {"thinking": {"type": "disabled"}}, None
     if effort in ("none", "minimal"):

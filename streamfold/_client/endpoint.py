@@ -56,7 +56,8 @@ def resolve_endpoint(
         )
     elsewhere = base_url is not None or (url_from_environment and host.base_url)
     if not key and host.key_env and not (host.key_optional or elsewhere or has_other_credentials):
-        raise ConfigError(f"no API key: set {' or '.join(host.key_env)}, or pass api_key=", host=host.name)
+        advice = f"set {' or '.join(host.key_env)}, or pass api_key="
+        raise ConfigError(f"no API key: {advice if api_key is None else 'api_key is empty'}", host=host.name)
     return Endpoint(host, name, url, key or None, source)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from .._vocabulary.attachments import Attachment, text_of
+from .._vocabulary.attachments import Attachment, named, text_of
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.media_types import PDF, is_text, suffix_for
 from .adapter import Endpoint
@@ -28,7 +28,9 @@ def file_name(document: Attachment) -> str:
 def check_image(endpoint: Endpoint, image: Attachment) -> None:
     """A URL's ending may mislead, so only content that is here is checked."""
     if image.base64 is not None and not (image.media_type or "").startswith("image/"):
-        raise endpoint.cannot(f"{image.media_type} as an image", "pass it as a Document")
+        raise endpoint.cannot(
+            f"{image.media_type}{named(image.filename)} as an image", "pass it as a Document"
+        )
 
 
 def unsupported_document(endpoint: Endpoint, document: Attachment) -> ConfigError:
@@ -36,4 +38,4 @@ def unsupported_document(endpoint: Endpoint, document: Attachment) -> ConfigErro
         return endpoint.cannot("a text document by URL", "pass its bytes or a pathlib.Path")
     is_image = (document.media_type or "").startswith("image/")
     advice = "pass it as an Image" if is_image else "convert it to text or to a PDF"
-    return endpoint.cannot(f"a document of the type {document.media_type}", advice)
+    return endpoint.cannot(f"a document of the type {document.media_type}{named(document.filename)}", advice)

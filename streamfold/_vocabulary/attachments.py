@@ -56,6 +56,9 @@ class Attachment:
                 source = Path(source).read_bytes()
             except OSError as error:
                 raise ConfigError(f"cannot read the {self.type}: {error}") from None
+            # An empty text is still a text. Hosts refuse any other empty file, and do not say which one.
+            if not source and not media_types.is_text(media_type or self._guess_type(source, filename)):
+                raise ConfigError(f"the {self.type}{named(filename)} is empty")
         label = media_types.normalized(media_type)
         url = source.strip() if isinstance(source, str) else ""
         if isinstance(source, bytes):
@@ -87,7 +90,7 @@ class Attachment:
     def _guess_type(self, content: bytes, filename: str) -> str:
         if guess := media_types.by_name(filename):
             return guess
-        raise ConfigError("the image is not PNG, JPEG, GIF or WebP: pass media_type=")
+        raise ConfigError(f"the image{named(filename)} is not PNG, JPEG, GIF or WebP: pass media_type=")
 
     def _guess_remote_type(self, path: str) -> str | None:
         return media_types.by_name(path)
@@ -171,11 +174,19 @@ class Document(Attachment):
             return guess
         if b"%PDF-" in content[:1024]:  # as far in as the format lets its header be
             return media_types.PDF
-        raise ConfigError("the document is neither a PDF nor UTF-8 text: pass media_type=")
+        raise ConfigError(
+            f"the document{named(filename)} is neither a PDF nor UTF-8 text: "
+            "save it as one of them, or pass media_type="
+        )
 
     def _guess_remote_type(self, path: str) -> str | None:
         guess = media_types.by_name(path)
         return guess if re.fullmatch(_TELLING_TYPES, guess or "") else media_types.PDF
+
+
+def named(filename: str | None) -> str:
+    """The words that tell, in an error, which of many attachments is meant."""
+    return f" ({filename!r})" if filename else ""
 
 
 def _decode(content: str) -> bytes:

@@ -102,7 +102,10 @@ def loads(text: str | bytes) -> list[Any]:
     try:
         data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
-        raise damaged(f"it is not JSON ({error})") from None
+        is_blank = isinstance(error, json.JSONDecodeError) and not error.doc.strip()
+        raise damaged("it is empty" if is_blank else f"it is not JSON ({error})") from None
+    if isinstance(data, list):
+        raise damaged("it is a plain JSON list, which dumps() never writes; read it with json.loads()")
     check_header(data, "conversation")
     messages = []
     for position, item in enumerate(required(data, "messages", list)):

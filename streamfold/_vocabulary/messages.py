@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from enum import Enum
@@ -67,7 +68,9 @@ class Message:
             prose = isinstance(part, Text | Reasoning | Refusal) and part.text
             fits = isinstance(part, _PARTS_BY_ROLE[self.role] | NativePart | Marks)
             if not fits or not isinstance(prose or "", str):
-                raise ConfigError(f"a message with the role {self.role!r} cannot hold {part!r:.80}")
+                is_file = isinstance(part, os.PathLike | bytes)
+                advice = ": wrap it in a Document or an Image" if is_file else ""
+                raise ConfigError(f"a message with the role {self.role!r} cannot hold {part!r:.80}{advice}")
 
     @property
     def text(self) -> str:

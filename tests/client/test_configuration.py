@@ -174,3 +174,10 @@ def test_a_mistaken_option_says_how_to_mend_it(serve, options, advice):
 def test_a_blank_prompt_does_not_vanish(serve, wire):
     with pytest.raises(sf.ConfigError, match="blank prompt"):
         serve().client(wire).stream(["Hi", {"role": "assistant", "content": "Hello"}, ""])
+
+
+def test_a_key_from_an_empty_file(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+    monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
+    with pytest.raises(sf.ConfigError, match="api_key is empty"):
+        sf.Client("anthropic:any", api_key="\r\n")

@@ -63,6 +63,18 @@ def test_a_damaged_file(text):
         sf.loads(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        *((blank, "it is empty") for blank in (b"", "\r\n", "\ufeff", b"\xef\xbb\xbf\r\n")),
+        ('[{"role": "user", "content": "Hi"}]', "plain JSON list.*json.loads"),
+    ],
+)
+def test_a_file_that_dumps_did_not_write(text, said):
+    with pytest.raises(sf.SavedDataError, match=said):
+        sf.loads(text)
+
+
 def places(value, path=()):
     members = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()

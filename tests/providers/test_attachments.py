@@ -121,6 +121,40 @@ def test_an_attachment_that_cannot_be_sent(serve, host, make, said):
         serve().client(host).stream(sf.Message("user", make()))
 
 
+@pytest.mark.parametrize(
+    ("host", "kind", "name", "content", "said"),
+    [
+        ("anthropic", sf.Document, "scan.pdf", b"", "is empty"),
+        ("anthropic", sf.Image, "photo.png", b"", "is empty"),
+        ("anthropic", sf.Document, ".DS_Store", b"\0\xff", "neither a PDF nor UTF-8"),
+        ("anthropic", sf.Document, "NOTES", "é".encode("cp1252"), "neither a PDF nor UTF-8"),
+        ("anthropic", sf.Document, "letter.docx", DOCX, "convert it"),
+        ("anthropic", sf.Image, "photo", b"BM", "is not PNG"),
+        ("anthropic", sf.Image, "photo.bmp", b"BM", "use JPEG"),
+        ("openai", sf.Image, "scan.pdf", b"%PDF", "as a Document"),
+        ("ollama", sf.Document, "scan.pdf", b"%PDF", "send its text"),
+    ],
+)
+def test_a_file_that_cannot_be_sent_is_named(serve, tmp_path, host, kind, name, content, said):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(sf.ConfigError, match=f"{name}.*{said}"):
+        serve().client(host).stream(sf.Message("user", kind(tmp_path / name)))
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "NOTES"])
+def test_an_empty_text_file_is_sent(serve, tmp_path, name):
+    (tmp_path / name).touch()
+    provider = serve()
+    provider.client("anthropic").complete(sf.Message("user", [sf.Document(tmp_path / name), "Hi"]))
+    assert name.encode() in provider.requests[0].body
+
+
+def test_a_bare_file_in_a_message(tmp_path):
+    for file in (tmp_path / "notes.txt", b"Notes"):
+        with pytest.raises(sf.ConfigError, match="wrap it in a Document"):
+            sf.Message("user", [file, "Hi"])
+
+
 MARKED = [
     {"role": "system", "content": "Rules", "cache_control": MARK},
     user(

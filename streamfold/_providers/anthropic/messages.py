@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..._vocabulary.attachments import Attachment, Image, text_of
+from ..._vocabulary.attachments import Attachment, Image, named, text_of
 from ..._vocabulary.blocks import Opaque, Reasoning, Text, ToolCall
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.media_types import PDF
@@ -129,7 +129,8 @@ class MessageWriter:
     def _image(self, image: Image) -> Json:
         if image.base64 is not None and image.media_type not in _IMAGE_TYPES:
             raise self._endpoint.cannot(
-                f"an image of the type {image.media_type}", "use JPEG, PNG, GIF or WebP"
+                f"an image of the type {image.media_type}{named(image.filename)}",
+                "use JPEG, PNG, GIF or WebP",
             )
         return {"type": "image", "source": _source(image)}
 

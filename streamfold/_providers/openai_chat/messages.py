@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..._vocabulary.attachments import Attachment, Image
+from ..._vocabulary.attachments import Attachment, Image, named
 from ..._vocabulary.blocks import Reasoning, Refusal, Text, ToolCall
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.media_types import PDF
@@ -95,7 +95,7 @@ def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
     if part.media_type != PDF and not (is_gateway and host.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
     if not host.accepts_pdf:
-        raise endpoint.cannot("a PDF", "send its text, or its pages as images")
+        raise endpoint.cannot(f"a PDF{named(part.filename)}", "send its text, or its pages as images")
     if host.rules.pdf_part == "document_url":
         return without_none(
             type="document_url", document_url=part.url, document_name=part.title or part.filename

@@ -19,7 +19,7 @@ def stays_on_loopback():
 
 @pytest.fixture(params=FORMATS)
 def wire(request):
-    """Each wire format's name, which is also a host's."""
+    """Each wire format's name, which also names a host."""
     return request.param
 
 

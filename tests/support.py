@@ -21,7 +21,10 @@ import streamfold
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
 SHARED = ROOT.parent / "shared"
-FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+SSE_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+FORMATS = (*SSE_FORMATS, "bedrock-converse")
+#: Narrows the `wire` fixture, for a test that writes or edits a body as text.
+SSE_ONLY = pytest.mark.parametrize("wire", SSE_FORMATS)
 #: Seconds after which something that should be prompt counts as hung. It measures no speed.
 PATIENCE = 20
 
@@ -40,6 +43,10 @@ def recordings(pattern):
     return [
         pytest.param(None, marks=pytest.mark.skip(reason="the recordings in ../shared/streams are absent"))
     ]
+
+
+def host_of(wire):
+    return streamfold.Host.named(wire).name
 
 
 def read_json(path):

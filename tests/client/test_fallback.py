@@ -2,7 +2,7 @@
 
 import pytest
 import requests
-from support import FORMATS, of_type
+from support import FORMATS, host_of, of_type
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall, Think
@@ -14,10 +14,9 @@ def test_across_formats_after_a_budget_of_two(serve, wire, other):
     client = down.client(wire, fallbacks=[up.client(other)], on_status=statuses.append)
     stream = client.stream("Hi", system="Be brief")
     chunks, response = list(stream), stream.result()
-    assert (response.text, response.reasoning, response.host, response.attempts) == ("Whole", "", other, 4)
-    assert (
-        list(map(type, statuses)) == [sf.Retrying, sf.Retrying, sf.FallingBack] and statuses[-1].host == other
-    )
+    assert (response.text, response.reasoning, response.attempts) == ("Whole", "", 4)
+    assert list(map(type, statuses)) == [sf.Retrying, sf.Retrying, sf.FallingBack]
+    assert response.host == statuses[-1].host == host_of(other)
     assert len(of_type(chunks, sf.Restart)) == len(down.requests) == 3 and sf.fold(chunks) == response
     assert [request.format for request in up.requests] == [other] and b"Be brief" in up.requests[0].body
 

@@ -1,5 +1,7 @@
 """The tool loop, with faults at every point."""
 
+import re
+
 import pytest
 from support import of_type, sse, strings_under
 
@@ -36,7 +38,10 @@ def test_a_loop(serve, wire, pay, paid):
     assert (paid, run.result().text, run.new_messages[-1]) == ([1, 2, 3], "All paid", run.result())
     turns = of_type(run.new_messages, sf.Response)
     assert run.usage.total_tokens == sum(turn.usage.total_tokens for turn in turns) and len(turns) == 3
-    forced = [bool(request.json.keys() & {"tool_choice", "toolConfig"}) for request in provider.requests]
+    forced = [
+        bool(re.search(b"tool_choice|toolChoice|functionCallingConfig", request.body))
+        for request in provider.requests
+    ]
     assert forced == [True, False, False] and b"paid bill 3" in provider.requests[-1].body
 
 

@@ -31,6 +31,9 @@ PLACES = {
     "openai-responses": lambda body: body["text"]["format"]["schema"],
     "anthropic": lambda body: body["output_config"]["format"]["schema"],
     "gemini": lambda body: body["generationConfig"]["responseJsonSchema"],
+    "bedrock-converse": lambda body: json.loads(
+        body["outputConfig"]["textFormat"]["structure"]["jsonSchema"]["schema"]
+    ),
 }
 
 

@@ -4,7 +4,7 @@ import pickle
 import warnings
 
 import pytest
-from support import PATIENCE, eventually, in_thread, of_type
+from support import PATIENCE, eventually, host_of, in_thread, of_type
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, ErrorReply, Refuse, Reply, Stall, Think
@@ -18,7 +18,11 @@ def test_a_whole_answer(serve, wire):
     chunks, response = list(stream), stream.result()
     assert (response.reasoning, response.text) == ("Hmm, well", "Let me look")
     assert [call.parse_arguments() for call in response.tool_calls] == [{"city": "Köln"}]
-    assert (response.finish_reason, response.host, response.request_id) == ("tool_calls", wire, "req_1")
+    assert (response.finish_reason, response.host, response.request_id) == (
+        "tool_calls",
+        host_of(wire),
+        "req_1",
+    )
     assert response.usage.output_tokens > 0 and 0 < response.time_to_first_token <= response.duration
     assert sf.fold(chunks) == response == pickle.loads(pickle.dumps(response)) and stream.result() is response
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import botocore.session
 import pytest
 from botocore.validate import ParamValidator
-from support import FORMATS, SHARED, read_json, recordings
+from support import SHARED, SSE_FORMATS, read_json, recordings
 
 import streamfold as sf
 from streamfold.testing import CallTool, ErrorReply, HttpReply, Reply, Think
@@ -166,7 +166,7 @@ def test_a_tool_loop_replays_signed_reasoning(serve):
     ]
 
 
-@pytest.mark.parametrize("other", FORMATS)
+@pytest.mark.parametrize("other", SSE_FORMATS)
 def test_history_to_and_from_another_format(serve, send, other):
     provider = serve(Reply(Think("Hm."), "Wait.", CallTool("weather", {"city": "Oslo"}, id="odd id/1")))
     theirs, ours = (provider.client(host).complete("Hi") for host in (other, "bedrock"))
@@ -215,8 +215,8 @@ def test_documents_get_names_that_fit_and_text_beside_them(send):
         "content"
     ]
     assert [block["document"]["name"] for block in content[:3]] == [
-        "Q3 r port pdf",
-        "Q3 r port pdf (2)",
+        "Q3 r port",
+        "Q3 r port (2)",
         "document",
     ]
     assert content[2]["document"]["source"] == {"s3Location": {"uri": "s3://bucket/a.pdf"}}

@@ -7,7 +7,7 @@ import time
 from email.utils import formatdate
 
 import pytest
-from support import PATIENCE, free_port, in_thread
+from support import PATIENCE, free_port, host_of, in_thread
 
 import streamfold as sf
 from streamfold.testing import Cut, ErrorReply, HttpReply, Pause, Reply, Stall
@@ -18,7 +18,7 @@ def outcome(client, **options):
 
 
 def nobody_home(wire, port=None, **options):
-    return sf.Client(f"{wire}:m", base_url=f"http://127.0.0.1:{port or free_port()}", **options)
+    return sf.Client(f"{wire}:m", base_url=f"http://127.0.0.1:{port or free_port()}", api_key="", **options)
 
 
 def planned_waits(provider, wire, count=1, **options):
@@ -79,7 +79,7 @@ def test_the_lanes(serve, wire, answer, kind, requests):
     with pytest.raises(kind) as caught:
         provider.client(wire).complete("Hi")
     assert len(provider.requests) == caught.value.response.attempts == requests
-    assert type(caught.value) is kind and caught.value.host == wire
+    assert type(caught.value) is kind and caught.value.host == host_of(wire)
 
 
 RETRY_DELAY = json.dumps({"error": {"details": [{"retryDelay": "14.5s"}]}})
@@ -179,7 +179,9 @@ def test_a_name_with_no_address(monkeypatch, wire, code, attempts):
         raise socket.gaierror(code, "No such name")
 
     monkeypatch.setattr(socket, "getaddrinfo", resolver)
-    response = outcome(sf.Client(f"{wire}:m", base_url="http://provider.invalid", retry=sf.Retry(delay=0)))
+    response = outcome(
+        sf.Client(f"{wire}:m", base_url="http://provider.invalid", api_key="", retry=sf.Retry(delay=0))
+    )
     assert response.attempts == attempts and "provider.invalid failed: No such name" in str(response.error)
 
 

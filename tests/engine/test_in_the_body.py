@@ -4,7 +4,7 @@ import gzip
 import itertools
 
 import pytest
-from support import PATIENCE, chat, of_type, sse
+from support import PATIENCE, SSE_ONLY, chat, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
@@ -68,8 +68,8 @@ def test_with_something_useful_it_is_kept_and_flagged(serve, wire, fault, point)
 def test_after_the_terminal_frame_nothing_is_sent_again(serve, wire, fault, content):
     provider = serve(Reply(content, End(), FAULTS[fault][0]), "Never")
     response = sf.fold(provider.client(wire, timeouts=SHORT).stream("Hi").events())
-    # Responses ends at its terminal frame; in the others an error may still follow and outranks it.
-    assert response.partial == (fault == "overload" and wire != "openai-responses")
+    # Responses and Converse have a last event; in the others an error may still follow and outranks it.
+    assert response.partial == (fault == "overload" and wire not in ("openai-responses", "bedrock-converse"))
     assert (response.text or response.reasoning) == getattr(content, "text", content) and len(
         provider.requests
     ) == 1
@@ -92,6 +92,7 @@ SERVER_TOOLS = {
 }
 
 
+@SSE_ONLY
 def test_a_server_tool_is_never_started_twice(serve, wire):
     provider = serve(Reply(sse(SERVER_TOOLS[wire]), Cut()), "Never")
     assert sf.fold(provider.client(wire).stream("Hi").events()).finish_reason == "interrupted"

@@ -10,11 +10,11 @@ from support import DATA, read_json
 import streamfold as sf
 from streamfold.testing import ErrorReply, HttpReply
 
-CAP_KEYS = ("max_tokens", "max_output_tokens", "maxOutputTokens")
+CAP_KEYS = ("max_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 
 
 def cap_of(request):
-    body = request.json.get("generationConfig", request.json)
+    body = request.json.get("generationConfig") or request.json.get("inferenceConfig", request.json)
     return next((body[key] for key in CAP_KEYS if key in body), None)
 
 

@@ -88,7 +88,9 @@ def test_each_result_is_whole_or_flagged_and_nothing_leaks(request):
     try:
         with provider, ThreadPoolExecutor(threads) as pool:
             clients = [provider.client(wire, timeouts=sf.Timeouts(read=0.5)) for wire in FORMATS]
-            reasons = Counter(pool.map(lambda n: read_and_check(clients[n % 4], n, attempts), range(streams)))
+            reasons = Counter(
+                pool.map(lambda n: read_and_check(clients[n % len(clients)], n, attempts), range(streams))
+            )
             for client in clients:
                 client.close()
         eventually(lambda: all(now <= before for now, before in zip(resources(), baseline, strict=True)))

@@ -79,7 +79,7 @@ def test_ctrl_c_in_a_real_process(serve, wire, moment):
         import signal, sys, time, streamfold
         signal.signal(signal.SIGINT, signal.default_int_handler)
         _, wire, url = sys.argv
-        client = streamfold.Client(f"{wire}:m", base_url=url, on_status=lambda _: print("ready"))
+        client = streamfold.Client(f"{wire}:m", base_url=url, api_key="", on_status=lambda _: print("ready"))
         stream = client.stream("Hi")
         try:
             for text in stream.iter_text():

@@ -105,10 +105,8 @@ def test_a_mock_adapter(wire):
 
     session = requests.Session()
     session.mount("http://", Mock())
-    assert (
-        sf.Client(f"{wire}:m", base_url="http://mock.invalid", session=session).complete("Hi").text
-        == "Mocked"
-    )
+    client = sf.Client(f"{wire}:m", base_url="http://mock.invalid", api_key="", session=session)
+    assert client.complete("Hi").text == "Mocked"
 
 
 def test_netrc_does_not_replace_the_key(serve, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ import streamfold as sf
 from streamfold._vocabulary.sources import SourceList
 from streamfold.testing import CallTool, Cite, Cut, Reply, Stall, Think
 
-EVERY_FORMAT = pytest.mark.parametrize("format", [*FORMATS, "bedrock-converse"])
+EVERY_FORMAT = pytest.mark.parametrize("format", FORMATS)
 OTTERS = Cite("🦦 海獺 float.", url="https://example.org/otters", title="Otters", quote="They float.")
 NOTES = Cite("Ça dort.", title="notes.txt")
 ANSWER = (

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import FORMATS, read_json, recordings, strings_under
+from support import FORMATS, SSE_FORMATS, read_json, recordings, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, HttpReply, Reply, Think
@@ -128,7 +128,7 @@ def test_the_same_format_at_another_server_is_another_issuer(serve):
     assert b"signed-" not in provider.requests[-1].body
 
 
-@pytest.mark.parametrize("host", [*FORMATS, "mistral", "deepseek"])
+@pytest.mark.parametrize("host", [*SSE_FORMATS, "mistral", "deepseek"])
 def test_a_conversation_goes_on_at_any_host(serve, wire, host):
     awkward = "functions.look:0|" + "x" * 70
     provider = serve(

@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import attrs
 import pytest
-from support import DATA, chat, read_json, recordings, sse
+from support import DATA, SSE_ONLY, chat, read_json, recordings, sse
 
 import streamfold as sf
 from streamfold.testing import Cut, End, ErrorReply, Fail, Reply, Think
@@ -121,6 +121,7 @@ def test_a_refusal_has_its_headers_too(serve):
     assert raised.value.response.headers["x-ratelimit-reset-tokens"] == "6m0s"
 
 
+@SSE_ONLY
 def test_on_event_gets_every_event_of_every_attempt(serve, wire):
     replies = [Reply(Fail()), Reply("Hi there", b"event: new\nid: 7\ndata: {}\n\n")]
     seen, seen_async = [], []

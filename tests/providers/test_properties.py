@@ -5,7 +5,7 @@ import random
 from itertools import pairwise
 
 import pytest
-from support import DATA, of_type, sse
+from support import DATA, SSE_ONLY, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Reply, Think
@@ -31,6 +31,7 @@ def checked(wire, source):
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@SSE_ONLY
 def test_results_do_not_depend_on_splits_or_line_ends(wire, line_end):
     plain = REPLY.body(wire).replace(b"\r\n", b"\n")
     expected = list(sf.parse_stream(wire, plain))
@@ -42,6 +43,7 @@ def test_results_do_not_depend_on_splits_or_line_ends(wire, line_end):
         assert list(sf.parse_stream(wire, [body[a:b] for a, b in pairwise(cuts)])) == expected
 
 
+@SSE_ONLY
 def test_a_cut_at_any_byte_is_never_whole_before_the_terminal_frame(wire):
     body = REPLY.body(wire)
     whole = checked(wire, body)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import FORMATS, chat, of_type, sse
+from support import FORMATS, SSE_ONLY, chat, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Fail, Refuse, Reply
@@ -173,6 +173,7 @@ DOCUMENTS = {
         "stop_reason": "end_turn",
     },
     "gemini": [gemini({"text": "Who"}), gemini({"text": "le"}, finish="STOP")],
+    "bedrock-converse": {"output": {"message": {"content": [{"text": "Whole"}]}}, "stopReason": "end_turn"},
 }
 
 
@@ -182,6 +183,7 @@ def test_one_document_instead_of_a_stream(wire, indent):
     assert (response.text, response.finish_reason) == ("Whole", "stop")
 
 
+@SSE_ONLY
 def test_utf16_is_named_as_the_cause(wire):
     assert "not UTF-8" in str(folded(wire, Reply("Hi").body(wire).decode().encode("utf-16")).error)
 
@@ -236,11 +238,13 @@ def test_a_later_stop_does_not_erase_a_graver_reason(wire, reason):
     "error",
     [{"type": "error"}, {"type": "server_error"}, {"code": "500"}, {"code": 503, "status": "UNAVAILABLE"}],
 )
+@SSE_ONLY
 def test_a_flat_error_in_the_stream(wire, error):
     response = folded(wire, Reply("Half", sse({**error, "message": "Boom"})))
     assert (response.finish_reason, response.error.message) == ("interrupted", "Boom")
 
 
+@SSE_ONLY
 def test_an_unknown_notice_is_no_error(wire):
     assert folded(wire, Reply("Whole", sse({"type": "notice", "message": "Busy"}))).finish_reason == "stop"
 

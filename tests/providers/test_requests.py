@@ -25,6 +25,10 @@ def test_a_bare_request_holds_nothing_that_was_not_given(sent, wire):
     request, user = sent(wire), {"role": "user", "content": "Hi"}
     head = {"model": "scripted", "stream": True}
     assert (request.path, request.json) == {
+        "bedrock-converse": (
+            "/model/scripted/converse-stream",
+            {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]},
+        ),
         "openai-chat": (
             "/chat/completions",
             {**head, "messages": [user], "stream_options": {"include_usage": True}},
@@ -148,6 +152,33 @@ FULL = {
             "topP": 0.5,
             "thinkingConfig": {"includeThoughts": True, "thinkingLevel": "HIGH"},
         },
+    },
+    "bedrock-converse": {
+        "system": [{"text": "Be brief"}],
+        "messages": [
+            {
+                "role": "user",
+                "content": [
+                    {"text": "Look"},
+                    {"image": {"format": "png", "source": {"bytes": PNG_64}}},
+                    {"document": {"format": "pdf", "name": "document", "source": {"bytes": PDF_64}}},
+                ],
+            }
+        ],
+        "toolConfig": {
+            "tools": [
+                {
+                    "toolSpec": {
+                        "name": "weather",
+                        "description": "Look it up",
+                        "inputSchema": {"json": PARAMETERS},
+                    }
+                }
+            ],
+            "toolChoice": {"tool": {"name": "weather"}},
+        },
+        "inferenceConfig": {"maxTokens": 99, "temperature": 0, "topP": 0.5},
+        "outputConfig": {"effort": "high"},
     },
 }
 

@@ -32,7 +32,7 @@ def test_split_anywhere(mode, written, reasoning, text):
         assert [(block.type, block.text) for block in response.blocks] == [row for row in expected if row[1]]
 
 
-@pytest.mark.parametrize("format", [*FORMATS, "bedrock-converse"])
+@pytest.mark.parametrize("format", FORMATS)
 def test_every_format_with_its_citations(format, serve):
     reply = Reply("<think>Let me see.</think> So ", Cite("otters float", url="https://a"), ".")
     response = serve(reply).client(format, think_tags=True).complete("Hi")

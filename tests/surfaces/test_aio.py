@@ -6,7 +6,7 @@ import itertools
 import threading
 
 import pytest
-from support import PATIENCE, chat, eventually, our_threads, pieces, sse
+from support import PATIENCE, chat, eventually, host_of, our_threads, pieces, sse
 
 import streamfold as sf
 from streamfold import aio
@@ -67,7 +67,11 @@ def test_history_a_schema_and_a_fallback(serve, wire):
         return first, await stream.result()
 
     first, second = asyncio.run(main())
-    assert (first.parse(), first.host, list(map(type, statuses))) == ({"n": 1}, wire, [sf.FallingBack] * 2)
+    assert (first.parse(), first.host, list(map(type, statuses))) == (
+        {"n": 1},
+        host_of(wire),
+        [sf.FallingBack] * 2,
+    )
     assert rb"{\"n\": 1}" in up.requests[1].body
     with pytest.raises(sf.ParseError, match="does not fit"):
         second.parse()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import PATIENCE, run_cli
+from support import PATIENCE, SSE_ONLY, run_cli
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall
@@ -70,6 +70,7 @@ def test_wrong_usage(arguments, advice):
     assert (status, out) == (2, "") and advice in err and "Traceback" not in err
 
 
+@SSE_ONLY
 def test_fold(wire, tmp_path):
     body, path = Reply("Wörds", CallTool("tool", {"a": 1})).body(wire), tmp_path / "capture.sse"
     path.write_bytes(b"\xef\xbb\xbf" + body.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))

@@ -65,7 +65,6 @@ def test_a_call(otel, serve, host):
         gen_ai.GEN_AI_REQUEST_MODEL: "scripted",
         gen_ai.GEN_AI_REQUEST_MAX_TOKENS: 50,
         gen_ai.GEN_AI_REQUEST_TEMPERATURE: 0.5,
-        gen_ai.GEN_AI_RESPONSE_ID: response.id,
         gen_ai.GEN_AI_RESPONSE_FINISH_REASONS: ("stop",),
         gen_ai.GEN_AI_RESPONSE_TIME_TO_FIRST_CHUNK: response.time_to_first_token,
         gen_ai.GEN_AI_USAGE_INPUT_TOKENS: response.usage.input_tokens,
@@ -73,7 +72,13 @@ def test_a_call(otel, serve, host):
         server_attributes.SERVER_ADDRESS: "127.0.0.1",
         "streamfold.attempts": 2,
     }.items() <= dict(span.attributes).items()
-    assert span.attributes[gen_ai.GEN_AI_PROVIDER_NAME] in ("openai", "anthropic", "gcp.gemini")
+    assert span.attributes.get(gen_ai.GEN_AI_RESPONSE_ID) == response.id
+    assert span.attributes[gen_ai.GEN_AI_PROVIDER_NAME] in (
+        "openai",
+        "anthropic",
+        "gcp.gemini",
+        "aws.bedrock",
+    )
     assert [event.name for event in span.events] == [
         "streamfold.attempt",
         "streamfold.retrying",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from os.path import splitext
 from typing import Any
 
 from ..._vocabulary.attachments import Attachment, Image, text_of
@@ -147,7 +148,7 @@ class ContentWriter:
             return {"text": as_prompt_text(document)}
         fields = without_none(
             format="txt" if text else self._format(document, _DOCUMENT_FORMATS),
-            name=self._unique_name(document.title or document.filename or ""),
+            name=self._unique_name(document.title or splitext(document.filename or "")[0]),
             source={"text": text} if text else self._source(document),
             citations={"enabled": True} if self._cites else None,
         )

@@ -24,6 +24,8 @@ _USUAL_STATUS = {
 def read_exception(name: str, body: str, status_code: int | None) -> StreamfoldError:
     """`status_code` is `None` inside a stream."""
     usual_status = _USUAL_STATUS.get(name.partition(":")[0].lower().removesuffix("exception"))
+    if "allow prompt caching" in body:  # an AccessDeniedException, though the fault is in the request
+        usual_status = 400
     error = read_http_error(usual_status or status_code or 500, body)
     if isinstance(error, ServerError) and not (usual_status or status_code):
         error.transient = False

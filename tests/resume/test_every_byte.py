@@ -1,12 +1,13 @@
 """A known answer, cut at every byte and up to two more times, arrives exactly once.
 
-Without `--soak`, the first cut is at every 13th byte.
+Without `--soak`, the first cut is at every 53rd byte and inside the first characters of several bytes.
 """
 
 import json
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -28,6 +29,7 @@ def sent_text(request):
     return (texts[0] if texts else ""), texts[-1:] == [ASK]
 
 
+@cache
 def body_from(start, wire):
     ends = [sum(map(len, DELTAS[: count + 1])) for count in range(len(DELTAS))]
     edges = [start, *(end for end in ends if end > start)]
@@ -42,8 +44,13 @@ def faulty(body, first_cut, rng, number):
 
 
 @pytest.fixture
-def stride(request):
-    return 1 if request.config.getoption("--soak") else 13
+def cuts_in(request):
+    def cuts_in(body):
+        inside_a_character = [at for at, byte in enumerate(body) if 0x80 <= byte < 0xC0]
+        stride = 1 if request.config.getoption("--soak") else 53
+        return sorted({*range(0, len(body), stride), *inside_a_character[:9]})
+
+    return cuts_in
 
 
 def check_every_cut(client, cuts, check):
@@ -74,7 +81,7 @@ def check_every_cut(client, cuts, check):
         ("bedrock", "bedrock-converse", "ask", 30),
     ],
 )
-def test_the_text_arrives_exactly_once(serve, stride, host, format, method, repeat):
+def test_the_text_arrives_exactly_once(serve, cuts_in, host, format, method, repeat):
     runs = {}
 
     def answer(request):
@@ -94,10 +101,10 @@ def test_the_text_arrives_exactly_once(serve, stride, host, format, method, repe
 
     provider = serve(answer)
     client = provider.client(host, resume=True).with_options(host=sf.Host.named(host, format=format))
-    assert check_every_cut(client, range(0, len(body_from(0, format)), stride), check) == {method}
+    assert check_every_cut(client, cuts_in(body_from(0, format)), check) == {method}
 
 
-def test_reconnecting_is_exact_also_inside_reasoning_and_a_call(serve, stride):
+def test_reconnecting_is_exact_also_inside_reasoning_and_a_call(serve, cuts_in):
     body = Reply(Think("Hm, hm"), TEXT[:24], CallTool("f", {"a": "ü ü"})).body("openai-responses")
     whole = sf.fold(sf.parse_stream("openai-responses", body))
     runs = {}
@@ -132,5 +139,5 @@ def test_reconnecting_is_exact_also_inside_reasoning_and_a_call(serve, stride):
         assert response.finish_reason == "tool_calls" and response.billed_usage == whole.usage
 
     client = serve(answer).client("openai", resume=True)
-    cuts = range(0, len(b"".join(events_after(-1, 0))), stride)
+    cuts = cuts_in(b"".join(events_after(-1, 0)))
     assert check_every_cut(client, cuts, check) == {"reconnect"}

@@ -75,7 +75,7 @@ def delays_of(sources, deltas):
         await asyncio.sleep(start_after)
         async for piece in stream_response(AsyncRequestFactory().get("/"), source):
             delays.extend(time.time() - float(sent_at) for sent_at in _CLOCK.findall(piece))
-        assert b'"partial":false' in piece
+        assert b'"partial":false' in piece, piece[-200:]
 
     async def main():
         await asyncio.gather(*(read(*source) for source in sources))

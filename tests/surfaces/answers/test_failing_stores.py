@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import threading
+import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -84,6 +85,19 @@ def test_a_locked_file(tmp_path, serve, short_leases, monkeypatch):
             answers.start("other", ask(provider))
     eventually(lambda: answers.snapshot("chat") == saved[0])
     assert follow(answers).outcome == ("One two", "stop", None) and len(provider.requests) == 1
+
+
+def test_a_queue_of_threads_that_is_moving_is_not_a_locked_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_connection.STORE_TIMEOUT", 1.0)
+    store = Answers(tmp_path / "answers")._store
+
+    def write_slowly():
+        with store._writing.use():
+            time.sleep(0.03)
+
+    store.heads(["chat"])
+    futures = [in_thread(write_slowly) for _ in range(50)]
+    assert [future.exception(PATIENCE) for future in futures] == [None] * 50
 
 
 def test_a_fork_in_the_middle_of_a_write(tmp_path):

@@ -22,19 +22,28 @@ class SharedConnection:
         self._prepare = prepare
         self._db: sqlite3.Connection | None = None
         self.lock = threading.Lock()
+        self._successes = 0
         _CONNECTIONS.add(self)
 
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
-        if not self.lock.acquire(timeout=STORE_TIMEOUT):
-            raise AnswerStoreError(f"cannot use the answers in {self._path}: database is locked")
+        self._wait_for_turn()
         try:
             yield self._db or self._open()
+            self._successes += 1
         except (sqlite3.Error, OSError) as error:
             self.close()
             raise AnswerStoreError(f"cannot use the answers in {self._path}: {error}") from error
         finally:
             self.lock.release()
+
+    def _wait_for_turn(self) -> None:
+        """A long queue on a busy machine is no failure, as long as it moves."""
+        successes = self._successes
+        while not self.lock.acquire(timeout=STORE_TIMEOUT):
+            if self._successes == successes:
+                raise AnswerStoreError(f"cannot use the answers in {self._path}: database is locked")
+            successes = self._successes
 
     def _open(self) -> sqlite3.Connection:
         # Only a new file is opened here: closing a descriptor drops the process's locks on its file.

@@ -187,6 +187,12 @@ class ToolLoop(ChunkSource):
         for turn, response in self._responses():
             if response.done and (not response.partial or Output.of_blocks(response.blocks) >= Output.SHOWN):
                 messages += [response, *_results(turn.executions)]
+        ending = self._cancellation or self.last_finish
+        if self.earlier_chunks and not self._turns and ending and ending.error:
+            # No turn began, but the caller's history lacks the answer that was to be continued.
+            earlier = _RunTurn(self._first, self._schema).accumulator
+            earlier.push(ending)
+            messages.append(earlier.snapshot())
         return messages
 
     @property

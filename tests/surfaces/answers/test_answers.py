@@ -440,3 +440,15 @@ def test_only_the_owner_can_read_the_sqlite_files(tmp_path):
     answers.reserve("chat")
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
     assert modes == {"answers": 0o600, "answers-shm": 0o600, "answers-wal": 0o600}
+
+
+@pytest.mark.parametrize("cause", ["stopped", "before_turn"])
+def test_a_continued_run_that_ends_before_its_request_keeps_the_earlier_text(serve, tmp_path, cause):
+    provider = serve("never sent")
+    cut = sf.Response([sf.Text("Half of")], finish_reason="length")
+    run = provider.client("anthropic").run("Hi", continue_from=cut, before_turn=lambda messages: 1 / 0)
+    if cause == "stopped":
+        run.cancel()
+    Answers(tmp_path / "answers").record("key", run)
+    assert [(each.text, each.partial) for each in run.new_messages] == [("Half of", True)]
+    assert not provider.requests

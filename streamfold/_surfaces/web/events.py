@@ -16,6 +16,9 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.sources import SourceList
 
+#: Events, and an id for each.
+Page = tuple[list[Json], list[str]]
+
 BEGIN: Json = {"type": "begin"}
 
 _EVENT_FIELDS = {

@@ -15,8 +15,9 @@ from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
 from ..bridge import Timeout
-from .answers.follower import Follower, Page
+from .answers.follower import Follower
 from .encoders import Encoder, ProtocolName, create_encoder
+from .events import Page
 from .stream_source import StreamSource
 
 _DEFAULT_HEARTBEAT = 5.0

@@ -9,13 +9,13 @@ from asgiref.sync import sync_to_async
 
 from ..._client.state import StreamState
 from ..bridge import StreamBridge, Timeout
-from .answers.follower import Page
-from .events import BEGIN, end_event, to_events
-from .view_context import OnFinish, ViewContext, close_connections
+from .events import BEGIN, Page, end_event, to_events
+from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
 
 
 class StreamSource:
     def __init__(self, state: StreamState, on_finish: OnFinish | None) -> None:
+        check_on_finish(on_finish)
         state.claim()
         # With an id, an EventSource that reconnects says so, and the prompt is not run again.
         self.opening: Page = ([BEGIN], ["streamfold"])

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextvars
 import inspect
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from asgiref.sync import SyncToAsync, async_to_sync
 from django import urls
@@ -17,6 +17,7 @@ from django.db import connections
 from django.utils import timezone, translation
 
 from ..._client.threads import THREAD_SCOPE
+from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 
 Result = TypeVar("Result")
@@ -47,12 +48,16 @@ class ViewContext:
 
         return self._context.copy().run(call)
 
-    def call_on_finish(self, on_finish: Callable[[Response], Any], response: Response) -> None:
+    def call_on_finish(self, on_finish: OnFinish, response: Response) -> None:
         """Not for an event loop. A failure is logged, since the response's headers are already sent."""
-        if inspect.iscoroutinefunction(on_finish):
-            on_finish = async_to_sync(on_finish)
+
+        def call() -> None:
+            # Decided by the result, since a lambda or `sync_to_async` hides that a function is async.
+            if inspect.isawaitable(result := on_finish(response)):
+                async_to_sync(_await)(result)
+
         try:
-            self.run(lambda: on_finish(response))
+            self.run(call)
         except Exception:
             logging.getLogger("django.request").exception("on_finish raised")
 
@@ -70,6 +75,15 @@ class ViewContext:
                 yield
         finally:
             close_connections()
+
+
+async def _await(result: Awaitable[object]) -> None:
+    await result
+
+
+def check_on_finish(on_finish: object) -> None:
+    if on_finish is not None and not callable(on_finish):
+        raise ConfigError(f"on_finish must be a function, not {on_finish!r}")
 
 
 def close_connections() -> None:

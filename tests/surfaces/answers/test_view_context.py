@@ -9,6 +9,7 @@ from django.test import AsyncRequestFactory, RequestFactory
 from django.urls import get_script_prefix, set_script_prefix
 from django.utils import timezone, translation
 
+from streamfold import ConfigError
 from streamfold.django import Answers, stream_response
 from streamfold.testing import CallTool, Reply
 
@@ -73,3 +74,27 @@ def test_tools_and_on_finish_see_the_views_context(serve, tmp_path, server, stor
     assert b'"partial":false' in body
     assert [result.text for result in run.new_messages[1:3]] + seen == [VIEWS] * 3
     assert describe() == "None en-us America/Chicago /", "nothing leaks into the server's thread"
+
+
+@pytest.mark.parametrize("kind", ["lambda", "sync_to_async", "object"])
+def test_any_on_finish_that_returns_an_awaitable_is_awaited(serve, tmp_path, kind):
+    client, seen = serve("Hello").client("anthropic"), []
+
+    class Saver:
+        async def __call__(self, response):
+            seen.append(response.text)
+
+    on_finish = {
+        "lambda": lambda response: Saver()(response),
+        "sync_to_async": sync_to_async(lambda response: seen.append(response.text)),
+        "object": Saver(),
+    }[kind]
+    b"".join(stream_response(RequestFactory().get("/"), client.stream("Hi"), on_finish=on_finish))
+    Answers(tmp_path / "answers").record("key", client.stream("Hi"), on_finish=on_finish)
+    assert seen == ["Hello", "Hello"]
+
+
+def test_an_on_finish_that_is_no_function_is_refused(serve):
+    stream = serve("Hello").client("anthropic").stream("Hi")
+    with pytest.raises(ConfigError, match="on_finish must be a function"):
+        stream_response(RequestFactory().get("/"), stream, on_finish="save")

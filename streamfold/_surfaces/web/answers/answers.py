@@ -17,7 +17,7 @@ from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, Conf
 from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
 from ...._vocabulary.saved import required
-from ..view_context import OnFinish, close_connections
+from ..view_context import OnFinish, check_on_finish, close_connections
 from .follower import Follower, Reader, producer_gone, stopped_while_reserved
 from .recording import Recording
 from .records import accumulate, decode
@@ -116,7 +116,7 @@ class Answers:
 
         The response has the events from the start, or after the request's `Last-Event-ID`, and then live.
         It is a 204 if there is no such answer or the reader has seen its end. If the producer dies or the
-        store fails, it has a partial `end`.
+        store fails, it has a partial `end`. With `continue_from` it has only the new text.
 
         Args:
             key: Names the answer.
@@ -196,8 +196,7 @@ class Answers:
         if not isinstance(stream, BaseStream):
             kind = type(stream).__name__
             raise ConfigError(f"stream must come from client.stream() or client.run(), not be a {kind}")
-        if on_finish is not None and not callable(on_finish):
-            raise ConfigError(f"on_finish must be a function, not {on_finish!r}")
+        check_on_finish(on_finish)
         state = stream._state
         if state.claimed:
             state.claim()  # raises, before the key is taken

@@ -21,7 +21,7 @@ from ...._vocabulary.errors import (
 from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
 from ...bridge import Timeout
-from ..events import BEGIN, end_event
+from ..events import BEGIN, Page, end_event
 from ..view_context import release_request_thread
 from .poller import Poller
 from .records import decode
@@ -30,9 +30,6 @@ from .store import LEASE, Batch, Head
 # After an outage, a lease may have run out under a producer that is alive and about to renew it.
 _RENEWAL_GRACE = 2.0
 _EVENT_ID = re.compile(r"([0-9a-f]{24})-([0-9]{1,12}|end)")
-
-#: Events, and an id for each.
-Page = tuple[list[Json], list[str]]
 
 
 def producer_gone() -> StreamfoldError:

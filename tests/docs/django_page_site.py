@@ -1,4 +1,4 @@
-"""A site made of the Django page's snippets. Ada owns chat 1, and a cookie says who is asking."""
+"""A site made of the snippets of the Django pages. Ada owns chat 1, and a cookie says who is asking."""
 
 import re
 from pathlib import Path
@@ -12,13 +12,15 @@ from django.http import HttpResponse
 from django.template import Engine, RequestContext
 from django.urls import path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "django.md").read_text("utf-8")
-HTML = """<form id="form">{% csrf_token %}<input name="question"><button>Send</button></form>
-<p id="answer"></p><p id="notice"></p><script>{{ script|safe }}</script>"""
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "".join((DOCS / name).read_text("utf-8") for name in ("django.md", "answers.md"))
+HTML = """<form id="form">{% csrf_token %}<input name="question"><button formaction="send">Send</button>
+<button formaction="stop">Stop</button><button formaction="go_on">Continue</button></form>
+<div id="saved"></div><p id="answer"></p><p id="notice"></p><script>{{ script|safe }}</script>"""
 
 
 def snippets(language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL))
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL))
 
 
 def sign_in(get_response):
@@ -60,6 +62,6 @@ exec(snippets("python"), views)
 User = django.apps.apps.get_model("auth.User")
 views["Chat"].objects.create(owner=User.objects.create(username="ada"))
 User.objects.create(username="bob")
-names = ("page", "ask_with_tools", "send", "send_to_celery", "follow", "stop")
+names = ("page", "ask_with_tools", "send", "send_to_celery", "follow", "stop", "go_on", "state")
 urlpatterns = [path(f"<int:pk>/{name}", views[name]) for name in names]
 wsgi = get_wsgi_application()

@@ -1,4 +1,4 @@
-"""The views and the script of the Django page, under gunicorn and in Chromium."""
+"""The views and the script of the Django pages, under gunicorn and in Chromium."""
 
 import os
 import sqlite3
@@ -40,23 +40,29 @@ def post(url, user="ada", **form):
     return requests.post(url, {"csrfmiddlewaretoken": token, **form}, cookies=cookies, timeout=4 * PATIENCE)
 
 
-def test_the_script_goes_on_after_a_reload(start_site, serve, page, tmp_path):  # noqa: F811
-    gate = threading.Event()
-    provider = serve(CALL, Reply("It is", gate.wait, " snowing", Stall()))
+def test_the_script_goes_on_after_a_reload_and_after_a_stop(start_site, serve, page, tmp_path):  # noqa: F811
+    gate, last_gate = threading.Event(), threading.Event()
+    provider = serve(CALL, Reply("It is", gate.wait, " snowing", Stall()), Reply(" hard", last_gate.wait))
     with start_site(provider) as url:
         page.goto(f"{url}/1/page", timeout=0)
         page.get_by_role("textbox").fill("Weather?")
-        page.get_by_role("button").click()
+        page.get_by_text("Send").click()
         expect(page.locator("#answer")).to_have_text("It is")
         assert saved(tmp_path) == ["Weather?"] and post(f"{url}/1/send", question="Twice").status_code == 409
         page.reload()
         gate.set()
         expect(page.locator("#answer")).to_have_text("It is snowing")
-        assert post(f"{url}/1/stop").status_code == 204
+        page.get_by_text("Stop").click()
         expect(page.locator("#notice")).to_have_text("The answer was stopped.")
-    assert (
-        saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing"] and len(provider.requests) == 2
-    )
+        page.get_by_text("Continue").click()
+        expect(page.locator("#answer")).to_have_text("hard")
+        page.reload()
+        expect(page.locator("#saved p, #answer")).to_have_text(["Weather?", "", "It is snowing", "hard"])
+        last_gate.set()
+        expect(page.locator("#saved p, #answer")).to_have_text(["Weather?", "", "It is snowing hard", ""])
+        assert post(f"{url}/1/go_on").status_code == post(f"{url}/1/send", question=" ").status_code == 400
+    assert saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing hard"]
+    assert len(provider.requests) == 3
 
 
 def test_a_run_is_saved_whole_and_only_the_owner_reaches_it(start_site, serve, tmp_path):
@@ -65,6 +71,6 @@ def test_a_run_is_saved_whole_and_only_the_owner_reaches_it(start_site, serve, t
         assert '"partial":false' in post(f"{url}/1/ask_with_tools", question="Weather?").text
         assert post(f"{url}/1/send_to_celery", question="Now?").status_code == 202
         assert "Still" in post(f"{url}/1/follow").text
-        for view in ("ask_with_tools", "send", "send_to_celery", "follow", "stop"):
+        for view in ("ask_with_tools", "send", "send_to_celery", "follow", "stop", "go_on", "state"):
             assert post(f"{url}/1/{view}", user="bob", question="Mine?").status_code == 404
     assert saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing", "Now?", "Still"]

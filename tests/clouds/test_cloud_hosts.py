@@ -315,3 +315,15 @@ def test_a_cut_answer_is_finished(serve, host, method):
 def test_converse_is_priced_by_the_model_that_was_asked_for(serve):
     response = sf.complete("bedrock:us.amazon.nova-micro-v1:0", "Hi", base_url=serve().url, api_key=token)
     assert response.model == "us.amazon.nova-micro-v1:0" and response.estimate_cost() > 0
+
+
+@pytest.mark.parametrize("prefix", ["", "models/", "google/", "publishers/google/models/"])
+def test_the_ways_to_write_a_model_on_vertex(serve, prefix):
+    provider = serve()
+    sf.Client(f"vertex:{prefix}gemini-3", api_key="a-key", base_url=provider.url).complete("Hi")
+    assert provider.requests[0].path.startswith("/v1beta1/publishers/google/models/gemini-3:stream")
+
+
+def test_a_tuned_models_endpoint_is_refused():
+    with pytest.raises(sf.ConfigError, match="one that google publishes"):
+        sf.Client("vertex:projects/p/locations/l/endpoints/1", api_key="a-key")

@@ -297,6 +297,13 @@ def test_a_token_endpoint_that_is_down_is_retried(sign_in, serve, monkeypatch, n
     assert (type(response.error), response.attempts) == (sf.ProviderConnectionError, 2)
 
 
+def test_so_is_a_containers_credential_agent(serve, monkeypatch):
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://{NOWHERE}/")
+    monkeypatch.setattr("botocore.utils.ContainerMetadataFetcher.SLEEP_TIME", 0)
+    response = client_of(serve(), "bedrock", region="eu-west-1").map(["Hi"], max_retries=1)[0]
+    assert (type(response.error), response.attempts) == (sf.ProviderConnectionError, 2)
+
+
 def test_google_gets_the_scope_and_gives_the_projects(sign_in, issuer, serve, monkeypatch):
     sign_in("gcp")
     monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "who-pays")

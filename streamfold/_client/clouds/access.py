@@ -77,7 +77,21 @@ def _at_gcp(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, 
     has_version = re.search(r"/v1\w*$", urlsplit(endpoint.base_url).path)
     base_url = endpoint.url(("" if has_version else host.base_path) + f"{place}/publishers/{cloud.service}")
     key = KEY_PLACEHOLDER if auth else key
-    return attrs.evolve(endpoint, base_url=base_url, api_key=key, key_is_token=not is_api_key), auth
+    model = _published_name(endpoint, cloud.service)
+    return attrs.evolve(
+        endpoint, model=model, base_url=base_url, api_key=key, key_is_token=not is_api_key
+    ), auth
+
+
+def _published_name(endpoint: Endpoint, publisher: str) -> str:
+    """Google's console and SDK also write a model with its publisher in front."""
+    name = re.sub(rf"^((publishers/)?{publisher}/)?(models/)?", "", endpoint.model)
+    if "/" in name:
+        problem = (
+            f"the model must be one that {publisher} publishes, given by its name, not {endpoint.model!r}"
+        )
+        raise ConfigError(problem, host=endpoint.host.name)
+    return name
 
 
 def _vertex_origin(region: str) -> str:

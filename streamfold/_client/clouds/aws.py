@@ -33,32 +33,35 @@ class AwsSignIn(SignIn):
         on_runtime = "bedrock-runtime" in (urlsplit(endpoint.base_url).hostname or "")
         self._service = "bedrock" if on_runtime else service
 
+    def apply(self, request: HttpRequest) -> HttpRequest:
+        from botocore import exceptions as boto
+
+        try:
+            return super().apply(request)
+        except (boto.ConfigParseError, boto.PartialCredentialsError, boto.ProfileNotFound) as error:
+            raise ConfigError(f"{error}: {self.advice}") from None
+        except boto.BotoCoreError as error:
+            # For a container's credentials, botocore keeps only the text of the cause.
+            if isinstance(error, boto.ConnectionError | boto.HTTPClientError) or "endpoint URL" in str(error):
+                raise ProviderConnectionError(f"signing in failed: {error}") from None
+            raise
+
     def find_credentials(self) -> Any:
-        from botocore.exceptions import ConfigParseError, PartialCredentialsError, ProfileNotFound
         from botocore.session import Session
 
         for name in _TELLING_LOGGERS:
             logging.getLogger(name).addFilter(_is_safe_to_log)
-        try:
-            session = Session()
-            session.set_config_variable("region", self._region)  # for STS
-            credentials = session.get_credentials()
-        except (ConfigParseError, PartialCredentialsError, ProfileNotFound) as error:
-            raise ConfigError(f"{error}: {self.advice}") from None
-        if credentials is None:
+        session = Session()
+        session.set_config_variable("region", self._region)  # for STS
+        if (credentials := session.get_credentials()) is None:
             raise self.no_credentials()
         return credentials
 
     def sign(self, credentials: Any, request: HttpRequest) -> HttpRequest:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
-        from botocore.exceptions import ConnectionError as EndpointError
-        from botocore.exceptions import HTTPClientError
 
-        try:
-            keys = credentials.get_frozen_credentials()  # which refreshes them
-        except (EndpointError, HTTPClientError) as error:
-            raise ProviderConnectionError(f"signing in failed: {error}") from None
+        keys = credentials.get_frozen_credentials()  # which refreshes them
         # Only what AWS requires is signed, since a proxy may rewrite the other headers.
         required = {
             name: value

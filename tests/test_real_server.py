@@ -88,6 +88,7 @@ def test_a_tool_loop_with_approval(client):
 def test_typed_rows_with_a_checkpoint(url, tmp_path):
     client = sf.Client(f"llama.cpp:{MODEL}", base_url=url)
     options = {"schema": Literal["happy", "sad"], "checkpoint": tmp_path / "rows.jsonl", **SHORT}
+    options |= {"max_tokens": 80, "concurrency": 1}  # requests that share a batch vary more
     responses = client.map(["I won!", "I lost."], **options)
     assert {response.parse() for response in responses} <= {"happy", "sad"}
     assert client.map(["I won!", "I lost."], **options) == responses  # with the same ids

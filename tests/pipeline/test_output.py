@@ -11,19 +11,16 @@ STREAMS = [*sorted(DATA.glob("quirks/*/*.sse")), *recordings("*/*.sse")]
 
 @pytest.mark.parametrize("path", STREAMS, ids=lambda path: path and f"{path.parent.name}/{path.stem}")
 def test_the_verdict_on_a_cut_equals_folds_at_every_event(path):
-    lines = path.read_bytes().splitlines(keepends=True)
-    parser, chunks, length = sf.StreamParser(path.parent.name), [], 0
-    verdicts = {}
-    for line in lines:
+    body, parser, length, ends = path.read_bytes(), sf.StreamParser(path.parent.name), 0, {}
+    for line in body.splitlines(keepends=True):
         length += len(line)
-        chunks += parser.feed(line)
-        if parser.finished:
-            break
-        verdicts.setdefault(len(chunks), length)
-        if sf.fold(chunks).finish_reason == "interrupted":
-            break  # it cannot go back, and the rest of a long stream would make this quadratic
-    for length in verdicts.values():
-        *chunks, finish = sf.parse_stream(path.parent.name, path.read_bytes()[:length])
+        # A further delta of the same block and kind cannot change the verdict, and would make this quadratic.
+        for chunk in parser.feed(line):
+            ends.setdefault(
+                (type(chunk), getattr(chunk, "index", 0), getattr(chunk, "text", "").isspace()), length
+            )
+    for length in set(ends.values()):
+        *chunks, finish = sf.parse_stream(path.parent.name, body[:length])
         if isinstance(finish.error, sf.TruncatedStreamError):
             mapped = sf.map_event_stream(b"data: x\n\n", lambda _, chunks=chunks: chunks)
             assert finish.reason == sf.fold(chunks).finish_reason == sf.fold(mapped).finish_reason, length

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from urllib.parse import urlsplit
 
 import attrs
 import requests
 
-from .._engine.call import Call
 from .._engine.reporter import EventListener, Listener, Reporter
 from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
@@ -31,12 +30,12 @@ from .batch import OnResult, Progress
 from .borrowed_session import has_credentials, without_credentials
 from .endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
-from .resuming import check_resume, make_call
 from .state import StreamState
 from .stream import BaseStream
 from .tools.definition import check_tools
 
 if TYPE_CHECKING:
+    from .._engine.call import Call
     from .batch.runner import Batch
     from .tools.executor import Awaiter
 
@@ -163,7 +162,7 @@ class BaseClient(Generic[StreamType, RunType]):
             "limits": limits,
             "on_status": on_status,
             "allow_partial": allow_partial,
-            "resume": check_resume(resume),
+            "resume": check.check_resume(resume),
             "fallbacks": fallbacks,
             "think_tags": think_tags,
         }
@@ -295,7 +294,10 @@ class BaseClient(Generic[StreamType, RunType]):
         ]
         retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
         reporter = Reporter(self._arguments["on_status"], check.check_callback("on_event", on_event))
-        resume = self._arguments["resume"] if resume is None else check_resume(resume)
+        # The engine loads with the first call, so that a program that makes none starts sooner.
+        from .calls import make_call
+
+        resume = self._arguments["resume"] if resume is None else check.check_resume(resume)
         call = make_call(targets, prompt, retries, reporter, resume, continue_from)
         kept_schema = prompt.schema if isinstance(schema, dict) else schema
         return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
@@ -334,13 +336,13 @@ class BaseClient(Generic[StreamType, RunType]):
         from .tools.trimming import Trimmer
 
         first = self.stream(messages, **options)._state
-        assert isinstance(first.source, Call)
+        call = cast("Call", first.source)
         parallel_tools = check.positive("parallel_tools", parallel_tools)
-        tools, observers = first.source.prompt.tools, first.source.reporter.observers
+        tools, observers = call.prompt.tools, call.reporter.observers
         executor = ToolExecutor(tools, self._make_awaiter(), parallel_tools, observers)
         has_system = bool(options.get("system"))
         loop = ToolLoop(
-            first.source,
+            call,
             executor,
             max_turns=check.positive("max_turns", max_turns),
             schema=first.schema,
@@ -370,8 +372,7 @@ class BaseClient(Generic[StreamType, RunType]):
         if options.get("continue_from") is not None:
             raise ConfigError("continue_from names one answer, so map cannot take it: use resume=True")
         template = self.stream("A placeholder for each prompt.", **options)._state
-        assert isinstance(template.source, Call)
-        rows = Rows(prompts, template.source, self._target)
+        rows = Rows(prompts, cast("Call", template.source), self._target)
         concurrency = check.positive("concurrency", concurrency)
         reports = BatchProgress(len(rows), progress, on_result)
         batch = Batch(rows, template.schema, concurrency, reports, checkpoint)

@@ -119,6 +119,12 @@ def check_sampling(name: str, value: float | None) -> float | None:
     return value
 
 
+def check_resume(resume: bool | Resume | None) -> bool | Resume:
+    if not isinstance(resume, bool | Resume | None):
+        raise ConfigError(f"resume must be True, False or a Resume, not {resume!r}")
+    return resume or False
+
+
 def check_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     if stop is None:
         return ()

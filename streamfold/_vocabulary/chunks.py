@@ -40,6 +40,11 @@ class Event:
     __slots__ = ()
     type: ClassVar[str]
 
+    def __repr__(self) -> str:
+        # Written once, because attrs compiles one for each class at import.
+        fields = (field.name for field in attrs.fields(type(self)) if field.repr)  # type: ignore[arg-type]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in fields)})"
+
     def to_dict(self) -> dict[str, Any]:
         """Convert this for a log or a web page.
 
@@ -71,7 +76,7 @@ def _arrived() -> Any:
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class ResponseStart(Event):
     """The host has begun to answer. Each attempt and each turn of a run has its own.
 
@@ -94,7 +99,7 @@ class ResponseStart(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class BlockStart(Event):
     """A block begins. For an opaque block it means that the provider has begun to act, as with a search.
 
@@ -109,7 +114,7 @@ class BlockStart(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class TextDelta(Event):
     """More of the answer's text.
 
@@ -128,7 +133,7 @@ class TextDelta(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class ReasoningDelta(Event):
     """More reasoning.
 
@@ -143,7 +148,7 @@ class ReasoningDelta(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class RefusalDelta(Event):
     """More of a refusal.
 
@@ -158,7 +163,7 @@ class RefusalDelta(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class ToolCallDelta(Event):
     """More of a tool call.
 
@@ -177,7 +182,7 @@ class ToolCallDelta(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class BlockEnd(Event):
     """A block is finished. A block that was cut gets no `BlockEnd`.
 
@@ -194,7 +199,7 @@ class BlockEnd(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class BlockDropped(Event):
     """Discard half a tool call: the answer resumes from the text before it. Sent only with `resume`.
 
@@ -207,7 +212,7 @@ class BlockDropped(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class UsageUpdate(Event):
     """The host reported token counts.
 
@@ -220,7 +225,7 @@ class UsageUpdate(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Restart(Event):
     """The answer starts again from index 0. Discard its blocks so far.
 
@@ -237,7 +242,7 @@ class Restart(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Finish(Event):
     """The last chunk of a turn.
 

@@ -14,7 +14,7 @@ LaneName = Literal["verdict", "connect", "transient"]
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Retrying(Event):
     """A failed request will be sent again. It is repeated every 30 s of a long wait.
 
@@ -39,7 +39,7 @@ class Retrying(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class WaitingFirstToken(Event):
     """The host has sent its headers and no content yet. It is reported every 30 s.
 
@@ -57,7 +57,7 @@ class WaitingFirstToken(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class CapLowered(Event):
     """The request overflowed the context, and is sent again with a lower output cap.
 
@@ -77,7 +77,7 @@ class CapLowered(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class FallingBack(Event):
     """A model failed, and the request goes to the next fallback.
 
@@ -97,7 +97,7 @@ class FallingBack(Event):
 
 
 @with_pickle_defaults
-@attrs.frozen
+@attrs.frozen(repr=False)
 class Resuming(Event):
     """A cut answer goes on. Sent only with `resume` or `continue_from`.
 

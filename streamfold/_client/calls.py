@@ -1,4 +1,4 @@
-"""The checks of `resume=` and `continue_from=`, and the kind of call that they ask for."""
+"""The kind of call that `resume=` and `continue_from=` ask for."""
 
 from __future__ import annotations
 
@@ -12,12 +12,6 @@ from .._vocabulary.errors import ConfigError
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
 from .._vocabulary.settings import Resume
-
-
-def check_resume(resume: bool | Resume | None) -> bool | Resume:
-    if not isinstance(resume, bool | Resume | None):
-        raise ConfigError(f"resume must be True, False or a Resume, not {resume!r}")
-    return resume or False
 
 
 def _check_earlier(earlier: Response | None) -> Response | None:

@@ -53,7 +53,9 @@ def _read_entry(item: Any) -> Entry:
     if isinstance(item, Image | Document):
         raise ConfigError('an attachment goes inside a turn: Message("user", [text, attachment])')
     if not isinstance(item, Mapping):
-        raise ConfigError(f"expected a dict, Message, Response or ToolResult, not {type(item).__name__}")
+        raise ConfigError(
+            f"expected a dict, Message, Response, ToolResult or string, not {type(item).__name__}"
+        )
     if "version" in item and item.get("type") in _SAVED_ENTRIES:
         return _SAVED_ENTRIES[item["type"]](dict(item))
     return read_dict_message(item)

@@ -243,7 +243,7 @@ def test_before_turn_trims_what_is_sent_and_not_the_history(serve, kind):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "problem"), [(lambda: 1 / 0, "ZeroDivision"), (lambda: None, "NoneType")]
+    ("outcome", "problem"), [(lambda: 1 / 0, "ZeroDivision"), (lambda: None, "returned None")]
 )
 def test_a_broken_before_turn_ends_the_run_and_keeps_its_history(serve, outcome, problem):
     def trim(messages):
@@ -317,3 +317,28 @@ def test_the_mcp_example_against_a_real_server():
     assert done.returncode == 0, done.stderr
     expected = ["[read_list: milk, salt]", "Removed milk]", "failed:", "eggs is not on", "[read_list: salt]"]
     assert all(text in done.stdout for text in expected) and done.stdout.count("Allow remove_item") == 2
+
+
+def test_a_before_turn_that_keeps_only_results_is_named(serve):
+    run = serve(calls(1, "echo")).client().run("Go", tools=[echo], before_turn=lambda kept: kept[-1:])
+    with pytest.raises(sf.ConfigError, match=r"before_turn.*only results"):
+        run.result()
+
+
+def test_leaving_the_event_loop_during_an_async_tool_logs_nothing(serve, caplog):
+    started = asyncio.Event()
+
+    async def hang(number: int):
+        started.set()
+        await asyncio.Event().wait()
+
+    run = serve(calls(1, "hang")).async_client().run("Go", tools=[hang])
+
+    async def main():
+        reader = asyncio.ensure_future(run.result())
+        await started.wait()
+        return reader
+
+    assert asyncio.run(main()).cancelled()
+    assert [record.message for record in caplog.records if record.name == "asyncio"] == []
+    assert "interrupted" in run.new_messages[-1].content

@@ -25,10 +25,14 @@ class Trimmer:
     def trim(self, messages: tuple[Entry, ...]) -> tuple[Entry, ...]:
         try:
             returned = self._executor.resolve(self._before_turn(list(messages[self._fixed :])))
-            kept = check_messages(returned)
+            if returned is None:
+                raise ConfigError("it returned None instead of the messages to send")
+            kept = tuple(_without_orphan_results(check_messages(returned)))
+            if not kept:
+                raise ConfigError("it kept only results whose calls it dropped: keep the user's message too")
         except Exception as error:
             raise ConfigError(f"before_turn failed: {type(error).__name__}: {error}") from error
-        return (*messages[: self._fixed], *_without_orphan_results(kept))
+        return (*messages[: self._fixed], *kept)
 
 
 def _without_orphan_results(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Coroutine
 from concurrent.futures import (
     FIRST_COMPLETED,
     CancelledError,
@@ -18,6 +18,9 @@ from contextlib import suppress
 from typing import Any
 
 from ..._client.threads import THREAD_SCOPE
+
+#: A stopped task returns this. If it raised, `asyncio.run` would print a traceback when it shuts down.
+_STOPPED = object()
 
 
 class EventLoopAwaiter:
@@ -33,15 +36,18 @@ class EventLoopAwaiter:
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None = None) -> Any:
         """From any number of threads. After `timeout` the awaitable is cancelled."""
-        work = self._await(awaitable, timeout)
+        result = self._run(self._await(awaitable, timeout))
+        if result is _STOPPED:
+            raise CancelledError  # an `Exception`, unlike asyncio's
+        return result
+
+    def _run(self, work: Coroutine[Any, Any, Any]) -> Any:
         if self._loop is None:  # the reader blocks, as under WSGI, so there is no event loop
             with ThreadPoolExecutor(1) as spare:
                 return spare.submit(contextvars.copy_context().run, asyncio.run, work).result()
         running = asyncio.run_coroutine_threadsafe(work, self._loop)
         wait([running, self._cancelled], return_when=FIRST_COMPLETED)
-        if not running.done():
-            raise CancelledError
-        return running.result()
+        return running.result() if running.done() else _STOPPED
 
     async def _await(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
         """Only a task that has begun is cancelled. One that was still queued checks for a cancel here."""
@@ -55,7 +61,7 @@ class EventLoopAwaiter:
                     return await awaitable
             elif inspect.iscoroutine(awaitable):
                 awaitable.close()
-            raise CancelledError  # an `Exception`, unlike asyncio's
+            return _STOPPED
         finally:
             self._tasks.discard(task)
             if timer:

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import enum
 import inspect
+import pathlib
 import sys
 import types
 import typing
@@ -168,6 +169,8 @@ class SchemaBuilder:
         if kind in _SCALARS:
             schema: Json = {"type": _SCALARS[kind]}
             return TypeSchema(schema, float) if kind is float else TypeSchema(schema)
+        if issubclass(kind, pathlib.PurePath):
+            return TypeSchema({"type": "string"}, kind)
         if kind in _FORMATTED:
             return TypeSchema({"type": "string", "format": _FORMATTED[kind][0]}, _FORMATTED[kind][1])
         if kind is tuple and arguments and arguments[-1] is not Ellipsis:

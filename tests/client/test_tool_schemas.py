@@ -6,6 +6,7 @@ import enum
 import functools
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Literal, Optional, TypedDict
 
 import attrs
@@ -207,3 +208,12 @@ def test_a_result_is_sent_whole_or_refused():
     for value in (object(), b"bytes"):
         with pytest.raises(sf.ConfigError, match="cannot be written as JSON"):
             sf.ToolResult("1", value)
+
+
+def test_a_path_parameter_is_a_string_that_arrives_as_a_path():
+    def locate(path: Path):
+        return path
+
+    tool = sf.make_tool(locate)
+    assert tool.parameters["properties"] == {"path": {"type": "string"}}
+    assert tool.function(path="notes/a.txt") == Path("notes/a.txt")

@@ -1,9 +1,15 @@
+import signal
+
 import offline  # It switches off the clouds' metadata lookups, and refuses any address but loopback.
 import pytest
 from network import authority, certificate_authority, start_proxy  # noqa: F401
 from support import FORMATS
 
 from streamfold.testing import ScriptedProvider
+
+# A background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

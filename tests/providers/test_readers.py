@@ -156,7 +156,7 @@ def test_a_broken_event_in_the_middle_is_not_skipped():
 
 
 def test_another_format_is_named_as_the_cause(wire):
-    other = SSE_FORMATS[SSE_FORMATS.index(wire) - 1]
+    other = SSE_FORMATS[FORMATS.index(wire) - 1]
     assert f"not in the {wire} format" in str(folded(wire, Reply("Hi").body(other)).error)
 
 

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import offline  # It switches off the clouds' metadata lookups, and refuses any address but loopback.
@@ -14,6 +15,12 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long soak: 5,000 streams on 32 threads")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """With the vendors' SDKs loaded, a full garbage collection outlasts the tests' shortest clocks."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import inspect
 import json
 import pickle
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import attrs
@@ -14,9 +15,10 @@ import attrs
 import streamfold as sf
 import streamfold.aio
 import streamfold.django
+import streamfold.otel
 import streamfold.testing as testing
 
-MODULES = [sf, sf.aio, sf.django, testing]
+MODULES = [sf, sf.aio, sf.django, sf.otel, testing]
 CONVERSATION = Path(__file__).resolve().parent.parent / "data" / "saved" / "version-1.json"
 
 
@@ -77,6 +79,10 @@ def values():
     accumulator = sf.Accumulator(schema={"type": "object"})
     for chunk in (sf.TextDelta(0, '{"a": 1}'), sf.Finish("stop", host="openai", attempts=2, duration=0.5)):
         accumulator.push(chunk)
+    cite = testing.Cite("Blue", url="https://a.example", title="Sky")
+    token = sf.TokenLogprob("Blue", -0.5)
+    cited = sf.fold(sf.parse_stream("anthropic", testing.Reply(cite).body("anthropic")))
+    billed = sf.Usage(9, 2, cost=Decimal("0.25"), raw={"cost": 0.25})
     errors = [getattr(sf, name) for name in sf.__all__ if name.endswith("Error")]
     return {
         "history": history,
@@ -86,7 +92,12 @@ def values():
             sf.WaitingFirstToken(30.0, 1800.0),
             sf.CapLowered(4096, 2048, error),
             sf.FallingBack("gemini", "m", error),
+            sf.Resuming("ask", 1, error),
         ],
+        "resumed_answer": attrs.evolve(cited, billed_usage=billed, logprobs=(token,), resumes=("ask",)),
+        "resuming": [sf.Resume(2, False, "Go on"), sf.BlockDropped(1), cite],
+        "cloud_client": sf.Client("bedrock:m", api_key="sample-key", region="eu-west-1", resume=True),
+        "guarded_tool": sf.Tool("pay", approval=True, timeout=5),
         "schema_answer": accumulator.snapshot(),
         "errors": [kind("It failed", host="openai") for kind in errors],
         "interrupted_batch": sf.BatchInterrupted([sf.fold(chunks)]),

@@ -28,12 +28,17 @@ HARMLESS = {
 HARMFUL = {"after text": ["So far"], "after a complete call": [CallTool("whole", {"a": 1}), HALF_CALL]}
 
 
+def clocks_for(fault):
+    """Short only where the fault is a stall, so that a busy machine cannot turn another fault into one."""
+    return SHORT if FAULTS[fault][1] is sf.StreamTimeoutError else sf.Timeouts()
+
+
 @pytest.mark.parametrize("point", HARMLESS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_with_nothing_useful_it_is_sent_again(serve, wire, fault, point):
     step, kind = FAULTS[fault]
     provider, statuses = serve(Reply(*HARMLESS[point], step), Reply(Think("New"), "Whole")), []
-    stream = provider.client(wire, timeouts=SHORT, on_status=statuses.append).stream("Hi")
+    stream = provider.client(wire, timeouts=clocks_for(fault), on_status=statuses.append).stream("Hi")
     chunks, response = list(stream), stream.result()
     assert (response.text, response.reasoning, len(response.blocks)) == ("Whole", "New", 2)
     assert (response.attempts, len(provider.requests), sf.fold(chunks)) == (2, 2, response)
@@ -51,7 +56,7 @@ def test_with_something_useful_it_is_kept_and_flagged(serve, wire, fault, point)
     step, kind = FAULTS[fault]
     provider, chunks = serve(Reply(*HARMFUL[point], step), "Never"), []
     with pytest.raises(sf.PartialResponseError) as caught:
-        chunks.extend(provider.client(wire, timeouts=SHORT).stream("Hi"))
+        chunks.extend(provider.client(wire, timeouts=clocks_for(fault)).stream("Hi"))
     response = caught.value.response
     assert (response.finish_reason, type(caught.value.__cause__), len(provider.requests)) == (
         "interrupted",
@@ -67,7 +72,7 @@ def test_with_something_useful_it_is_kept_and_flagged(serve, wire, fault, point)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_after_the_terminal_frame_nothing_is_sent_again(serve, wire, fault, content):
     provider = serve(Reply(content, End(), FAULTS[fault][0]), "Never")
-    response = sf.fold(provider.client(wire, timeouts=SHORT).stream("Hi").events())
+    response = sf.fold(provider.client(wire, timeouts=clocks_for(fault)).stream("Hi").events())
     # Responses and Converse have a last event; in the others an error may still follow and outranks it.
     assert response.partial == (fault == "overload" and wire not in ("openai-responses", "bedrock-converse"))
     assert (response.text or response.reasoning) == getattr(content, "text", content) and len(

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 
 from .._client.state import StreamState
-from .._client.threads import in_current_context
+from .._client.thread_context import in_current_context
 from .._engine.source import WaitForConsumer
 from .._engine.threads import start_daemon
 from .._engine.timing import Wakeup, monotonic

@@ -35,7 +35,7 @@ START_UPS = {
 class Bench(NamedTuple):
     origin: str
     tls_origin: str
-    #: Rounds are interleaved. A busy machine only ever adds time, so the best round counts.
+    #: Rounds are interleaved, so that contenders meet the same machine.
     rounds: int
     #: Every size is divided by this.
     shrink: int
@@ -43,6 +43,15 @@ class Bench(NamedTuple):
 
 def new_process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), probes.stay_on_loopback)
+
+
+def medians(rounds):
+    return list(map(median, zip(*rounds, strict=True)))
+
+
+def ratio(rounds, top, bottom):
+    """Taken within each round, because a shared core's speed can halve from one second to the next."""
+    return median(costs[top] / costs[bottom] for costs in rounds)
 
 
 def cpu_table(bench, names, deltas, pace):
@@ -57,8 +66,7 @@ def cpu_table(bench, names, deltas, pace):
         yield ["Format", *names, "streamfold / bare loop", "official raw / streamfold"]
         for wire in FORMATS:
             rounds = [[measure(name, wire) for name in names] for _ in range(bench.rounds)]
-            bare, ours, official, *_ = costs = list(map(min, zip(*rounds, strict=True)))
-            yield [wire, *costs, f"{ours / bare:.2f}x", f"{official / ours:.1f}x"]
+            yield [wire, *medians(rounds), f"{ratio(rounds, 1, 0):.2f}x", f"{ratio(rounds, 2, 1):.1f}x"]
 
 
 def burst(bench):
@@ -86,8 +94,7 @@ def converse(bench):
                     ]
                     for _ in range(bench.rounds)
                 ]
-                ours, theirs = map(min, zip(*rounds, strict=True))
-                yield [label, ours, theirs, f"{theirs / ours:.1f}x"]
+                yield [label, *medians(rounds), f"{ratio(rounds, 1, 0):.1f}x"]
 
     return "Microseconds of client CPU a delta on Bedrock's ConverseStream", rows()
 
@@ -137,8 +144,7 @@ def start_up(bench):
         return float(subprocess.check_output([sys.executable, "-c", code], env=environment)) * 1000
 
     rounds = [list(map(milliseconds, START_UPS.values())) for _ in range(3 * bench.rounds)]
-    times = list(map(min, zip(*rounds, strict=True)))
-    rows = ([name, time, f"{time / times[0]:.2f}x"] for name, time in zip(START_UPS, times, strict=True))
+    rows = ([name, medians(rounds)[at], f"{ratio(rounds, at, 0):.2f}x"] for at, name in enumerate(START_UPS))
     return "Importing and making a client", [["Package", "ms", "Against the first row"], *rows]
 
 
@@ -162,7 +168,7 @@ def tls(bench):
                     for _ in range(bench.rounds)
                 ]
                 for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
-                    yield [wire, name, *map(min, zip(*results, strict=True))]
+                    yield [wire, name, *medians(results)]
 
     return "Milliseconds for a call of 20 deltas over TLS, on a new and on a reused connection", rows()
 
@@ -185,7 +191,7 @@ def async_table(bench, origin):
             yield [
                 f"{streams} at {1 / pace:g} deltas a second",
                 name,
-                *map(median, zip(*results, strict=True)),
+                *medians(results),
             ]
 
 

@@ -22,7 +22,7 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Tool
 from ..._vocabulary.schema import Mismatch, validate
-from ..threads import in_current_context
+from ..thread_context import in_current_context
 
 INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
 # Windows delivers Ctrl-C only between waits.

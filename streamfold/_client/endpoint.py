@@ -41,9 +41,9 @@ def split_model(model: str, host: Host | None) -> tuple[Host, str]:
 
 
 def resolve_endpoint(
-    model: str, host: Host | None, api_key: str | None, base_url: str | None, *, has_other_credentials: bool
+    name: str, host: Host, api_key: str | None, base_url: str | None, *, has_other_credentials: bool
 ) -> Endpoint:
-    host, name = split_model(model, host)
+    """`name` and `host` are what `split_model` gave."""
     url_from_environment = _base_url_from_environment(host)
     url = _check_base_url(host, (url_from_environment or host.base_url) if base_url is None else base_url)
     key, source = None if api_key is None else tidy("api_key", api_key), None

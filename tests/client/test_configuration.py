@@ -73,6 +73,13 @@ def test_a_model_is_split_at_the_first_colon():
     )
 
 
+@pytest.mark.parametrize("host", ["mistral", "azure"])
+def test_a_model_may_be_named_like_its_host(serve, host):
+    provider = serve("Hello")
+    sf.complete(f"{host}:{host}:7b", "Hi", base_url=provider.url, api_key=KEY)
+    assert provider.requests[0].json["model"] == f"{host}:7b"
+
+
 @pytest.mark.parametrize("host", PATHS)
 @pytest.mark.parametrize("ending", ["/v1", "/v1/", "/v1//\r\n", None])
 def test_keys_and_urls_as_people_paste_them(serve, host, ending):

@@ -1,4 +1,4 @@
-"""A site made of the snippets of the Django pages. Ada owns chat 1, and a cookie says who is asking."""
+"""A site made of the snippets of the Django pages. Chat 1 has an owner, and a cookie says who is asking."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ def snippets(language):
 
 def sign_in(get_response):
     def middleware(request):
-        request.user = User.objects.get(username=request.COOKIES.get("user", "ada"))
+        request.user = User.objects.get(username=request.COOKIES.get("user", "owner"))
         return get_response(request)
 
     return middleware
@@ -60,8 +60,8 @@ tasks.set_default()
 views = {"__name__": __name__, "page": page}
 exec(snippets("python"), views)
 User = django.apps.apps.get_model("auth.User")
-views["Chat"].objects.create(owner=User.objects.create(username="ada"))
-User.objects.create(username="bob")
+views["Chat"].objects.create(owner=User.objects.create(username="owner"))
+User.objects.create(username="stranger")
 names = ("page", "ask_with_tools", "send", "send_to_celery", "follow", "stop", "go_on", "state")
 urlpatterns = [path(f"<int:pk>/{name}", views[name]) for name in names]
 wsgi = get_wsgi_application()

@@ -34,7 +34,7 @@ def saved(folder):
         return [entry.text for entry in sf.loads(db.execute("select messages from myapp_chat").fetchone()[0])]
 
 
-def post(url, user="ada", **form):
+def post(url, user="owner", **form):
     token = "t" * 32
     cookies = {"csrftoken": token, "user": user}
     return requests.post(url, {"csrfmiddlewaretoken": token, **form}, cookies=cookies, timeout=4 * PATIENCE)
@@ -72,5 +72,5 @@ def test_a_run_is_saved_whole_and_only_the_owner_reaches_it(start_site, serve, t
         assert post(f"{url}/1/send_to_celery", question="Now?").status_code == 202
         assert "Still" in post(f"{url}/1/follow").text
         for view in ("ask_with_tools", "send", "send_to_celery", "follow", "stop", "go_on", "state"):
-            assert post(f"{url}/1/{view}", user="bob", question="Mine?").status_code == 404
+            assert post(f"{url}/1/{view}", user="stranger", question="Mine?").status_code == 404
     assert saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing", "Now?", "Still"]

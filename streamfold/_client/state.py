@@ -74,7 +74,7 @@ class StreamState:
             if start and self._has_shown_a_start:  # else the ending would fold into the attempt before
                 yield ResponseStart(host=start.host, attempt=start.attempt)
             if item is self.source.last_finish:
-                self._final = self.source.earlier_answer
+                self._final = self.source.kept_answer
                 self.ended, self._cancellation = True, None
             yield item
 

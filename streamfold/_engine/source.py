@@ -36,7 +36,7 @@ class ChunkSource(ABC):
     #: The answer that this one continues. A snapshot holds it, but the consumer is not sent it.
     earlier_chunks: Sequence[Chunk] = ()
     #: The history's last turn, if the source ends with no request and that turn stays the result.
-    earlier_answer: Response | None = None
+    kept_answer: Response | None = None
     #: The calls that wait for approval, once a run has ended for them.
     pending: Sequence[ToolCall] = ()
 

@@ -124,7 +124,7 @@ class ScriptedProvider:
         return AsyncClient(f"{host}:scripted", **self._options(host, options))
 
     def _options(self, host: str, options: dict[str, Any]) -> dict[str, Any]:
-        cloud = (options.get("host") or Host.named(host)).cloud
+        cloud = Host.named(host).cloud
         if cloud and cloud.project_env:  # they are part of the path
             options = {"region": "global", "project": "scripted", **options}
         # An explicit key, so that a real one from the environment is never sent or recorded.

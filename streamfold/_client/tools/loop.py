@@ -110,7 +110,7 @@ class ToolLoop(ChunkSource):
         if not (waiting or is_answered):
             return None
         assert turn.finish_reason
-        self.earlier_answer = attrs.evolve(turn, schema=self._schema)
+        self.kept_answer = attrs.evolve(turn, schema=self._schema)
         finish = Finish(turn.finish_reason, turn.raw_finish_reason, host=turn.host, attempts=0)
         return self._wait_for_decisions(finish, waiting) if waiting else finish
 

@@ -10,20 +10,23 @@ from support import PATIENCE
 
 @contextmanager
 def running_kernel():
-    manager, client = start_new_kernel(startup_timeout=90)
+    # On a busy machine a queued cell can reach the kernel a moment after the cell before it has failed.
+    grace = "--Kernel.stop_on_error_timeout=0.5"
+    manager, client = start_new_kernel(startup_timeout=90, extra_arguments=[grace])
 
     def run_cell(code, interrupt_at=None, queued=None):
-        """The cell's output messages. When it shows `interrupt_at`, queue `queued` and press Stop."""
+        """The cell's output messages. `queued` waits behind it, and at `interrupt_at` Stop is pressed."""
         outputs = []
 
         def note(message):
-            nonlocal interrupt_at
+            nonlocal interrupt_at, queued
+            if queued and message["msg_type"] == "execute_input":
+                client.execute(queued)
+                queued = None
             if message["msg_type"] not in ("status", "execute_input"):
                 outputs.append({"kind": message["msg_type"], **message["content"]})
             if interrupt_at and interrupt_at in message["content"].get("data", {}).get("text/plain", ""):
                 interrupt_at = None
-                if queued:
-                    client.execute(queued)
                 manager.interrupt_kernel()
 
         # The kernel drops the cells that come soon after a failed one.

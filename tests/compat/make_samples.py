@@ -1,6 +1,6 @@
 """Records what a release promises. Run it once, in a checkout of the release, and commit the files.
 
-python tests/compat/make_samples.py DIRECTORY
+cd tests && python -m compat.make_samples data/releases
 """
 
 import inspect
@@ -57,12 +57,16 @@ def describe(value):
         return {name: describe(item) for name, item in value.items()}
     if isinstance(value, sf.Client | sf.aio.AsyncClient):
         return {"class": type(value).__name__, "host": describe(value.host), "model": value.model}
+    if isinstance(value, sf.Adapter):
+        return value.format
     if isinstance(value, BaseException):
         fields = {name: item for name, item in vars(value).items() if name != "response"}
         return {"class": type(value).__name__, **describe(fields)}
     if attrs.has(type(value)):
         names = (field.name.lstrip("_") for field in attrs.fields(type(value)) if field.name != "_schema")
         return {"class": type(value).__name__, **{name: describe(getattr(value, name)) for name in names}}
+    if inspect.ismethod(value):  # a tool's function, whose repr holds an address
+        return value.__name__
     if isinstance(value, frozenset):
         return sorted(value)
     return value if isinstance(value, str | int | float | None) else repr(value)
@@ -125,13 +129,49 @@ def values():
     }
 
 
-if __name__ == "__main__":
-    folder, samples = Path(sys.argv[1]) / sf.__version__, values()
+def weather(city: str, days: int = 1) -> str:
+    """Look up the weather."""
+    return f"{days} days of snow in {city}"
+
+
+def hidden_values():
+    """Values that hold an instance of a private class, whose module their pickles name."""
+    parts = [
+        {"type": "text", "text": "Hi"},
+        {"type": "marks", "data": {"cache_control": {"type": "ephemeral"}}},
+        {"type": "native", "data": {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}},
+    ]
+    try:
+        sf.Client("ollama:m", no_such_option=1)
+    except sf.ConfigError as error:
+        unknown_option = error
+    return {
+        "function_tool": sf.make_tool(weather, approval=True),
+        "cloud_host": sf.Host.named("bedrock"),
+        "marked_history": [sf.Message.from_dict({**sf.Message("user", "Hi").to_dict(), "content": parts})],
+        "unknown_option": unknown_option,
+        "host_with_adapter": sf.Host("mine", sf.Host.named("openai").adapter, "http://127.0.0.1:1/v1"),
+    }
+
+
+def record(folder, name, samples):
+    (folder / f"{name}.pickle").write_bytes(pickle.dumps(samples, protocol=4))
+    (folder / f"{name}.json").write_text(json.dumps(describe(samples), indent=1) + "\n")
+
+
+def main(releases):
+    folder = Path(releases) / sf.__version__
     folder.mkdir(parents=True)
-    (folder / "values.pickle").write_bytes(pickle.dumps(samples, protocol=4))
-    (folder / "values.json").write_text(json.dumps(describe(samples), indent=1) + "\n")
+    record(folder, "values", values())
+    record(folder, "hidden-values", hidden_values())
     rows = (
         f"{json.dumps(name)}: {json.dumps(parameters(member))}"
         for name, member in dict(public_members()).items()
     )
     (folder / "signatures.json").write_text("{\n" + ",\n".join(rows) + "\n}\n")
+
+
+if __name__ == "__main__":
+    from compat import make_samples  # so that a pickle names `weather` by a module that a test can import
+
+    make_samples.main(sys.argv[1])

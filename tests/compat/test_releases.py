@@ -31,10 +31,14 @@ def assert_holds(found, recorded, path=""):
         assert found == recorded, path
 
 
-@RELEASES
-def test_pickles_open_with_every_attribute(release):
-    values = load(release)
-    assert_holds(describe(values), read_json(release / "values.json"))
+@pytest.mark.parametrize(
+    "sample",
+    sorted((DATA / "releases").glob("*/*.pickle")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_pickles_open_with_every_attribute(sample):
+    values = pickle.loads(sample.read_bytes())
+    assert_holds(describe(values), read_json(sample.with_suffix(".json")))
     assert describe(pickle.loads(pickle.dumps(values))) == describe(values)
 
 
@@ -50,6 +54,19 @@ def test_unpickled_values_still_work(release, serve, wire):
     assert client.complete("Hi", tools=values["prompt"].tools).text == "Whole"
     assert provider.requests[0].headers["authorization"] == "Bearer sample-key"
     assert serve(values["script"][0]).client(wire).complete("Hi").finish_reason == "length"
+
+
+def test_unpickled_values_of_private_classes_still_work(serve):
+    values = pickle.loads((DATA / "releases" / "0.2.0" / "hidden-values.pickle").read_bytes())
+    assert values["function_tool"].function(city="Oslo", days=2) == "2 days of snow in Oslo"
+    assert values["cloud_host"] == sf.Host.named("bedrock")
+    assert isinstance(values["unknown_option"], sf.ConfigError) and isinstance(
+        values["unknown_option"], TypeError
+    )
+    provider = serve("Whole")
+    provider.client("openrouter").complete(values["marked_history"])
+    text, audio = provider.requests[0].json["messages"][0]["content"]
+    assert (text["cache_control"], audio["type"]) == ({"type": "ephemeral"}, "input_audio")
 
 
 @RELEASES

@@ -9,9 +9,9 @@ from ._pipeline.framer import ServerSentEvent
 from ._pipeline.mapping import map_event_stream
 from ._pipeline.pull import parse_event_stream
 from ._providers.adapter import Adapter, Cure, Endpoint, Host, HttpRequest
-from ._providers.builder import ResponseBuilder
-from ._providers.parser import StreamParser, parse_stream
-from ._providers.reader import EventReader
+from ._providers.response.builder import ResponseBuilder
+from ._providers.response.parser import StreamParser, parse_stream
+from ._providers.response.reader import EventReader
 from ._vocabulary.attachments import Document, Image
 from ._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from ._vocabulary.chunks import (

@@ -14,7 +14,23 @@ import streamfold.django
 import streamfold.otel
 import streamfold.testing
 
-LAYERS = ["_vocabulary", "_pipeline", "_providers", "_engine", "_client", "_surfaces"]
+LAYERS = [
+    "_vocabulary",
+    "_schema",
+    "_rendering",
+    "_pipeline",
+    "_providers",
+    "_engine",
+    "_client",
+    "_surfaces",
+]
+UPWARD_IMPORTS = {
+    # A response parses and shows itself, and its pickles keep it in `_vocabulary`.
+    ("response.py", "_schema"),
+    ("response.py", "_rendering"),
+    # The demo is a user of the scripted provider, like any other program.
+    ("demo.py", "testing"),
+}
 PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing, streamfold.otel]
 PROVIDERS = ("openai", "anthropic", "gemini", "bedrock", "converse", "vertex", "azure")
 IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
@@ -41,9 +57,8 @@ def test_a_layer_imports_only_from_itself_and_those_below(layer):
     names = [(path.name, name) for path in sources(layer) for name in imports_of(path)]
     assert names
     upward = {(file, name[1]) for file, name in names if name[0] == "streamfold" and name[1] not in allowed}
-    # The demo is a user of the scripted provider, like any other program.
-    assert upward - {("demo.py", "testing")} == set()
-    if layer in LAYERS[:3]:
+    assert upward <= UPWARD_IMPORTS
+    if LAYERS.index(layer) < LAYERS.index("_engine"):
         assert [(file, name) for file, name in names if name[0] in IO_MODULES] == []
 
 
@@ -92,7 +107,7 @@ def test_extras_are_imported_only_where_used():
         "botocore",
         "google.auth",
         "azure.identity",
-        "streamfold._client.clouds",
+        "streamfold._client.connect.clouds",
         "tqdm",
         "pydantic",
         "markdown_it",

@@ -15,20 +15,20 @@ from .._engine.reporter import EventListener, Listener, Reporter
 from .._engine.target import Target
 from .._engine.transport.session import SessionProvider
 from .._providers.adapter import Host, ThinkTags
+from .._schema.typed_answer import json_schema_of
+from .._schema.validation import Schema
 from .._vocabulary.conversation import Entry, Messages, check_messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
-from .._vocabulary.schema import Schema
 from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
-from .._vocabulary.typed_answer import json_schema_of
 from . import options as check
-from .access import ApiKey, place_for, resolve_access
 from .batch import OnResult, Progress
-from .borrowed_session import has_credentials, without_credentials
-from .endpoint import check_headers, headers_from_environment, split_model
+from .connect.access import ApiKey, place_for, resolve_access
+from .connect.borrowed_session import has_credentials, without_credentials
+from .connect.endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
 from .stream import BaseStream

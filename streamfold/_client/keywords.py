@@ -12,8 +12,8 @@ import requests
 from .._engine.reporter import Listener
 from .._providers.adapter import Host, ThinkTags
 from .._vocabulary.settings import Limits, Retry, Timeouts
-from .access import ApiKey
 from .base import BaseClient
+from .connect.access import ApiKey
 from .options import CallOptions, Function
 
 

@@ -9,11 +9,11 @@ from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
 from .._engine.reporter import EventListener
+from .._schema.validation import Schema
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
 from .._vocabulary.response import Response
-from .._vocabulary.schema import Schema
 from .._vocabulary.settings import Resume, Timeouts
 
 Value = TypeVar("Value")

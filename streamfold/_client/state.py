@@ -12,11 +12,11 @@ import attrs
 
 from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
 from .._pipeline.accumulator import Accumulator
+from .._schema.validation import Schema
 from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.citations import fit_citations
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
-from .._vocabulary.schema import Schema
 
 _BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer})
 

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
-from .._providers.parser import BodyParser, make_builder
+from .._providers.response.parser import BodyParser, make_builder
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, StreamCancelledError, StreamfoldError
 from .._vocabulary.headers import ResponseHeaders

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .._providers.builder import OpenBlock, ResponseBuilder
+from .._providers.response.builder import OpenBlock, ResponseBuilder
 from .._vocabulary.errors import RepetitionError
 
 _LONGEST_UNIT = 512

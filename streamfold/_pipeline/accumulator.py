@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import attrs
 
+from .._schema.validation import Schema
 from .._vocabulary.blocks import PROSE_BLOCKS, Block, Opaque, Reasoning, Refusal, Text, ToolCall
 from .._vocabulary.chunks import (
     BlockDropped,
@@ -31,7 +32,6 @@ from .._vocabulary.errors import GenerationError
 from .._vocabulary.headers import NO_HEADERS
 from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.response import Response, failure_of
-from .._vocabulary.schema import Schema
 from .output import Output
 from .pull import cut_short
 from .textbuffer import TextBuffer

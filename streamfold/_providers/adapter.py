@@ -24,12 +24,12 @@ from .._vocabulary.jsontext import Json
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.settings import Limits
-from .builder import ResponseBuilder
 from .cloud import Cloud
-from .failures import read_http_error
 from .host_rules import HostRules
 from .host_table import ALIASES, HOST_TABLE
-from .reader import EventReader
+from .response.builder import ResponseBuilder
+from .response.errors import read_http_error
+from .response.reader import EventReader
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse")
 ThinkTags = bool | Literal["open"]

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, get_args, overload
 
 import attrs
 
+from .._schema.typed_answer import converter_of
+from .._schema.validation import Schema
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, answer_text, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason, ResumeMethod
 from .citations import Citation, citation_from_dict
@@ -18,8 +20,6 @@ from .jsontext import Json, parse_json
 from .logprobs import TokenLogprob, logprob_from_dict
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
-from .schema import Schema
-from .typed_answer import converter_of
 from .usage import Usage, load_usage, save_usage
 
 Model = TypeVar("Model")
@@ -272,7 +272,7 @@ class Response:
         return f"Response({', '.join(members)})"
 
     def _repr_html_(self) -> str:
-        from .rendering.page import Page  # most programs have no notebook
+        from .._rendering.page import Page  # most programs have no notebook
 
         return Page([self], self, self.usage).html()
 

@@ -7,7 +7,7 @@ import pytest
 from support import FORMATS, chat, in_thread, pieces, recordings, run_cli, sse
 
 import streamfold as sf
-from streamfold._vocabulary.sources import SourceList
+from streamfold._rendering.sources import SourceList
 from streamfold.testing import CallTool, Cite, Cut, Reply, Stall, Think
 
 EVERY_FORMAT = pytest.mark.parametrize("format", FORMATS)

@@ -10,6 +10,7 @@ from copy import copy
 import attrs
 
 from ..._engine.shared_backoff import SharedBackoff
+from ..._schema.validation import Schema
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (
     AuthenticationError,
@@ -20,7 +21,6 @@ from ..._vocabulary.errors import (
     StreamfoldError,
 )
 from ..._vocabulary.response import Response
-from ..._vocabulary.schema import Schema
 from ..state import StreamState
 from . import has_failed
 from .checkpoint import Checkpoint

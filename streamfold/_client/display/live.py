@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from time import thread_time
 from typing import Any
 
-from ..._vocabulary.rendering.page import Page
+from ..._rendering.page import Page
 from ..._vocabulary.status import Status
 from ..state import StreamState
 from .notebook import in_notebook

@@ -5,10 +5,8 @@ from __future__ import annotations
 from typing import Any, TextIO
 
 from ..._pipeline.text_filter import TextFilter
-from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.chunks import BlockEnd, Finish, RefusalDelta, Restart, citations_of
-from ..._vocabulary.messages import ToolResult
-from ..._vocabulary.rendering.text import (
+from ..._rendering.sources import SourceList
+from ..._rendering.text import (
     call_text,
     ending_note,
     pending_note,
@@ -16,8 +14,10 @@ from ..._vocabulary.rendering.text import (
     shortened,
     source_text,
 )
+from ..._vocabulary.blocks import ToolCall
+from ..._vocabulary.chunks import BlockEnd, Finish, RefusalDelta, Restart, citations_of
+from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
-from ..._vocabulary.sources import SourceList
 from ..._vocabulary.status import Status
 
 

@@ -24,8 +24,8 @@ class _TypedFunction:
 
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         # Programs without function tools need not pay to import these.
-        from ..._vocabulary.docstrings import read_docstring
-        from ..._vocabulary.type_schema import SchemaBuilder
+        from ..._schema.docstrings import read_docstring
+        from ..._schema.type_schema import SchemaBuilder
 
         inner: Any = function
         while isinstance(inner, functools.partial):

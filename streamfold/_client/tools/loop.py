@@ -12,12 +12,12 @@ from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
 from ..._engine.timing import monotonic
 from ..._pipeline.accumulator import Accumulator
 from ..._pipeline.output import Output
+from ..._schema.validation import Schema
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.chunks import Chunk, Finish
 from ..._vocabulary.errors import ConfigError, TurnLimitError
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
-from ..._vocabulary.schema import Schema
 from ..._vocabulary.usage import Usage, total_usage
 from ..state import as_cancelled
 from .approval import Decisions, check_decisions, last_turn, refusal, with_unique_call_ids

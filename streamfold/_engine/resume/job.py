@@ -6,7 +6,7 @@ import threading
 from collections import deque
 
 from ..._providers.adapter import BackgroundJob, HttpRequest
-from ..._providers.reader import EventReader
+from ..._providers.response.reader import EventReader
 from ..attempt import Attempt
 from ..reporter import Reporter, logger
 from ..target import Target

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
-from ..builder import ResponseBuilder
+from ..response.builder import ResponseBuilder
 from .reader import AnthropicReader
 from .request import CURES, build_request
 

@@ -12,8 +12,8 @@ from ..._vocabulary.media_types import PDF
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
-from ..documents import as_prompt_text, unsupported_document
-from ..history import (
+from ..request.documents import as_prompt_text, unsupported_document
+from ..request.history import (
     OPENING,
     SYSTEM_ROLES,
     HistoryTurn,

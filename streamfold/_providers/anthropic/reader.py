@@ -11,10 +11,10 @@ from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import Usage
-from ..builder import OpenBlock, ResponseBuilder, string
-from ..failures import is_error
-from ..metadata import first_text, objects
-from ..reader import EventReader
+from ..response.builder import OpenBlock, ResponseBuilder, string
+from ..response.errors import is_error
+from ..response.metadata import first_text, objects
+from ..response.reader import EventReader
 
 _TOOL_USE_FIELDS = ("type", "id", "name", "input")
 _READ_FIELDS = frozenset({"type", "id", "model", "role", "content", "delta", "usage", "stop_reason"})

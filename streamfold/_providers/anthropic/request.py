@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
+from ..._schema.strict import anthropic_strict, check_anthropic_limits
 from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..caching import drop_excess_marks, has_room_for_last_mark
-from ..history import HistoryTurn, asks_for_citations, prepare, refuse_blank_ending, state_of
-from ..strict import anthropic_strict, check_anthropic_limits
-from ..tool_definitions import with_fitting_tools
-from ..tool_names import ANTHROPIC_NAMES
+from ..request.caching import drop_excess_marks, has_room_for_last_mark
+from ..request.history import HistoryTurn, asks_for_citations, prepare, refuse_blank_ending, state_of
+from ..request.tool_definitions import with_fitting_tools
+from ..request.tool_names import ANTHROPIC_NAMES
 from .messages import MessageWriter
 
 _DROP_THINKING = Cure("drop_thinking", "dropping stale thinking")

@@ -8,7 +8,7 @@ from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.settings import Limits
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
-from ..builder import ResponseBuilder
+from ..response.builder import ResponseBuilder
 from .errors import read_exception
 from .framer import EventStreamFramer
 from .reader import ConverseReader

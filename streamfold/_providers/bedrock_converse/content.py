@@ -13,8 +13,8 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
-from ..documents import as_prompt_text
-from ..history import (
+from ..request.documents import as_prompt_text
+from ..request.history import (
     OPENING,
     HistoryTurn,
     arguments_object,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._vocabulary.errors import QuotaExceededError, ServerError, StreamfoldError
-from ..failures import read_http_error
+from ..response.errors import read_http_error
 
 #: By name, the HTTP status that has the same meaning elsewhere.
 _USUAL_STATUS = {

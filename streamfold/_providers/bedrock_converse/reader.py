@@ -10,9 +10,9 @@ from typing import Any
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json, without_none
-from ..builder import OpenBlock, ResponseBuilder, string
-from ..failures import is_error
-from ..reader import EventReader
+from ..response.builder import OpenBlock, ResponseBuilder, string
+from ..response.errors import is_error
+from ..response.reader import EventReader
 from .errors import read_exception
 from .framer import EXCEPTION
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from urllib.parse import quote
 
+from ..._schema.strict import anthropic_strict
 from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..caching import drop_excess_marks, has_room_for_last_mark
-from ..history import SYSTEM_ROLES, asks_for_citations, prepare, refuse_blank_ending
-from ..strict import anthropic_strict
-from ..tool_definitions import with_fitting_tools
+from ..request.caching import drop_excess_marks, has_room_for_last_mark
+from ..request.history import SYSTEM_ROLES, asks_for_citations, prepare, refuse_blank_ending
+from ..request.tool_definitions import with_fitting_tools
 from .content import ContentWriter, append_cache_point
 
 _NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")

@@ -11,9 +11,8 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
 from ..adapter import Endpoint
-from ..builder import MADE_UP_ID
-from ..documents import as_prompt_text
-from ..history import (
+from ..request.documents import as_prompt_text
+from ..request.history import (
     OPENING,
     HistoryTurn,
     arguments_object,
@@ -22,6 +21,7 @@ from ..history import (
     result_media,
     state_of,
 )
+from ..response.builder import MADE_UP_ID
 
 #: Google's stand-in for a call that it did not sign: "skip_thought_signature_validator" in base64.
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="

@@ -9,8 +9,8 @@ import attrs
 
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.jsontext import Json, compact_json
-from ..builder import ResponseBuilder
-from ..metadata import first_text, objects
+from ..response.builder import ResponseBuilder
+from ..response.metadata import first_text, objects
 
 _CHARACTERS_A_PIECE = 1024
 

@@ -6,10 +6,10 @@ from itertools import zip_longest
 from typing import Any
 
 from ..._vocabulary.jsontext import Json, compact_json
-from ..builder import OpenBlock, ResponseBuilder, string
-from ..failures import is_error
-from ..metadata import objects, read_logprob
-from ..reader import EventReader
+from ..response.builder import OpenBlock, ResponseBuilder, string
+from ..response.errors import is_error
+from ..response.metadata import objects, read_logprob
+from ..response.reader import EventReader
 from .grounding import GroundingReader
 from .partial_args import PartialArguments
 from .usage import UsageCounts

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from ..._schema.rewrites import without_const
 from ..._vocabulary.conversation import Entry
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
-from ..schemas import without_const
-from ..tool_definitions import with_fitting_tools
-from ..tool_names import GEMINI_NAMES
+from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
+from ..request.tool_definitions import with_fitting_tools
+from ..request.tool_names import GEMINI_NAMES
 from .contents import ContentWriter
 
 _ADD_FLAG = Cure("add_server_tool_flag", "asking for the built-in tools' calls", remember=True)

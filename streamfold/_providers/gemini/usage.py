@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
-from ..metadata import read_cost
+from ..response.metadata import read_cost
 
 _PROMPT, _TOOL_PROMPT = "promptTokenCount", "toolUsePromptTokenCount"
 _ANSWER, _THOUGHTS, _CACHED = "candidatesTokenCount", "thoughtsTokenCount", "cachedContentTokenCount"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
-from ..builder import ResponseBuilder
+from ..response.builder import ResponseBuilder
 from .cures import CURES
 from .prefill import mark_prefill
 from .reader import ChatReader

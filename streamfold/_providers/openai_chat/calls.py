@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.jsontext import Json, compact_json, is_json, parse_json
-from ..builder import OpenBlock, ResponseBuilder, string
+from ..response.builder import OpenBlock, ResponseBuilder, string
 
 
 class _ObjectWatcher:

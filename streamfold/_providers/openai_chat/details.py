@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ..._vocabulary.jsontext import Json
-from ..builder import string
+from ..response.builder import string
 
 #: Lists of fragments: OpenRouter's, and those of litellm's proxy.
 FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")

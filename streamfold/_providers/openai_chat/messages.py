@@ -14,8 +14,9 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
-from ..documents import as_prompt_text, check_image, file_name, unsupported_document
-from ..history import (
+from ..host_table import HOST_TABLE
+from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
+from ..request.history import (
     HistoryTurn,
     arguments_text,
     blank_prompt,
@@ -24,7 +25,6 @@ from ..history import (
     result_text,
     state_of,
 )
-from ..host_table import HOST_TABLE
 from .details import FRAGMENT_FIELDS, join_details
 from .order import in_accepted_order
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._vocabulary.jsontext import Json
-from ..history import OPENING, SYSTEM_ROLES
 from ..host_rules import HostRules
+from ..request.history import OPENING, SYSTEM_ROLES
 
 #: The assistant's turn that goes between a tool's result and the user's next message, where a host needs one.
 ACKNOWLEDGEMENT = "I have the tool results."

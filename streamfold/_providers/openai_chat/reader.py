@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..._vocabulary.jsontext import Json
-from ..builder import OpenBlock, ResponseBuilder
-from ..failures import is_error
-from ..metadata import objects, read_logprobs
-from ..reader import EventReader
+from ..response.builder import OpenBlock, ResponseBuilder
+from ..response.errors import is_error
+from ..response.metadata import objects, read_logprobs
+from ..response.reader import EventReader
 from .calls import CallAssembler
 from .choices import ChoicePicker
 from .sources import SourceReader

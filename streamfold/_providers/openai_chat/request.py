@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
+from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..caching import drop_excess_marks, has_room_for_last_mark
-from ..strict import openai_function, openai_schema_format
-from ..tool_definitions import with_fitting_tools
+from ..request.caching import drop_excess_marks, has_room_for_last_mark
+from ..request.tool_definitions import with_fitting_tools
 from .cures import host_for
 from .messages import marks_taken, write_messages
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.jsontext import Json, compact_json
-from ..builder import ResponseBuilder
-from ..metadata import first_text, objects, read_annotation
+from ..response.builder import ResponseBuilder
+from ..response.metadata import first_text, objects, read_annotation
 
 
 class SourceReader:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._vocabulary.jsontext import Json
-from ..builder import OpenBlock, ResponseBuilder, string
+from ..response.builder import OpenBlock, ResponseBuilder, string
 from .details import FRAGMENT_FIELDS, PROSE_FIELDS, join_details
 
 _PLAIN_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")

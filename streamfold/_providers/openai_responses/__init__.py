@@ -6,8 +6,8 @@ import attrs
 
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
-from ..builder import ResponseBuilder
-from ..reader import EventReader
+from ..response.builder import ResponseBuilder
+from ..response.reader import EventReader
 from .background import ResponsesJob
 from .reader import ResponsesReader
 from .request import CURES, build_request

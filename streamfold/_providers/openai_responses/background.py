@@ -8,7 +8,7 @@ import attrs
 
 from ..._vocabulary.jsontext import Json
 from ..adapter import BackgroundJob, HttpRequest
-from ..reader import EventReader
+from ..response.reader import EventReader
 
 
 class ResponsesJob(BackgroundJob):

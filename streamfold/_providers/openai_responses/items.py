@@ -11,8 +11,8 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
-from ..documents import as_prompt_text, check_image, file_name, unsupported_document
-from ..history import SYSTEM_ROLES, HistoryTurn, arguments_text, blank_prompt, result_text, state_of
+from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
+from ..request.history import SYSTEM_ROLES, HistoryTurn, arguments_text, blank_prompt, result_text, state_of
 
 
 class ItemWriter:

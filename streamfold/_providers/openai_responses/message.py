@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._vocabulary.jsontext import Json
-from ..builder import OpenBlock, ResponseBuilder, string
-from ..metadata import objects, read_annotation, read_logprobs
+from ..response.builder import OpenBlock, ResponseBuilder, string
+from ..response.metadata import objects, read_annotation, read_logprobs
 
 
 class MessageItem:

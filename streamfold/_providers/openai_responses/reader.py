@@ -7,10 +7,10 @@ from typing import Any
 
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import COUNTS
-from ..builder import OpenBlock, ResponseBuilder, string
-from ..failures import is_error
-from ..metadata import read_logprobs
-from ..reader import EventReader
+from ..response.builder import OpenBlock, ResponseBuilder, string
+from ..response.errors import is_error
+from ..response.metadata import read_logprobs
+from ..response.reader import EventReader
 from .message import MessageItem
 from .thoughts import ReasoningItem
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import attrs
 
+from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..history import prepare
-from ..strict import openai_function, openai_schema_format
-from ..tool_definitions import with_fitting_tools
+from ..request.history import prepare
+from ..request.tool_definitions import with_fitting_tools
 from .items import ItemWriter
 
 _RAISE_CAP = Cure("raise_cap", "raising the output cap to the host's minimum", remember=True)

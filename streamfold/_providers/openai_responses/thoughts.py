@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.jsontext import Json
-from ..builder import OpenBlock, ResponseBuilder, string
+from ..response.builder import OpenBlock, ResponseBuilder, string
 
 _FIELDS = ("summary", "content")
 

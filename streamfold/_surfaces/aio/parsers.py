@@ -10,7 +10,7 @@ from ..._pipeline.framer import DEFAULT_LIMITS, EventParser, ServerSentEvent, sp
 from ..._pipeline.mapping import EventFunction, EventMapper
 from ..._pipeline.pull import PushParser
 from ..._providers.adapter import Host
-from ..._providers.parser import StreamParser
+from ..._providers.response.parser import StreamParser
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import Limits

@@ -15,7 +15,7 @@ from ..._client.client import Client
 from ..._client.display.terminal import TerminalView
 from ..._pipeline.accumulator import fold
 from ..._providers.adapter import FORMATS
-from ..._providers.parser import parse_stream
+from ..._providers.response.parser import parse_stream
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response

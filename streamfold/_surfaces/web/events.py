@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from ..._rendering.sources import SourceList
 from ..._vocabulary.blocks import Block
 from ..._vocabulary.chunks import citations_of
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
-from ..._vocabulary.sources import SourceList
 
 #: Events, and an id for each.
 Page = tuple[list[Json], list[str]]

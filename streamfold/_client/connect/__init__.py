@@ -1,0 +1,1 @@
+"""Where a client sends, and how it signs in."""

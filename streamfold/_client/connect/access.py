@@ -1,0 +1,50 @@
+"""Where a client sends, and with which credentials."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..._engine.auth import KEY_PLACEHOLDER, Auth, KeyFunction
+from ..._engine.redaction import is_credential
+from ..._providers.adapter import Endpoint, Host
+from ..._vocabulary.errors import ConfigError
+from .borrowed_session import has_credentials
+from .endpoint import resolve_endpoint, split_model
+
+ApiKey = str | Callable[[], str]
+
+#: The headers in which a cloud looks for credentials. Any other, such as a gateway's key, is additional.
+_CLOUD_KEY_HEADERS = {"authorization", "api-key", "x-api-key", "x-goog-api-key"}
+
+
+def resolve_access(arguments: Mapping[str, Any]) -> tuple[Endpoint, Auth | None]:
+    """`arguments` are the client's."""
+    host, name = split_model(arguments["model"], arguments["host"])
+    key, base_url, session, auth = arguments["api_key"], arguments["base_url"], arguments["session"], None
+    if inspect.iscoroutinefunction(key):
+        raise ConfigError("api_key must be a plain function: it is called on a thread, not on the event loop")
+    if callable(key):
+        auth, key = KeyFunction(key), KEY_PLACEHOLDER
+    region, project, headers = arguments["region"], arguments["project"], arguments["headers"]
+    others = any(map(is_credential, headers)) or bool(session and has_credentials(session))
+    if host.cloud is None:
+        if region is not None or project is not None:
+            raise ConfigError("region= and project= are for the Bedrock and Vertex hosts", host=host.name)
+        return resolve_endpoint(name, host, key, base_url, has_other_credentials=others), auth
+
+    from .clouds import CloudArguments, resolve_cloud
+
+    names = [str(header).lower() for header in (*headers, *(session.headers if session else ()))]
+    authorized = bool(_CLOUD_KEY_HEADERS.intersection(names) or (session and session.auth))
+    keyless = key == "" or host.key_optional or (host.cloud.keyless_gateways and others)
+    given = CloudArguments(name, key, base_url, region, project, may_sign_in=not (authorized or keyless))
+    endpoint, sign_in = resolve_cloud(host, host.cloud, given)
+    return endpoint, auth or sign_in
+
+
+def place_for(host: Host, first: Host, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The region and the project that were given for `first` hold for all hosts of its cloud."""
+    same_cloud = host.cloud and first.cloud and host.cloud.name == first.cloud.name
+    return {name: arguments[name] if same_cloud else None for name in ("region", "project")}

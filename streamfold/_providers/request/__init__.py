@@ -1,0 +1,1 @@
+"""What the formats share in writing a request."""

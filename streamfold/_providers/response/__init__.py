@@ -1,0 +1,1 @@
+"""What the formats share in reading a response."""

@@ -1,0 +1,219 @@
+"""What the formats' readers share: usage, fields with no neutral name, and how a turn ends."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Container, Mapping
+from typing import Any, ClassVar
+
+from ..._pipeline.accumulator import malformed_call
+from ..._pipeline.output import Output
+from ..._vocabulary.blocks import Refusal, ToolCall
+from ..._vocabulary.chunks import Finish, FinishReason
+from ..._vocabulary.errors import GenerationError, ServerError, StreamfoldError
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.usage import Usage
+from .builder import ResponseBuilder, string
+from .errors import read_in_band_error
+from .finish_words import reason_for
+from .metadata import read_cost
+
+#: Gateways append their usual "stop" to any ending, which must not replace a more severe one.
+_SEVERITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
+#: OpenRouter sends its finish reason twice. A host that sends it more often does so while it still writes.
+_MOST_FINISHES = 2
+
+
+class EventReader(ABC):
+    """Reads one body's JSON events into a `ResponseBuilder`. Provisional: see docs/architecture.md.
+
+    A reader may assume that an event is well formed: whatever it raises becomes a `ProtocolError`.
+
+    Args:
+        draft: The builder to write the answer to. It is kept as an attribute.
+    """
+
+    #: Finish reasons of this provider's own. Those of the built-in formats are known already.
+    finish_reasons: ClassVar[Mapping[str, FinishReason]] = {}
+    #: Whether `data: [DONE]` alone ends a turn normally.
+    done_is_terminal: ClassVar[bool] = False
+    #: Whether a finish reason is a field that any chunk may have, so that gateways send it too early.
+    finish_may_come_early: ClassVar[bool] = False
+
+    def __init__(self, draft: ResponseBuilder) -> None:
+        self.draft = draft
+        #: An event of this format has been seen.
+        self.recognised = False
+        #: The provider's terminal frame has been seen. Usage or an error may still follow.
+        self.terminal = False
+        #: Nothing more can follow.
+        self.over = False
+        self.error: StreamfoldError | None = None
+        self.raw_reason: str | None = None
+        self._reason: FinishReason = "stop"
+        self._explanation = ""
+        self._progress_at_first_reason: int | None = None
+        self._finishes = 0
+        self._counts: dict[str, int] = defaultdict(int)
+
+    @abstractmethod
+    def read(self, event: str, payload: Json) -> None:
+        """Handle one event. Set `recognised` once an event is of this format.
+
+        Args:
+            event: The event's name, or `"message"` if it has none.
+            payload: Its data, or a whole JSON document that came instead of a stream.
+        """
+
+    def flush(self) -> None:  # noqa: B027
+        """Write whatever was held back. It is called when a body has ended."""
+
+    def reason_for(self, raw_reason: Any) -> FinishReason:
+        """Translate a finish reason.
+
+        Args:
+            raw_reason: The provider's word.
+
+        Returns:
+            Our reason. It is `other` for an unknown word, and `interrupted` for one such as "abort".
+        """
+        return self.finish_reasons.get(string(raw_reason)) or reason_for(string(raw_reason))
+
+    def finish(self, raw_reason: Any, explanation: Any = None, *, reason: FinishReason | None = None) -> None:
+        """Note a finish reason.
+
+        Args:
+            raw_reason: The provider's word.
+            explanation: What it said beside that word.
+            reason: Our reason, if it is not the word's usual one.
+        """
+        reason = reason or self.reason_for(raw_reason)
+        if _SEVERITY.get(reason, 0) >= _SEVERITY.get(self._reason, 0):
+            self.raw_reason, self._reason, self._explanation = string(raw_reason), reason, string(explanation)
+        if reason == "interrupted":
+            self.error = self.error or ServerError(f"the host aborted the answer with {raw_reason!r}")
+            self.terminal = False
+        if self._progress_at_first_reason is None:
+            self._progress_at_first_reason = self.draft.progress
+        self._finishes += 1
+        self.mark_terminal()
+
+    def mark_terminal(self) -> None:
+        """Note that the provider ended the turn, so that the answer is whole unless an error came first."""
+        # Hosts follow an error with their usual ending, which says nothing about the turn.
+        self.terminal = self.terminal or self.error is None
+
+    def fail(self, payload: Any, *, declared_failed: bool = False) -> None:
+        """Note an error that came inside the stream. The first one is kept as the cause.
+
+        Args:
+            payload: The event, or the error's text.
+            declared_failed: Whether the provider says that the turn failed. That replaces an earlier error
+                which is not transient.
+        """
+        error = read_in_band_error(payload, declared_failed=declared_failed)
+        if self.error is None or (isinstance(error, GenerationError) and not self.error.transient):
+            self.error = error
+
+    def count(self, **reported: Any) -> Mapping[str, int]:
+        """Keep running totals, for a format that reports only some of them in each event.
+
+        Args:
+            **reported: Counts by name. Each replaces the earlier one, unless it is `None`.
+
+        Returns:
+            All totals by name, with 0 for one that was never reported.
+        """
+        counts = self._counts
+        for name, value in reported.items():
+            if value is not None:
+                counts[name] = int(value)
+        return counts
+
+    def report_usage(self, wire: Json, *counts: int) -> None:
+        """Report the totals so far, with the host's cost and its own object.
+
+        Args:
+            wire: The host's usage object. A member that it leaves out keeps its earlier value.
+            *counts: The positional fields of `Usage`.
+        """
+        if earlier := self.draft.usage and self.draft.usage.raw:
+            wire = {**wire, **{name: value for name, value in earlier.items() if wire.get(name) is None}}
+        self.draft.report(Usage(*counts, cost=read_cost(wire), raw=wire))
+
+    def keep_extra(self, wire: Json, known: Container[str]) -> None:
+        """Put fields in `Response.extra`. A later value replaces an earlier one, but objects are merged.
+
+        Args:
+            wire: An object of the host's.
+            known: The names in it that are read in another way, or are padding.
+        """
+        extra = self.draft.extra
+        for name, value in wire.items():
+            if name in known or not (value or value == 0):
+                continue
+            if type(value) is type(extra.get(name)) is dict:
+                extra[name].update(value)
+            else:
+                extra[name] = dict(value) if type(value) is dict else value
+
+    @property
+    def finish_is_doubtful(self) -> bool:
+        """Whether more may follow the finish reason, so that only the body's own end ends the turn."""
+        if self.wrote_past_finish:
+            return True
+        unproven = self.draft.output < Output.SHOWN and not self._has_output_count
+        return self._stop_may_be_early and (unproven or self._finishes > _MOST_FINISHES)
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether content is awaited after the finish reason, for as long as the `idle` timeout allows."""
+        return self.finish_is_doubtful or (self._stop_may_be_early and self.draft.output < Output.SHOWN)
+
+    @property
+    def _stop_may_be_early(self) -> bool:
+        return self.finish_may_come_early and self.terminal and self._reason == "stop" and self._finishes > 0
+
+    @property
+    def _has_output_count(self) -> bool:
+        return bool(self.draft.usage and self.draft.usage.output_tokens)
+
+    @property
+    def wrote_past_finish(self) -> bool:
+        """Some hosts put a finish reason on every chunk, where it proves nothing."""
+        return self._progress_at_first_reason not in (None, self.draft.progress)
+
+    def conclude(self, cause: StreamfoldError) -> Finish:
+        """Decide how the turn ended. The parser calls this when the body is over.
+
+        Args:
+            cause: The error to report if the provider's terminal frame never came.
+
+        Returns:
+            The last chunk.
+        """
+        draft = self.draft
+        if self.error or not self.terminal:
+            draft.release_empty_call()
+            error = self.error or cause
+            if isinstance(error, GenerationError):
+                return Finish("error", self.raw_reason, error)
+            return draft.output.broken_finish(error, self.raw_reason)
+        draft.start()
+        if self._reason == "error":
+            said = f"the turn failed with {self.raw_reason}" + (
+                self._explanation and f": {self._explanation}"
+            )
+            return Finish("error", self.raw_reason, GenerationError(said))
+        calls = [block for block in draft.blocks if block.type == ToolCall.type]
+        if self._reason not in ("stop", "tool_calls"):
+            draft.close_rest(at_limit=True)
+            return Finish(self._reason, self.raw_reason)
+        draft.close_rest(at_limit=False)
+        if broken := next((call for call in calls if not call.closed), None):
+            return Finish("error", self.raw_reason, malformed_call(broken.name, broken.buffer.read()))
+        if calls:
+            return Finish("tool_calls", self.raw_reason)
+        refused = any(block.type == Refusal.type for block in draft.blocks)
+        return Finish("refusal" if refused else self._reason, self.raw_reason)

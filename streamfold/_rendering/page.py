@@ -1,0 +1,171 @@
+"""An answer as a notebook shows it. Styles are inline, since front ends strip style sheets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from .._vocabulary.blocks import Opaque, Reasoning, Refusal, Text, ToolCall, is_commentary
+from .._vocabulary.jsontext import is_json
+from .._vocabulary.messages import ToolResult
+from .._vocabulary.response import Response
+from .._vocabulary.usage import Usage
+from .code import VERBATIM, code_block, indented_json
+from .footnotes import render_sources, render_with_marks
+from .markdown import verbatim
+from .sources import SourceList
+from .text import call_text, ending_note, pending_note, printable, shortened, source_text
+
+_ASIDE = "margin:0.4em 0;padding:0.2em 0.8em;border-left:3px solid"
+_GREY, _BLUE, _AMBER, _RED = "#9aa0a6", "#4c8dd6", "#e0a030", "#d9534f"
+_LONGEST_RESULT = 4000
+
+
+class _Prose(NamedTuple):
+    text: str
+    is_json: bool
+    #: The numbers of the sources whose passage ends at each offset.
+    marks: dict[int, list[int]]
+
+
+def _aside(colour: str, inner: str) -> str:
+    return f'<div style="{_ASIDE} {colour}">{inner}</div>'
+
+
+def _details(colour: str, title: str, text: str, *, unfolded: bool) -> str:
+    summary = f'<summary style="cursor:pointer;opacity:0.75">{escape(title)}</summary>'
+    body = f'<div style="opacity:0.8">{verbatim(text)}</div>'
+    return f'<details{" open" * unfolded} style="{_ASIDE} {colour}">{summary}{body}</details>'
+
+
+def _parts_of(response: Response) -> Iterator[Any]:
+    """Neighbouring text is joined, since citations split it in the middle of its Markdown."""
+    sources, offset = SourceList(response.citations), 0
+    ends = sorted(
+        ((each.end, sources.number_of(each)) for each in response.citations if each.end), reverse=True
+    )
+    for (kind, _), blocks in groupby(response.blocks, lambda block: (type(block), is_commentary(block))):
+        if kind not in (Text, Refusal):
+            yield from blocks
+            continue
+        text = "".join(block.text for block in blocks if isinstance(block, Text | Refusal))
+        marks: dict[int, list[int]] = {}
+        if kind is Text:
+            while ends and ends[-1][0] <= offset + len(text):
+                end, number = ends.pop()
+                marks.setdefault(end - offset, []).append(number)
+            offset += len(text)
+        # A saved response does not keep its schema.
+        asked, opens = kind is Text and response._schema is not None, text.lstrip().startswith(("{", "["))
+        if text:
+            yield _Prose(text, (asked and opens) or ((asked or opens) and is_json(text)), marks)
+    if sources:
+        yield sources
+
+
+def _part_html(part: Any, *, unfolded: bool) -> str:
+    if isinstance(part, _Prose):
+        if part.is_json:
+            return code_block(indented_json(part.text), "json")
+        return render_with_marks(part.text, part.marks)
+    if isinstance(part, ToolResult):
+        outcome = "was refused" if part.refused else "failed" if part.is_error else "returned"
+        title = f"{part.call.name} {outcome}"
+        lines = [shortened(part.text, _LONGEST_RESULT), *map(repr, part.attachments)]
+        return _details(
+            _RED if part.is_error else _BLUE, title, "\n".join(lines).strip("\n"), unfolded=unfolded
+        )
+    if isinstance(part, ToolCall):
+        style = f"{VERBATIM};background-color:transparent;padding:0"
+        return _aside(_BLUE, f'<code style="{style}">{escape(call_text(part))}</code>')
+    if isinstance(part, Reasoning):
+        title = f"Reasoning ({len(part.text):,} characters)"
+        return _details(_GREY, title, part.text, unfolded=unfolded) if part.text else ""
+    if isinstance(part, Opaque):
+        return _aside(_GREY, f'<span style="opacity:0.75">{escape(part.kind.replace("_", " "))}</span>')
+    return render_sources(part)
+
+
+class Page(NamedTuple):
+    entries: Sequence[Response | ToolResult]
+    latest: Response
+    usage: Usage | None
+    status: str = ""
+    #: Another update will replace this one.
+    live: bool = False
+    #: The stream has more to give, though `latest` may be a finished turn.
+    unfinished: bool = False
+    running: Sequence[ToolCall] = ()
+    #: The calls that wait for approval.
+    pending: Sequence[ToolCall] = ()
+    #: Seconds, where `latest.duration` is not the whole of it.
+    duration: float | None = None
+
+    def _parts(self) -> list[Any]:
+        return [
+            part
+            for entry in self.entries
+            for part in (_parts_of(entry) if isinstance(entry, Response) else [entry])
+        ]
+
+    def _note(self) -> str:
+        if self.running:
+            return f"Running {', '.join(call.name for call in self.running)}..."
+        if self.pending:
+            return pending_note(self.pending)
+        return self.status or ending_note(self.latest)
+
+    def _footer(self) -> str:
+        turns = [entry for entry in self.entries if isinstance(entry, Response)]
+        usage, duration = self.usage or Usage(), self.duration or self.latest.duration
+        # A count of 0 is one that the host has not reported.
+        counts = [(usage.input_tokens, "in"), (usage.output_tokens, "out")]
+        tokens = ", ".join(f"{count:,} {way}" for count, way in counts if count).replace(" ", " tokens ", 1)
+        attempts = sum(turn.attempts for turn in turns)
+        resumes = sum(len(turn.resumes) for turn in turns)
+        if self.live:
+            progress = "" if self.running else "streaming..."
+        elif self.unfinished or not self.latest.done:
+            progress = "not read to the end"
+        else:
+            progress = f"{duration:.1f} s" if duration else ""
+        facts = (
+            self.latest.model,
+            len(turns) > 1 and f"{len(turns)} turns",
+            tokens,
+            attempts > len(turns) and f"{attempts} attempts",
+            resumes and ("resumed" if resumes == 1 else f"resumed {resumes} times"),
+            progress,
+        )
+        return " \u00b7 ".join(fact for fact in facts if fact)
+
+    def html(self) -> str:
+        parts = self._parts()
+        # An update would close what the reader has opened, so nothing is folded before the last one.
+        pieces = [
+            _part_html(part, unfolded=self.live or (part is parts[-1] and isinstance(part, Reasoning)))
+            for part in parts
+        ]
+        if note := self._note():
+            failed = self.latest.error and self.latest.finish_reason != "cancelled"
+            pieces.append(_aside(_RED if failed else _BLUE if self.running else _AMBER, escape(note)))
+        pieces.append(
+            f'<div style="margin-top:0.4em;font-size:85%;opacity:0.7">{escape(self._footer())}</div>'
+        )
+        # MathJax would otherwise act on model text between dollar signs.
+        opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
+        return printable(f"{opening}{''.join(pieces)}</div>")
+
+    def text(self) -> str:
+        lines = []
+        for part in self._parts():
+            if isinstance(part, _Prose):
+                lines.append(part.text)
+            elif isinstance(part, ToolCall):
+                lines.append(call_text(part))
+            elif isinstance(part, SourceList):
+                lines += map(source_text, part)
+        note = self._note()
+        return printable("\n".join([*lines, f"[{note}]"] if note else lines))

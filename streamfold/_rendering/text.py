@@ -1,0 +1,54 @@
+"""Model text and finish reasons, made safe and readable for display."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from .._vocabulary.blocks import ToolCall
+from .._vocabulary.response import Response
+from .code import readable_json
+from .sources import Source
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ENDINGS = {
+    "length": "The answer reached the output limit.",
+    "content_filter": "The provider's content filter ended the answer.",
+    "refusal": "The model declined to answer.",
+    "pause": "The provider paused the turn.",
+    "cancelled": "Stopped.",
+}
+
+
+def printable(text: str) -> str:
+    """Text that cannot move the cursor, recolour the screen or write to the clipboard."""
+    return _CONTROLS.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
+
+
+def ending_note(response: Response) -> str:
+    """Why an answer is not an ordinary whole one, if it is not."""
+    if response.error and response.finish_reason != "cancelled":
+        lead = (
+            "The answer is incomplete"
+            if response.finish_reason in ("interrupted", "repetition")
+            else "Failed"
+        )
+        return f"{lead}. {type(response.error).__name__}: {response.error}"
+    return _ENDINGS.get(response.finish_reason or "", "")
+
+
+def call_text(call: ToolCall) -> str:
+    return f"{call.name}({readable_json(call.arguments)}" + (")" if call.complete else " ...")
+
+
+def pending_note(calls: Iterable[ToolCall]) -> str:
+    return "Waiting for approval: " + ", ".join(f"{call.name} (id {call.id})" for call in calls)
+
+
+def source_text(source: Source) -> str:
+    link = f" {source.link}" if source.link and source.link != source.label else ""
+    return f"[{source.number}] {source.label}{link}"
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}... [{len(text) - limit:,} more characters]"

@@ -1,0 +1,1 @@
+"""JSON Schema: validating, types as schemas, and the hosts' strict dialects. No I/O."""

@@ -18,7 +18,7 @@ from .redaction import redact, redact_headers, secret_part, secrets_in
 from .repetition import RepetitionGuard
 from .reporter import Reporter
 from .target import Target
-from .timing import monotonic
+from .threads import monotonic
 from .transport import headers
 from .transport.exchange import HttpExchange
 

@@ -21,7 +21,7 @@ from .shared_backoff import SharedBackoff
 from .source import AttemptStart, ChunkSource
 from .target import Target
 from .target_request import TargetRequest, prompt_for_fallback
-from .timing import Flag, monotonic
+from .threads import Flag, monotonic
 
 
 class _StoppedError(Exception):

@@ -10,7 +10,7 @@ from .._vocabulary.errors import StreamfoldError, StreamTimeoutError
 from .._vocabulary.settings import Timeouts
 from .._vocabulary.status import WaitingFirstToken
 from .reporter import STATUS_INTERVAL, Reporter
-from .timing import monotonic
+from .threads import monotonic
 from .watchdog import WATCHDOG
 
 #: Waits after which the outcome is already known, in seconds. They bound only what may trail it.

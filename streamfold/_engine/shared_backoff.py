@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .timing import monotonic
+from .threads import monotonic
 
 
 class SharedBackoff:

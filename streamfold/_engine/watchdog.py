@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from typing import Protocol
 
-from .threads import start_daemon
-from .timing import Wakeup, monotonic
+from .threads import Wakeup, monotonic, on_fork, start_thread
 
 
 class Watch(Protocol):
@@ -34,7 +32,7 @@ class Watchdog:
         """Have `watch` checked at `due`."""
         self._requested[watch] = due
         if not self._running.locked():
-            start_daemon("streamfold-watchdog", self._run)
+            start_thread("streamfold-watchdog", self._run)
         elif due < self._wake_at:
             self._wakeup.send()
 
@@ -68,5 +66,4 @@ class Watchdog:
 
 
 WATCHDOG = Watchdog()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=WATCHDOG.reset)
+on_fork(after_in_child=WATCHDOG.reset)

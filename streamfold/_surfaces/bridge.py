@@ -8,10 +8,8 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any
 
 from .._client.state import StreamState
-from .._client.thread_context import in_current_context
 from .._engine.source import WaitForConsumer
-from .._engine.threads import start_daemon
-from .._engine.timing import Wakeup, monotonic
+from .._engine.threads import Wakeup, in_current_context, monotonic, start_thread
 from .._engine.transport.pacing import PACER
 
 Timeout = Callable[[], float | None]
@@ -39,7 +37,7 @@ class ThreadBridge:
         self._crash: BaseException | None = None
 
     def start(self, items: Generator[Any, None, None]) -> None:
-        start_daemon("streamfold-bridge", in_current_context(self._pump, items))
+        start_thread("streamfold-bridge", in_current_context(self._pump, items))
 
     def batches(self, timeout: Timeout = lambda: None) -> Generator[Iterator[Any], None, None]:
         """The items, as many at a time as have arrived. A batch may be empty, as after `timeout()`."""

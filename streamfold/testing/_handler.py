@@ -16,7 +16,7 @@ from time import sleep
 from typing import Any
 from urllib.parse import parse_qsl
 
-from .._engine.timing import monotonic
+from .._engine.threads import monotonic
 from ._job import Job
 from ._request import RecordedRequest
 from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..._engine.shared_backoff import SharedBackoff
+from ..._engine.threads import in_current_context
 from ..._vocabulary.response import Response
 from ..state import StreamState
-from ..thread_context import in_current_context
 
 #: Gives the row's stream, or its failed response if it cannot be sent.
 OpenRow = Callable[[int, SharedBackoff], StreamState | Response]

@@ -16,13 +16,13 @@ import attrs
 
 from ..._engine.observers import Observer
 from ..._engine.reporter import logger
+from ..._engine.threads import in_current_context
 from ..._schema.validation import Mismatch, validate
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Tool
-from ..thread_context import in_current_context
 
 INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
 # Windows delivers Ctrl-C only between waits.

@@ -9,7 +9,7 @@ import attrs
 
 from ..._engine.call import Call
 from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
-from ..._engine.timing import monotonic
+from ..._engine.threads import monotonic
 from ..._pipeline.accumulator import Accumulator
 from ..._pipeline.output import Output
 from ..._schema.validation import Schema

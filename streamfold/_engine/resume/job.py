@@ -10,7 +10,7 @@ from ..._providers.response.reader import EventReader
 from ..attempt import Attempt
 from ..reporter import Reporter, logger
 from ..target import Target
-from ..timing import monotonic
+from ..threads import monotonic
 
 _SECONDS_TO_CANCEL = 5.0
 

@@ -16,7 +16,7 @@ from ..._providers.adapter import HttpRequest
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.settings import Timeouts
 from ..._vocabulary.version import VERSION
-from ..timing import monotonic
+from ..threads import monotonic
 from . import internals
 from .faults import translate
 from .pacing import PACER

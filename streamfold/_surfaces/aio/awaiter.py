@@ -17,7 +17,7 @@ from concurrent.futures import (
 from contextlib import suppress
 from typing import Any
 
-from ..._client.thread_context import THREAD_SCOPE
+from ..._engine.threads import THREAD_SCOPE
 
 #: A stopped task returns this. If it raised, `asyncio.run` would print a traceback when it shuts down.
 _STOPPED = object()

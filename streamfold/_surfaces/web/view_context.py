@@ -16,7 +16,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 from django.utils import timezone, translation
 
-from ..._client.thread_context import THREAD_SCOPE
+from ..._engine.threads import THREAD_SCOPE
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 

@@ -28,7 +28,13 @@ _PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "user-agent")
 
 class Attempt:
     def __init__(
-        self, target: Target, request: HttpRequest, number: int, deadline: float, reporter: Reporter
+        self,
+        target: Target,
+        request: HttpRequest,
+        number: int,
+        deadline: float,
+        reporter: Reporter,
+        in_background: bool = False,
     ) -> None:
         endpoint = target.endpoint
         self.builder = make_builder(
@@ -40,6 +46,7 @@ class Attempt:
             max_tokens=request.max_tokens,
         )
         self.builder.tool_names, self.builder.asked_model = request.tool_names, endpoint.model
+        self.builder.in_background = in_background
         on_event = reporter.pass_event if reporter.on_event else None
         self.parser = BodyParser(endpoint.host, self.builder, target.limits, on_event)
         #: The host answered with a success status.

@@ -173,9 +173,11 @@ class Call(ChunkSource):
         self._recovery = recovery_after(finish, attempt.output)
         return finish
 
-    def _open_attempt(self, request: HttpRequest) -> Attempt:
+    def _open_attempt(self, request: HttpRequest, in_background: bool = False) -> Attempt:
         target, number = self._timed_target(), self._attempts + 1
-        attempt = self._attempt = Attempt(target, request, number, self._deadline, self.reporter)
+        attempt = self._attempt = Attempt(
+            target, request, number, self._deadline, self.reporter, in_background
+        )
         if self._cancelled.is_set():  # before `cancel` could see this attempt
             raise _StoppedError
         self._attempts = number

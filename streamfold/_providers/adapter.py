@@ -136,6 +136,10 @@ class BackgroundJob(Protocol):
     def cancel_request(self) -> HttpRequest | None:
         """The request that stops the work."""
 
+    def poll_request(self) -> HttpRequest | None:
+        """The request for the whole answer as one document. Optional: a job may lack this method."""
+        return None
+
 
 class Adapter(ABC):
     """A wire format. It keeps no state. Provisional: see docs/architecture.md.
@@ -292,7 +296,9 @@ class Adapter(ABC):
 
         Returns:
             An object whose `reconnect_request()` and `cancel_request()` each return an `HttpRequest`, or
-                `None` while the job's id is unknown. By default `None`, for no job.
+                `None` while the job's id is unknown. It may also have `poll_request()`, for the answer as one
+                JSON document when the host no longer streams it. `reader` gets that too, and must add nothing
+                while the job runs, and then only what it has not read. By default `None`, for no job.
         """
         return None
 

@@ -90,7 +90,10 @@ class ResumingCall(Call):
         self._log.begin("reconnect" if reconnection else request.method)
         if not (reconnection or request.text):
             yield AttemptStart(host=self._target.endpoint.host.name, attempt=self._attempts + 1)
-        broken, attempt = self._attempt, self._open_attempt(reconnection or request.request)
+        broken, attempt = (
+            self._attempt,
+            self._open_attempt(reconnection or request.request, request.in_background),
+        )
         if reconnection and broken:
             attempt.read_on_from(broken)
         else:

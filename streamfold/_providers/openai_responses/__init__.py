@@ -8,7 +8,7 @@ from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..response.builder import ResponseBuilder
 from ..response.reader import EventReader
-from .background import ResponsesJob
+from .background import BackgroundReader, ResponsesJob
 from .reader import ResponsesReader
 from .request import CURES, build_request
 
@@ -21,7 +21,7 @@ class ResponsesAdapter(Adapter):
         return build_request(endpoint, prompt)
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> ResponsesReader:
-        return ResponsesReader(draft)
+        return BackgroundReader(draft) if draft.in_background else ResponsesReader(draft)
 
     def echoes_prefill(self, endpoint: Endpoint) -> bool:
         return True  # llama.cpp does, and no vendor takes a prefill in this format

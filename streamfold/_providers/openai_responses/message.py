@@ -17,7 +17,7 @@ class MessageItem:
         self._part_starts: dict[Any, int] = {}
         self._cited: set[object] = set()
         self.phase: str | None = None
-        self.has_logprobs = False
+        self.logprobs_read = 0
 
     def block_for(self, block_type: str, part: Any) -> OpenBlock:
         if block_type not in self._blocks:
@@ -42,10 +42,10 @@ class MessageItem:
         parts = wire.get("content") or ()
         state = {"id": wire.get("id"), "phase": wire.get("phase") or self.phase}
         state["annotations"] = [found for part in parts for found in part.get("annotations") or ()]
-        if not self.has_logprobs:
-            self._draft.add_logprobs(
-                [token for part in parts for token in read_logprobs(part.get("logprobs"))]
-            )
+        text, length = self._blocks.get("text"), sum(len(string(part.get("text"))) for part in parts)
+        if not self.logprobs_read or (text and text.buffer.length < length):
+            tokens = [token for part in parts for token in read_logprobs(part.get("logprobs"))]
+            self._draft.add_logprobs(tokens[self.logprobs_read :])
         for block_type in ("text", "refusal"):
             whole = "".join([part.get(block_type) or "" for part in parts])
             if whole or block_type in self._blocks:

@@ -92,9 +92,9 @@ class ResponsesReader(EventReader):
         if item_type == "reasoning":
             block = self._reasoning(item).write(field, part, text)
         else:
-            if tokens := payload.get("logprobs"):
-                self.draft.add_logprobs(read_logprobs(tokens))
-                self._message(item).has_logprobs = True
+            if tokens := read_logprobs(payload.get("logprobs")):
+                self.draft.add_logprobs(tokens)
+                self._message(item).logprobs_read += len(tokens)
             block = (
                 self._message(item).block_for(field, part)
                 if item_type == "message"

@@ -128,6 +128,8 @@ class ResponseBuilder:
         self.max_tokens = max_tokens
         #: The request ended with the start of the answer's text, which this body goes on with.
         self.continues_text = False
+        #: The request starts a job in the host's background mode. It is set ahead of `make_reader`.
+        self.in_background = False
         self.headers: Mapping[str, str] | None = None
         #: The caller's names of tools, by the aliases that the model knows.
         self.tool_names: Mapping[str, str] = {}

@@ -13,14 +13,27 @@ def test_the_old_name_useful_follows_has_output():
     assert builder.useful and builder.has_output
 
 
-def test_a_reader_that_sets_useful_makes_a_cut_answer_interrupted():
+@pytest.mark.parametrize("name", ["has_output", "useful"])
+def test_a_reader_that_declares_output_makes_a_cut_answer_interrupted(name):
     class Reader(sf.EventReader):
         def read(self, event, payload):
-            self.recognised = self.draft.useful = True
+            self.recognised = True
+            setattr(self.draft, name, True)
 
     reader = Reader(sf.Draft("mine"))
     reader.read("message", {})
     assert reader.conclude(sf.TruncatedStreamError("cut")).reason == "interrupted"
+
+
+@pytest.mark.parametrize("name", ["has_output", "useful"])
+def test_declared_output_is_never_taken_back(name):
+    builder = sf.ResponseBuilder("mine")
+    setattr(builder, name, False)
+    assert not builder.has_output
+    setattr(builder, name, True)
+    builder.open("reasoning")
+    setattr(builder, name, False)
+    assert builder.has_output and builder.useful
 
 
 @pytest.mark.parametrize(

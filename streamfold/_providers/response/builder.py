@@ -40,6 +40,8 @@ _DELTAS: dict[str, Callable[[int, str], Chunk]] = {
     "tool_call": lambda index, text: ToolCallDelta(index, "", "", text),
 }
 _NEVER_SHOWN_BY_A_DELTA = (Reasoning.type, ToolCall.type)
+#: Looking a member up on its enum is too slow to do for each delta.
+_SHOWN = Output.SHOWN
 
 
 def string(value: Any) -> str:
@@ -93,7 +95,6 @@ class ResponseBuilder:
     Attributes:
         chunks: Those that the parser has not yet taken.
         blocks: Every block so far, open or closed.
-        has_output: Whether asking again would show or run something twice.
         usage: The last counts that were reported.
         billed_usage: A reader sets it if the host bills more than `usage`.
         extra: The answer's fields that streamfold has no name for.
@@ -115,7 +116,6 @@ class ResponseBuilder:
         self.blocks: list[OpenBlock] = []
         self.started = False
         self.output = Output.NOTHING
-        self.has_output = False
         self.usage: Usage | None = None
         self.billed_usage: Usage | None = None
         #: Grows by the characters written, and by one for any other content.
@@ -147,14 +147,19 @@ class ResponseBuilder:
         self._empty_call: tuple[OpenBlock, str] | None = None
 
     @property
-    def useful(self) -> bool:
-        """The old name of `has_output`. Setting it to `True` stops the request from being sent again."""
-        return self.has_output
+    def has_output(self) -> bool:
+        """Whether asking again would show or run something twice. `useful` is its old name.
 
-    @useful.setter
-    def useful(self, value: bool) -> None:
+        Setting it to `True` stops the request from being sent again, and cannot be undone.
+        """
+        return self.output >= _SHOWN
+
+    @has_output.setter
+    def has_output(self, value: bool) -> None:
         if value:
-            self.has_output, self.output = True, max(self.output, Output.SHOWN)
+            self.output = max(self.output, _SHOWN)
+
+    useful = has_output
 
     def identify(self, response_id: Any, model: Any) -> None:
         """Note the answer's id and model. The first values that are not empty are kept.
@@ -329,7 +334,6 @@ class ResponseBuilder:
     def _emit(self, chunk: Chunk) -> None:
         self.chunks.append(chunk)
         self.output = self.output.after(chunk)
-        self.has_output = self.output >= Output.SHOWN
 
     def write(self, block: OpenBlock, text: str) -> None:
         """Add to a block, and emit a delta.
@@ -347,7 +351,7 @@ class ResponseBuilder:
             if (self._citations or self._logprobs) and block.type == Text.type:
                 citations, logprobs = self._take_citations(), self._take_logprobs()
                 self._emit(TextDelta(block.index, text, citations=citations, logprobs=logprobs))
-            elif self.has_output or block.type in _NEVER_SHOWN_BY_A_DELTA:
+            elif self.output is _SHOWN or block.type in _NEVER_SHOWN_BY_A_DELTA:
                 self.chunks.append(block.delta(block.index, text))
             else:
                 self._emit(block.delta(block.index, text))

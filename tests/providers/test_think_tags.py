@@ -7,7 +7,7 @@ import pytest
 from support import FORMATS, chat, sse
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cite, Cut, ErrorReply, Reply, Think
+from streamfold.testing import CallTool, Cite, Cut, End, ErrorReply, Reply, Think
 
 CASES = [
     (True, "<think>a<b</think>\n\nHi <think>x</think>", "a<b", "Hi <think>x</think>"),
@@ -70,3 +70,25 @@ def test_the_option_is_checked_kept_and_passed_to_a_named_fallback(serve, monkey
     client = serve(ErrorReply(400)).client("vllm", think_tags="open", fallbacks=["openai-chat:m"])
     client = pickle.loads(pickle.dumps(client.with_options(allow_partial=True)))
     assert [client.complete("Hi").text for _ in range(2)] == ["Hi", "Hi"]
+
+
+@pytest.mark.parametrize("mode", [True, "open"])
+@pytest.mark.parametrize("ending", [Cut(), End("length")], ids=["cut", "capped"])
+@pytest.mark.parametrize("rest", [" <think> and goes on.", " <think>x</think> and goes on."])
+def test_a_tag_at_the_start_of_a_prefilled_answers_rest_stays_text(mode, ending, rest, serve):
+    provider = serve(Reply("<think>Hm.</think>Qwen begins with", ending), rest)
+    client = provider.client("vllm", think_tags=mode, allow_partial=True)
+    response = client.complete("Hi", continue_from=client.complete("Hi"))
+    assert (response.reasoning, response.text) == ("Hm.", "Qwen begins with" + rest)
+
+
+def test_a_tag_right_after_a_resumed_cut_stays_text(serve):
+    provider = serve(Reply("Qwen begins with ", Cut()), " <think> and goes on.")
+    response = provider.client("vllm", think_tags=True, resume=True).complete("Hi")
+    assert (response.text, response.resumes) == ("Qwen begins with <think> and goes on.", ("prefill",))
+
+
+def test_a_model_that_is_asked_for_the_rest_may_think_again(serve):
+    provider = serve(Reply("Once upon", Cut()), "<think>Go on.</think>Once upon a time")
+    response = provider.client("lmstudio", think_tags=True, resume=True).complete("Hi")
+    assert (response.reasoning, response.text, response.resumes) == ("Go on.", "Once upon a time", ("ask",))

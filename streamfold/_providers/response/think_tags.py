@@ -29,7 +29,7 @@ class ThinkTagBuilder(ResponseBuilder):
 
     def __init__(self, origin: str, *, already_open: bool, **options: Any) -> None:
         super().__init__(origin, **options)
-        self._template_opens_tag = already_open
+        self._already_open = already_open
         self._phase = _Phase.BEFORE
         self._held = ""
         self._thought: OpenBlock | None = None
@@ -39,16 +39,12 @@ class ThinkTagBuilder(ResponseBuilder):
         #: By text block: how many of the host's characters are not in it.
         self._removed: Counter[OpenBlock] = Counter()
 
-    @property
-    def _already_open(self) -> bool:
-        return self._template_opens_tag and not self.continues_text
-
     def open(self, block_type: str) -> OpenBlock:
         if block_type == Reasoning.type:
-            self._template_opens_tag = False  # the host has taken the reasoning out itself
+            self._already_open = False  # the host has taken the reasoning out itself
         elif block_type != Text.type:
             self._release()
-        elif self._phase is not _Phase.ANSWER:
+        elif self._phase is not _Phase.ANSWER and not self.continues_text:  # a tag only leads an answer
             self._unplaced = OpenBlock(block_type)  # all of its text may be reasoning
             return self._unplaced
         return super().open(block_type)

@@ -1,5 +1,5 @@
 """OpenTelemetry spans and metrics for calls, runs and tools. It needs the `otel` extra."""
 
-from ._surfaces.telemetry.instrument import instrument, uninstrument
+from ._surfaces.telemetry import instrument, uninstrument
 
 __all__ = ["instrument", "uninstrument"]

@@ -14,7 +14,7 @@ from support import DATA
 
 import streamfold
 from streamfold import Client
-from streamfold._client.keywords import ClientAndCallOptions
+from streamfold._client.client import ClientAndCallOptions
 from streamfold._client.options import CallOptions
 from streamfold.aio import AsyncClient
 

@@ -12,8 +12,8 @@ import attrs
 import requests
 
 from .._engine.reporter import EventListener, Listener, Reporter
-from .._engine.target import Target
-from .._engine.transport.session import SessionProvider
+from .._engine.spec import Target
+from .._engine.transport.pool import SessionProvider
 from .._providers.adapter import Host, ThinkTags
 from .._schema.typed_answer import json_schema_of
 from .._schema.validation import Schema
@@ -26,8 +26,7 @@ from .._vocabulary.response import Response
 from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
 from . import options as check
 from .batch import OnResult, Progress
-from .connect.access import ApiKey, place_for, resolve_access
-from .connect.borrowed_session import has_credentials, without_credentials
+from .connect.access import ApiKey, has_credentials, place_for, resolve_access, without_credentials
 from .connect.endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
@@ -332,8 +331,7 @@ class BaseClient(Generic[StreamType, RunType]):
         """
         # Programs that run no tools need not pay to import these.
         from .tools.executor import ToolExecutor
-        from .tools.loop import ToolLoop
-        from .tools.trimming import Trimmer
+        from .tools.loop import ToolLoop, Trimmer
 
         first = self.stream(messages, **options)._state
         call = cast("Call", first.source)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .._engine.call import Call
 from .._engine.reporter import Reporter
-from .._engine.target import Target
+from .._engine.spec import Target
 from .._pipeline.output import is_only_text
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.prompt import Prompt

@@ -4,22 +4,79 @@ from __future__ import annotations
 
 import inspect
 import queue
+import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
 from typing import Any
 
-from .._engine.transport.session import SessionProvider
+import requests
+
+from .._engine.reporter import Listener
+from .._engine.transport.pool import SessionProvider
+from .._providers.adapter import Host, ThinkTags
 from .._vocabulary.conversation import Messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.response import Response
+from .._vocabulary.settings import Limits, Retry, Timeouts
 from .base import BaseClient
 from .batch import BatchInterrupted, OnResult, Progress
-from .keywords import ClientAndCallOptions, spelled_out
-from .options import CallOptions
+from .connect.access import ApiKey
+from .options import CallOptions, Function
 from .stream import Run, Stream
+
+
+class ClientAndCallOptions(CallOptions, total=False):
+    """The keywords of `Client`, with those of `Client.stream`."""
+
+    api_key: ApiKey | None
+    base_url: str | None
+    region: str | None
+    project: str | None
+    host: Host | None
+    headers: Mapping[str, str] | None
+    retry: Retry
+    timeouts: Timeouts
+    limits: Limits
+    on_status: Listener | None
+    allow_partial: bool
+    session: requests.Session | None
+    fallbacks: Iterable[BaseClient[Any, Any] | str]
+    think_tags: ThinkTags | None
+
+
+#: One argument of a docstring's `Args:`, and its name.
+_ENTRY = re.compile(r"^(    \**(\w+): .*\n(?:     .*\n)*)", re.MULTILINE)
+
+
+def _read_keywords() -> tuple[list[inspect.Parameter], str]:
+    """The parameters and their docstring entries. `resume` is in both places, and the client's is kept."""
+    parameters: dict[str, inspect.Parameter] = {}
+    entries = ""
+    for method in (BaseClient.__init__, BaseClient.stream):
+        explained = {name: entry for entry, name in _ENTRY.findall(inspect.getdoc(method) or "")}
+        for name, parameter in inspect.signature(method).parameters.items():
+            if parameter.kind is parameter.KEYWORD_ONLY and name not in parameters:
+                parameters[name] = parameter
+                entries += explained.get(name, "")  # `python -OO` has no docstrings
+    return list(parameters.values()), entries
+
+
+_PARAMETERS, _ENTRIES = _read_keywords()
+
+
+def spelled_out(function: Function) -> Function:
+    """Replace `**options` with the keywords that it stands for, in the signature and the docstring."""
+    signature = inspect.signature(function)
+    *leading, _ = signature.parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=[*leading, *_PARAMETERS])
+    function.__doc__ = _ENTRY.sub(
+        lambda entry: _ENTRIES if entry[2] == "options" else entry[0], inspect.getdoc(function) or ""
+    )
+    return function
+
 
 _SHARED_SESSIONS = SessionProvider()
 

@@ -1,24 +1,107 @@
-"""A stream for blocking code."""
+"""What every stream and run offers, and the ones for blocking code."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from .._pipeline.text_filter import TextFilter
-from .._vocabulary.chunks import Chunk
+from .._vocabulary.blocks import ToolCall, answer_text
+from .._vocabulary.chunks import Chunk, Finish, Restart, TextDelta
 from .._vocabulary.errors import StreamConsumedError
 from .._vocabulary.hints import Self
+from .._vocabulary.jsontext import parse_json
 from .._vocabulary.messages import ToolResult
+from .._vocabulary.partial_json import parse_partial_json, require_jiter
 from .._vocabulary.response import Response
+from .._vocabulary.usage import Usage
 from .display.notebook import display
-from .partial import PartialValues
 from .state import StreamState
-from .tools.run_history import RunHistory
+
+if TYPE_CHECKING:
+    from .tools.loop import ToolLoop
 
 Item = TypeVar("Item")
+
+# The text is parsed again once it has grown by one part in this many, which keeps the total linear.
+_GROWTH = 50
+_NOTHING = object()
+
+
+class PartialValues:
+    """The growing JSON value of a stream."""
+
+    def __init__(self, state: StreamState) -> None:
+        require_jiter()
+        self._state = state
+        self._last: Any = _NOTHING
+        self._until_next_parse = 0
+
+    def after(self, item: object) -> Iterator[Any]:
+        """The new value, if there is one once `item` has been delivered."""
+        if type(item) is TextDelta:
+            self._until_next_parse -= len(item.text)
+            if self._until_next_parse <= 0:
+                yield from self._parse()
+        elif type(item) is Finish or type(item) is Restart:  # the next text starts a new value
+            self._until_next_parse = 0
+
+    def ending(self) -> Iterator[Any]:
+        """The whole value, or else all that arrived and then the failure."""
+        response = self._state.snapshot()
+        if response.finish_reason != "stop":
+            yield from self._parse()
+        self._state.raise_failure()
+        waits_for_tools = response.finish_reason == "tool_calls" and self._last is _NOTHING
+        if not (response.partial or waits_for_tools):
+            response.parse()
+            yield from self._if_new(parse_json(answer_text(response.blocks)))
+
+    def _parse(self) -> Iterator[Any]:
+        text = answer_text(self._state.snapshot().blocks)
+        self._until_next_parse = len(text) // _GROWTH
+        try:
+            value = parse_partial_json(text)
+        except ValueError:  # not begun yet, or not JSON, which the ending reports
+            return
+        yield from self._if_new(value)
+
+    def _if_new(self, value: Any) -> Iterator[Any]:
+        if value != self._last:
+            self._last = value
+            yield value
+
+
+class RunHistory:
+    """What a run adds to a stream."""
+
+    _state: StreamState
+
+    @property
+    def new_messages(self) -> list[Response | ToolResult]:
+        """The turns and results so far. Append them to `messages` to go on, also after a failure."""
+        return self._loop.new_messages()
+
+    @property
+    def pending(self) -> list[ToolCall]:
+        """The calls that wait for approval, once the run has ended for that reason. See `decisions`."""
+        return list(self._loop.pending)
+
+    @property
+    def usage(self) -> Usage | None:
+        """The sum over all turns, or `None` if the host reported none."""
+        return self._loop.usage()
+
+    @property
+    def billed_usage(self) -> Usage | None:
+        """The sum of the turns' `billed_usage`, or `None` if the host reported none."""
+        return self._loop.billed_usage()
+
+    @property
+    def _loop(self) -> ToolLoop:
+        return cast("ToolLoop", self._state.source)
 
 
 class BaseStream:

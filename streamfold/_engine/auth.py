@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextvars
 import re
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -12,6 +10,7 @@ import attrs
 
 from .._providers.adapter import HttpRequest
 from .._vocabulary.errors import AuthenticationError, ConfigError, StreamfoldError
+from .threads import in_current_context, start_thread
 
 #: Adapters get this as the key, and put it where their format has one. `with_key` then replaces it.
 KEY_PLACEHOLDER = "streamfold-key-placeholder"
@@ -86,15 +85,12 @@ def authorize(
 
     if reason := interruption():
         return reason
-    thread = threading.Thread(
-        target=contextvars.copy_context().run, args=(apply,), name=THREAD_NAME, daemon=True
-    )
     try:
-        thread.start()
+        ended = start_thread(THREAD_NAME, in_current_context(apply))
     except RuntimeError:  # the interpreter is shutting down, and a background job must still be cancelled
         apply()
-    while thread.is_alive():
-        thread.join(_CHECK_INTERVAL)
+    while not outcome:
+        ended.wait(_CHECK_INTERVAL)
         if reason := interruption():
             reason.message += ", while waiting for credentials"
             return reason

@@ -15,13 +15,25 @@ from .._vocabulary.status import FallingBack, Retrying
 from .._vocabulary.usage import Usage, total_usage
 from .attempt import Attempt
 from .clocks import timeout_error
-from .recovery import Recovery, recovery_after
+from .next_step import Recovery, recovery_after
 from .reporter import STATUS_INTERVAL, Reporter, logger
-from .shared_backoff import SharedBackoff
+from .request import TargetRequest, prompt_for_fallback
 from .source import AttemptStart, ChunkSource
-from .target import Target
-from .target_request import TargetRequest, prompt_for_fallback
+from .spec import Target
 from .threads import Flag, monotonic
+
+
+class SharedBackoff:
+    """One call's 429 delays the next request of every call that shares this object."""
+
+    def __init__(self) -> None:
+        self._opens_at = 0.0
+
+    def hold(self, seconds: float) -> None:
+        self._opens_at = max(self._opens_at, monotonic() + seconds)
+
+    def seconds_left(self) -> float:
+        return self._opens_at - monotonic()
 
 
 class _StoppedError(Exception):

@@ -4,13 +4,48 @@ from __future__ import annotations
 
 import contextvars
 import logging
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._pipeline.framer import ServerSentEvent
+from .._vocabulary.blocks import ToolCall
+from .._vocabulary.chunks import Finish
+from .._vocabulary.messages import ToolResult
 from .._vocabulary.status import Status, WaitingFirstToken
-from .observers import OBSERVER_FACTORIES
+from .threads import Flag, in_current_context, start_thread
+
+if TYPE_CHECKING:
+    from .call import Call
+    from .source import ChunkSource
+
+Items = Generator[Any, None, None]
+
+
+class Observer(Protocol):
+    """Watches one stream or run. Its methods are called on several threads."""
+
+    def watch_call(self, call: Call, items: Items) -> Items:
+        """Pass on the items of one call, which mark each of its attempts."""
+
+    def watch_run(self, run: ChunkSource, first: Call, items: Items) -> Items:
+        """Pass on the items of a tool loop."""
+
+    def watch_tool(self, call: ToolCall) -> AbstractContextManager[object]:
+        """Surrounds the tool's function, on its thread."""
+
+    def on_tool_result(self, call: ToolCall, result: ToolResult) -> None:
+        """After a timeout this comes while the function still runs."""
+
+    def on_status(self, status: Status) -> None: ...
+
+    def on_cancel(self, finish: Finish) -> None:
+        """The items may never be read again."""
+
+
+#: By name. Each new stream or run gets an observer from each.
+OBSERVER_FACTORIES: dict[str, Callable[[], Observer]] = {}
+
 
 Listener = Callable[[Status], object]
 EventListener = Callable[[ServerSentEvent], object]
@@ -30,7 +65,7 @@ class Reporter:
         self.listeners: list[Listener] = [observer.on_status for observer in self.observers]
         self.listeners += [on_status] if on_status else []
         self._context = contextvars.copy_context()
-        self._status_thread: threading.Thread | None = None
+        self._posted: Flag | None = None
 
     def report(self, status: Status) -> None:
         """Deliver on this thread."""
@@ -51,16 +86,12 @@ class Reporter:
 
     def post(self, status: Status) -> None:
         """Deliver on a thread of its own, so that a slow listener cannot hold up the watchdog."""
-        run = self._context.copy().run
-        status_thread = threading.Thread(
-            target=run, args=(self.report, status), name="streamfold-status", daemon=True
-        )
+        work = self._context.copy().run(in_current_context, self.report, status)
         with suppress(RuntimeError):  # out of threads: the clocks matter more than a reminder
-            status_thread.start()
-            self._status_thread = status_thread
+            self._posted = start_thread("streamfold-status", work)
 
     def settle(self) -> None:
         """Let a posted status arrive ahead of what comes next."""
-        if self._status_thread:
-            self._status_thread.join(_LONGEST_SETTLE)
-            self._status_thread = None
+        if self._posted:
+            self._posted.wait(_LONGEST_SETTLE)
+            self._posted = None

@@ -13,7 +13,7 @@ import attrs
 
 from ..._engine.call import Call
 from ..._engine.redaction import is_credential
-from ..._engine.target import Target
+from ..._engine.spec import Target
 from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.blocks import Text
 from ..._vocabulary.conversation import Entry, Messages, check_messages

@@ -9,7 +9,7 @@ from copy import copy
 
 import attrs
 
-from ..._engine.shared_backoff import SharedBackoff
+from ..._engine.call import SharedBackoff
 from ..._schema.validation import Schema
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (

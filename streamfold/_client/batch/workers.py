@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..._engine.shared_backoff import SharedBackoff
+from ..._engine.call import SharedBackoff
 from ..._engine.threads import in_current_context
 from ..._vocabulary.response import Response
 from ..state import StreamState

@@ -6,12 +6,28 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import requests
+
 from ..._engine.auth import KEY_PLACEHOLDER, Auth, KeyFunction
 from ..._engine.redaction import is_credential
 from ..._providers.adapter import Endpoint, Host
 from ..._vocabulary.errors import ConfigError
-from .borrowed_session import has_credentials
 from .endpoint import resolve_endpoint, split_model
+
+
+def has_credentials(session: requests.Session) -> bool:
+    names = [*session.headers, *(session.params if isinstance(session.params, dict) else ())]
+    return bool(session.auth) or any(is_credential(str(name)) for name in names)
+
+
+def without_credentials(session: requests.Session) -> requests.Session:
+    """A session that reaches the network in the same way, through the same connections."""
+    plain = requests.Session()
+    for setting in ("adapters", "cert", "proxies", "trust_env", "verify"):
+        setattr(plain, setting, getattr(session, setting))
+    plain.headers.update({name: value for name, value in session.headers.items() if not is_credential(name)})
+    return plain
+
 
 ApiKey = str | Callable[[], str]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from abc import abstractmethod
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from ..._engine.auth import Auth
+from ..._engine.threads import PerProcess
 from ..._providers.adapter import Endpoint, HttpRequest
 from ..._vocabulary.errors import ConfigError
 
@@ -37,8 +37,7 @@ class SignIn(Auth):
         if not self.is_installed():
             install = f"to sign in instead, run: pip install 'streamfold[{self.extra}]'"
             raise ConfigError(f"no API key: {self._key_advice}; {install}", host=endpoint.host.name)
-        #: By process. A forked child must use neither its parent's connections nor a lock that was held.
-        self._sessions: dict[int, _Session] = {}
+        self._sessions = PerProcess(_Session)
 
     def __eq__(self, other: object) -> bool:
         """Equal ones use the same credentials, so clients can share one."""
@@ -62,7 +61,7 @@ class SignIn(Auth):
         return ConfigError(f"no credentials were found: {self.advice}; or {self._key_advice}")
 
     def apply(self, request: HttpRequest) -> HttpRequest:
-        session = self._sessions.setdefault(os.getpid(), _Session())
+        session = self._sessions.get()
         with session.lock:
             # They are kept only if they work, since botocore would go on raising its first error.
             credentials, session.credentials = session.credentials or self.find_credentials(), None
@@ -71,7 +70,6 @@ class SignIn(Auth):
         return signed
 
     def discard(self, rejected: HttpRequest) -> None:
-        session = self._sessions.get(os.getpid())
         # Of many threads that were rejected together, only the first signs in again.
-        if session and session.secrets == rejected.secrets:
-            self._sessions.pop(os.getpid(), None)
+        if self._sessions.get().secrets == rejected.secrets:
+            self._sessions.discard()

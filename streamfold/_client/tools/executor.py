@@ -14,9 +14,8 @@ from typing import Any, Protocol
 
 import attrs
 
-from ..._engine.observers import Observer
-from ..._engine.reporter import logger
-from ..._engine.threads import in_current_context
+from ..._engine.reporter import Observer, logger
+from ..._engine.threads import in_current_context, start_thread
 from ..._schema.validation import Mismatch, validate
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError
@@ -153,7 +152,7 @@ class ToolExecutor:
         work = in_current_context(self._call_and_wake, execution, tool, arguments)
         try:
             # A daemon, so that a tool which never returns does not keep the program from ending.
-            threading.Thread(target=work, name="streamfold-tool", daemon=True).start()
+            start_thread("streamfold-tool", work)
         except RuntimeError as error:  # out of threads
             self._finish(execution, ToolResult(execution.call, f"The tool could not start: {error}", True))
 

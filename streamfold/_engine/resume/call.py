@@ -16,15 +16,15 @@ from ..._vocabulary.settings import Resume
 from ..._vocabulary.status import Retrying
 from ..attempt import Attempt
 from ..call import Call
-from ..recovery import Recovery, recovery_after
+from ..job import RunningJob
+from ..next_step import Recovery, recovery_after
 from ..reporter import Reporter, logger
+from ..request import TargetRequest
+from ..segments import ResumeLog
 from ..source import AttemptStart
-from ..target import Target
-from ..target_request import TargetRequest
-from .job import RunningJob
-from .log import ResumeLog
+from ..spec import Target
+from ..splice import Splicer, chunks_to_continue
 from .request import ResumableRequest
-from .splicer import Splicer, chunks_to_continue
 
 
 class ResumingCall(Call):

@@ -14,8 +14,8 @@ from ..._vocabulary.messages import Message
 from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import Resume
-from ..target import Target
-from ..target_request import TargetRequest
+from ..request import TargetRequest
+from ..spec import Target
 from .repeats import RepeatFinder
 
 _FOREGROUND = Cure("foreground", "turning background mode off", remember=True)

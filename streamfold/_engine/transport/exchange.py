@@ -20,8 +20,7 @@ from ..threads import monotonic
 from . import internals
 from .faults import translate
 from .pacing import PACER
-from .pool import CURRENT_SOCKET
-from .session import SessionProvider
+from .pool import CURRENT_SOCKET, SessionProvider
 from .socket_handle import SocketHandle
 
 _HEADERS = {

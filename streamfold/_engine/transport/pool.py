@@ -1,8 +1,11 @@
-"""Our own connections: they can be hung up before the headers, and they share a TLS context."""
+"""Our own session and connections, which can be hung up before the headers and share a TLS context."""
 
 from __future__ import annotations
 
+import os
 import queue
+import ssl
+import threading
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
@@ -10,18 +13,43 @@ from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.cookies import RequestsCookieJar
 from urllib3 import PoolManager
 from urllib3.exceptions import ClosedPoolError
+from urllib3.util import ALPN_PROTOCOLS
 
-from ..threads import release_if_held
+from ..threads import PerProcess, release_if_held
 from .socket_handle import SocketHandle
-from .tls import shared_context
 
 #: The handle of the request that this thread is sending.
 CURRENT_SOCKET: ContextVar[SocketHandle] = ContextVar("streamfold_socket")
 
 # Enough to keep the connection of every stream of a busy async server.
 _IDLE_CONNECTIONS = 512
+_LOADING_LOCK = PerProcess(lambda: threading.RLock())  # looked up late, since gevent replaces it
+
+
+def shared_context(ca_file: str | None, ca_directory: str | None) -> ssl.SSLContext:
+    """One for each CA bundle, whose parsing takes tens of milliseconds. A changed file is read again."""
+    status = os.stat(ca_file or ca_directory or "")
+    lock = _LOADING_LOCK.get()
+    try:
+        with lock:  # else streams that start together would each parse it
+            return _load(ca_file, ca_directory, (status.st_mtime_ns, status.st_size, ssl.SSLContext))
+    except BaseException:
+        release_if_held(lock)
+        raise
+
+
+@lru_cache(maxsize=8)
+def _load(ca_file: str | None, ca_directory: str | None, version: object) -> ssl.SSLContext:
+    """`version` is only a cache key. It includes the context's class, which gevent and truststore replace."""
+    context = ssl.create_default_context(cafile=ca_file, capath=ca_directory)
+    context.hostname_checks_common_name = False  # as in urllib3's own contexts
+    context.set_alpn_protocols(ALPN_PROTOCOLS)
+    # urllib3 sets them again for each connection, which frees memory that another thread may be reading.
+    context.set_alpn_protocols = lambda alpn_protocols: None  # type: ignore[method-assign]
+    return context
 
 
 class _IdleConnections:
@@ -138,3 +166,32 @@ def _use_our_pools(manager: PoolManager) -> PoolManager:
         for scheme, pool in manager.pool_classes_by_scheme.items()
     }
     return manager
+
+
+class _NoCookies(RequestsCookieJar):
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        """Keep none, and so take no lock: Ctrl-C can leave a jar's lock held permanently."""
+
+
+def _make_session() -> requests.Session:
+    session, adapter = requests.Session(), PoolAdapter()
+    session.cookies = _NoCookies()
+    session.mount("https://", adapter)
+    session.mount("http://", adapter)
+    return session
+
+
+class SessionProvider:
+    """Our own session, made on first use in each process, or else the caller's, which is never changed."""
+
+    def __init__(self, session: requests.Session | None = None) -> None:
+        self.borrowed = session
+        self._own = PerProcess(_make_session)
+
+    @property
+    def session(self) -> requests.Session:
+        return self.borrowed or self._own.get()
+
+    def close(self) -> None:
+        """Close the idle connections. Calls that are under way or starting go on."""
+        self._own.get().close()

@@ -9,10 +9,8 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from ..._client.partial import PartialValues
 from ..._client.state import StreamState
-from ..._client.stream import BaseStream
-from ..._client.tools.run_history import RunHistory
+from ..._client.stream import BaseStream, PartialValues, RunHistory
 from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import StreamConsumedError

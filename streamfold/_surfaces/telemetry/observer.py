@@ -12,8 +12,7 @@ from opentelemetry import context, metrics, trace
 
 from ..._client.state import as_cancelled
 from ..._engine.call import Call
-from ..._engine.observers import Items
-from ..._engine.reporter import logger
+from ..._engine.reporter import Items, logger
 from ..._engine.source import AttemptStart, ChunkSource
 from ..._pipeline.accumulator import Accumulator
 from ..._vocabulary.blocks import ToolCall

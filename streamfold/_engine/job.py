@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
+from functools import partial
 
-from ..._providers.adapter import BackgroundJob, HttpRequest
-from ..._providers.response.reader import EventReader
-from ..attempt import Attempt
-from ..reporter import Reporter, logger
-from ..target import Target
-from ..threads import monotonic
+from .._providers.adapter import BackgroundJob, HttpRequest
+from .._providers.response.reader import EventReader
+from .attempt import Attempt
+from .reporter import Reporter, logger
+from .spec import Target
+from .threads import monotonic, start_thread
 
 _SECONDS_TO_CANCEL = 5.0
 
@@ -41,17 +41,14 @@ class RunningJob:
             _, target = self._jobs.pop()
         except IndexError:
             return
-        # Not a daemon, so that a program that ends now still gets the request out.
-        thread = threading.Thread(
-            target=_send, args=(target, request), name="streamfold-cancel", daemon=False
-        )
         try:
-            thread.start()
+            # Not a daemon, so that a program that ends now still gets the request out.
+            ended = start_thread("streamfold-cancel", partial(_send, target, request), daemon=False)
         except RuntimeError:  # the interpreter is shutting down
             _send(target, request)
         else:
             if wait:
-                thread.join()
+                ended.wait()
 
 
 def _send(target: Target, request: HttpRequest) -> None:

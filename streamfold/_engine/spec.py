@@ -10,7 +10,7 @@ from .._providers.adapter import Endpoint
 from .._vocabulary.settings import Limits, Retry, Timeouts
 from .auth import Auth
 from .transport.headers import read_amount
-from .transport.session import SessionProvider
+from .transport.pool import SessionProvider
 
 _DEFAULT_BUDGET = 10
 _BUDGET_AHEAD_OF_A_FALLBACK = 2

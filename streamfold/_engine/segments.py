@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..._vocabulary.chunks import ResumeMethod
-from ..._vocabulary.errors import StreamfoldError
-from ..._vocabulary.response import Response
-from ..._vocabulary.status import Resuming
-from ..reporter import Reporter
+from .._vocabulary.chunks import ResumeMethod
+from .._vocabulary.errors import StreamfoldError
+from .._vocabulary.response import Response
+from .._vocabulary.status import Resuming
+from .reporter import Reporter
 
 
 class ResumeLog:

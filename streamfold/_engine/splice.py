@@ -8,10 +8,10 @@ from typing import Any
 
 import attrs
 
-from ..._pipeline.accumulator import Accumulator
-from ..._pipeline.output import Output
-from ..._vocabulary.blocks import Block, Opaque, Reasoning, Text, ToolCall
-from ..._vocabulary.chunks import (
+from .._pipeline.accumulator import Accumulator
+from .._pipeline.output import Output
+from .._vocabulary.blocks import Block, Opaque, Reasoning, Text, ToolCall
+from .._vocabulary.chunks import (
     BlockDropped,
     BlockEnd,
     BlockStart,
@@ -23,10 +23,10 @@ from ..._vocabulary.chunks import (
     TextDelta,
     UsageUpdate,
 )
-from ..._vocabulary.citations import Citation, shift_citations
-from ..._vocabulary.logprobs import TokenLogprob
-from ..._vocabulary.response import Response
-from .repeats import RepeatFinder
+from .._vocabulary.citations import Citation, shift_citations
+from .._vocabulary.logprobs import TokenLogprob
+from .._vocabulary.response import Response
+from .resume.repeats import RepeatFinder
 
 
 def chunks_to_continue(response: Response) -> list[Chunk]:

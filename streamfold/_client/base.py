@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
 
 import attrs
 import requests
 
-from .._engine.reporter import EventListener, Listener, Reporter
-from .._engine.spec import Target
+from .._engine.spec import CallSpec, EventListener, Listener, Target
 from .._engine.transport.pool import SessionProvider
 from .._providers.adapter import Host, ThinkTags
 from .._schema.typed_answer import json_schema_of
@@ -26,7 +25,7 @@ from .._vocabulary.response import Response
 from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
 from . import options as check
 from .batch import OnResult, Progress
-from .connect.access import ApiKey, has_credentials, place_for, resolve_access, without_credentials
+from .connect.access import ApiKey, has_credentials, resolve_access, settings_for_another_host
 from .connect.endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, ToolLike
 from .state import StreamState
@@ -34,7 +33,6 @@ from .stream import BaseStream
 from .tools.definition import check_tools
 
 if TYPE_CHECKING:
-    from .._engine.call import Call
     from .batch.runner import Batch
     from .tools.executor import Awaiter
 
@@ -42,6 +40,7 @@ StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
 
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
+_RESUMES = {True: Resume(), False: Resume(max_resumes=0)}
 
 
 def _check_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
@@ -139,20 +138,6 @@ class BaseClient(Generic[StreamType, RunType]):
         fallbacks = _check_fallbacks(fallbacks)
         if signed_in and any(isinstance(item, str) for item in fallbacks):
             raise ConfigError("the session's credentials must not reach a fallback: pass it as a Client")
-        self._fallbacks: list[BaseClient[Any, Any]] = [
-            BaseClient(
-                item,
-                **place_for(split_model(item, None)[0], endpoint.host, access),
-                retry=retry,
-                timeouts=timeouts,
-                limits=limits,
-                session=session,
-                think_tags=think_tags and True,  # "open" describes one model's template
-            )
-            if isinstance(item, str)
-            else item
-            for item in fallbacks
-        ]
         #: As given, so that a copy or a pickle reads the environment for itself.
         self._arguments: dict[str, Any] = {
             **access,
@@ -165,6 +150,12 @@ class BaseClient(Generic[StreamType, RunType]):
             "fallbacks": fallbacks,
             "think_tags": think_tags,
         }
+        self._fallbacks = [self._make_fallback(item) if isinstance(item, str) else item for item in fallbacks]
+
+    def _make_fallback(self, model: str) -> BaseClient[Any, Any]:
+        settings = settings_for_another_host(self._arguments, self.host, split_model(model, None)[0])
+        settings |= {"model": model, "host": None, "fallbacks": ()}
+        return BaseClient(**settings)
 
     @property
     def host(self) -> Host:
@@ -180,8 +171,8 @@ class BaseClient(Generic[StreamType, RunType]):
         """Make a client with other settings. This one is not changed.
 
         Args:
-            **changes: Arguments of the constructor. For another host, the key, the base URL, the headers and
-                a session's credentials are dropped unless they are given again.
+            **changes: Arguments of the constructor. For another host, the key, the base URL, the headers, a
+                session's credentials and `think_tags="open"` are dropped unless they are given again.
 
         Returns:
             A client of the same class. It shares this one's connections, unless its session differs.
@@ -192,13 +183,11 @@ class BaseClient(Generic[StreamType, RunType]):
         arguments = {**self._arguments, **changes}
         host = split_model(arguments["model"], arguments["host"])[0]
         if host.name != self.host.name:
-            # One host's address and credentials must not follow the client to another.
-            arguments = {**arguments, "api_key": None, "base_url": None, "headers": None}
-            arguments |= place_for(host, self.host, self._arguments) | changes
-            session, url = arguments["session"], str(arguments["base_url"]).strip()
-            same_server = urlsplit(url)[:2] == urlsplit(self._target.endpoint.base_url)[:2]
-            if session and "session" not in changes and has_credentials(session) and not same_server:
-                arguments["session"] = without_credentials(session)
+            arguments = settings_for_another_host(self._arguments, self.host, host)
+            url = str(changes.get("base_url")).strip()
+            if urlsplit(url)[:2] == urlsplit(self._target.endpoint.base_url)[:2]:
+                arguments["session"] = self._arguments["session"]  # its credentials are for this same server
+            arguments |= changes
         derived = type(self)(**arguments)
         if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(sessions=self._target.sessions)
@@ -269,37 +258,53 @@ class BaseClient(Generic[StreamType, RunType]):
         Raises:
             ConfigError: An argument is wrong, or the host's format cannot express it.
         """
-        leading = (Message("system", system),) if check.of_type("system", system, str) and system else ()
-        checked_tools = check_tools(tools)
+        options = {name: value for name, value in locals().items() if name in CallOptions.__annotations__}
+        # The engine loads with the first call, so that a program that makes none starts sooner.
+        from .._engine.call import Call
+
+        return self._stream_class(StreamState(Call(self._make_spec(check_messages(messages), options))))
+
+    def _make_spec(self, messages: tuple[Entry, ...], options: Mapping[str, Any]) -> CallSpec:
+        """`options` are keywords of `stream`."""
+        check.check_keywords(options, tuple(CallOptions.__annotations__))
+        given = options.get
+        system, schema, max_tokens = (
+            check.of_type("system", given("system"), str),
+            given("schema"),
+            given("max_tokens"),
+        )
+        tools = check_tools(given("tools"))
         prompt = Prompt(
-            messages=leading + check_messages(messages),
-            tools=checked_tools,
-            tool_choice=check.check_tool_choice(tool_choice, checked_tools),
+            messages=(Message("system", system), *messages) if system else messages,
+            tools=tools,
+            tool_choice=check.check_tool_choice(given("tool_choice"), tools),
             schema=None if schema is None else json_schema_of(schema),
             max_tokens=None if max_tokens is None else check.positive("max_tokens", max_tokens),
-            temperature=check.check_sampling("temperature", temperature),
-            top_p=check.check_sampling("top_p", top_p),
-            stop=check.check_stop(stop),
-            reasoning=check.check_reasoning(reasoning),
-            seed=check.check_seed(seed),
-            logprobs=check.check_logprobs(logprobs),
-            cache=bool(check.of_type("cache", cache, bool)),
-            extra_body=check.check_extra_body(extra_body),
-            extra_headers=check_headers("extra_headers", extra_headers),
+            temperature=check.check_sampling("temperature", given("temperature")),
+            top_p=check.check_sampling("top_p", given("top_p")),
+            stop=check.check_stop(given("stop")),
+            reasoning=check.check_reasoning(given("reasoning")),
+            seed=check.check_seed(given("seed")),
+            logprobs=check.check_logprobs(given("logprobs")),
+            cache=bool(check.of_type("cache", given("cache"), bool)),
+            extra_body=check.check_extra_body(given("extra_body")),
+            extra_headers=check_headers("extra_headers", given("extra_headers")),
         )
-        check.of_type("stall_hints", stall_hints, Timeouts)
-        targets = [
-            target._replace(timeouts=with_hints(target.timeouts, stall_hints)) for target in self._targets()
-        ]
-        retries = int(max_retries or 0) if is_set("max_retries", max_retries) else None
-        reporter = Reporter(self._arguments["on_status"], check.check_callback("on_event", on_event))
-        # The engine loads with the first call, so that a program that makes none starts sooner.
-        from .calls import make_call
-
-        resume = self._arguments["resume"] if resume is None else check.check_resume(resume)
-        call = make_call(targets, prompt, retries, reporter, resume, continue_from)
-        kept_schema = prompt.schema if isinstance(schema, dict) else schema
-        return self._stream_class(StreamState(call, kept_schema, self._arguments["allow_partial"]))
+        hints, retries = check.of_type("stall_hints", given("stall_hints"), Timeouts), given("max_retries")
+        resume = self._arguments["resume"] if given("resume") is None else check.check_resume(given("resume"))
+        return CallSpec(
+            targets=tuple(
+                each._replace(timeouts=with_hints(each.timeouts, hints)) for each in self._targets()
+            ),
+            prompt=prompt,
+            schema=prompt.schema if isinstance(schema, dict) else schema,
+            max_retries=int(retries or 0) if is_set("max_retries", retries) else None,
+            resume=resume if isinstance(resume, Resume) else _RESUMES[resume],
+            earlier=check.check_earlier(given("continue_from")),
+            allow_partial=self._arguments["allow_partial"],
+            on_status=self._arguments["on_status"],
+            on_event=check.check_callback("on_event", given("on_event")),
+        )
 
     def run(
         self,
@@ -329,25 +334,18 @@ class BaseClient(Generic[StreamType, RunType]):
         Raises:
             ConfigError: An argument is wrong, or a tool cannot be called.
         """
-        # Programs that run no tools need not pay to import these.
-        from .tools.executor import ToolExecutor
-        from .tools.loop import ToolLoop, Trimmer
+        from .tools.loop import ToolLoop  # programs that run no tools need not pay to import it
 
-        first = self.stream(messages, **options)._state
-        call = cast("Call", first.source)
-        parallel_tools = check.positive("parallel_tools", parallel_tools)
-        tools, observers = call.prompt.tools, call.reporter.observers
-        executor = ToolExecutor(tools, self._make_awaiter(), parallel_tools, observers)
-        has_system = bool(options.get("system"))
         loop = ToolLoop(
-            call,
-            executor,
+            self._make_spec(check_messages(messages), options),
+            self._make_awaiter(),
             max_turns=check.positive("max_turns", max_turns),
-            schema=first.schema,
+            parallel_tools=check.positive("parallel_tools", parallel_tools),
             decisions=decisions,
-            trimmer=None if before_turn is None else Trimmer(before_turn, executor, has_system=has_system),
+            before_turn=before_turn,
+            has_system=bool(options.get("system")),
         )
-        return self._run_class(StreamState(loop, first.schema, first.allow_partial))
+        return self._run_class(StreamState(loop))
 
     def _make_awaiter(self) -> Awaiter | None:
         return None
@@ -369,11 +367,10 @@ class BaseClient(Generic[StreamType, RunType]):
 
         if options.get("continue_from") is not None:
             raise ConfigError("continue_from names one answer, so map cannot take it: use resume=True")
-        template = self.stream("A placeholder for each prompt.", **options)._state
-        rows = Rows(prompts, cast("Call", template.source), self._target)
+        rows = Rows(prompts, self._make_spec((), options))
         concurrency = check.positive("concurrency", concurrency)
         reports = BatchProgress(len(rows), progress, on_result)
-        batch = Batch(rows, template.schema, concurrency, reports, checkpoint)
+        batch = Batch(rows, concurrency, reports, checkpoint)
         try:
             yield batch
         except BaseException as error:

@@ -13,7 +13,7 @@ from typing import Any
 
 import requests
 
-from .._engine.reporter import Listener
+from .._engine.spec import Listener
 from .._engine.transport.pool import SessionProvider
 from .._providers.adapter import Host, ThinkTags
 from .._vocabulary.conversation import Messages

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
-from .._engine.reporter import EventListener
+from .._engine.spec import EventListener
+from .._pipeline.output import is_only_text
 from .._schema.validation import Schema
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
@@ -78,6 +79,12 @@ def _advice(name: str, known: tuple[str, ...]) -> str:
     return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
 
 
+def check_keywords(names: Iterable[str], known: tuple[str, ...]) -> None:
+    for name in names:
+        if name not in known:
+            raise _UnknownOptionError(f"there is no option {name!r} here: {_advice(name, known)}")
+
+
 def known_keywords(method: Function) -> Function:
     """Reject an unknown keyword with advice on what to use. Type checkers still see the signature."""
     code = method.__code__
@@ -85,9 +92,7 @@ def known_keywords(method: Function) -> Function:
 
     @wraps(method)
     def checked(*arguments: Any, **options: Any) -> Any:
-        for name in options:
-            if name not in known:
-                raise _UnknownOptionError(f"there is no option {name!r} here: {_advice(name, known)}")
+        check_keywords(options, known)
         return method(*arguments, **options)
 
     return cast(Function, checked)
@@ -123,6 +128,24 @@ def check_resume(resume: bool | Resume | None) -> bool | Resume:
     if not isinstance(resume, bool | Resume | None):
         raise ConfigError(f"resume must be True, False or a Resume, not {resume!r}")
     return resume or False
+
+
+def check_earlier(earlier: Response | None) -> Response | None:
+    """The answer to continue, or `None` if it has no text and so is simply asked for again."""
+    of_type("continue_from", earlier, Response)
+    if earlier is None:
+        return None
+    if earlier.done and not earlier.partial and earlier.finish_reason != "length":
+        raise ConfigError(
+            f"continue_from needs a partial or 'length' answer, and this one ended with "
+            f"{earlier.finish_reason!r}: append it to messages and ask for more"
+        )
+    if not is_only_text(earlier.blocks):
+        raise ConfigError(
+            "continue_from continues text only, and this answer holds a tool call, a server-side tool or a "
+            "refusal: append it to messages instead"
+        )
+    return earlier if earlier.text.strip() else None
 
 
 def check_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -5,57 +5,58 @@ from __future__ import annotations
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
-import attrs
-
+from .._engine.answer import Answer
 from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
-from .._pipeline.accumulator import Accumulator
-from .._schema.validation import Schema
 from .._vocabulary.chunks import Finish, ResponseStart
-from .._vocabulary.citations import fit_citations
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 
 _BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer})
+_CONSUMED = "a stream can be read once; use result() or snapshot() to see it again"
+_NESTED_STREAMS: ContextVar[NestedStreams | None] = ContextVar("streamfold_nested_streams", default=None)
 
 
 class StreamState:
     """The consumer's side of a source. Its snapshot holds exactly what has been delivered."""
 
-    def __init__(self, source: ChunkSource, schema: Schema | None, allow_partial: bool) -> None:
+    def __init__(self, source: ChunkSource) -> None:
         self.source = source
-        self.schema = schema
-        self.allow_partial = allow_partial
+        self.answer = Answer(source.spec)
         self.claimed = False
         #: The last `Finish` has been delivered.
         self.ended = False
         self.on_cancel: Callable[[], None] | None = None
-        self._cancellation: Finish | None = None
-        self._accumulator = Accumulator(schema=schema)
-        for chunk in source.earlier_chunks:
-            self._accumulator.push(chunk)
         self._first_claim = threading.Lock()
         self._final: Response | None = None
         self._warned = False
         self._has_shown_a_start = False
         #: The start of the current attempt, until the host sends its own.
         self._unanswered: AttemptStart | None = None
+        if nested_streams := _NESTED_STREAMS.get():
+            nested_streams.add(self)
 
     @property
     def over(self) -> bool:
-        return self.ended or self._cancellation is not None
+        return self.ended or self.answer.cancellation is not None
+
+    def check_unclaimed(self) -> None:
+        if self.claimed:
+            raise StreamConsumedError(_CONSUMED)
 
     def claim(self) -> None:
         if not self._first_claim.acquire(blocking=False):
-            raise StreamConsumedError("a stream can be read once; use result() or snapshot() to see it again")
+            raise StreamConsumedError(_CONSUMED)
         self.claimed = True
 
     def deliver(self, items: Iterable[Any]) -> Iterator[Any]:
-        push = self._accumulator.push
+        answer, push = self.answer, self.answer.push
         for item in items:
-            if self._cancellation:
+            if answer.cancellation:
                 return
             push(item)
             if type(item) in _BOUNDARIES:
@@ -75,7 +76,7 @@ class StreamState:
                 yield ResponseStart(host=start.host, attempt=start.attempt)
             if item is self.source.last_finish:
                 self._final = self.source.kept_answer
-                self.ended, self._cancellation = True, None
+                self.ended, self.answer.cancellation = True, None
             yield item
 
     def iterate_blocking(self) -> Generator[Any, None, None]:
@@ -92,13 +93,13 @@ class StreamState:
     def cancelled_finish(self) -> Iterator[ResponseStart | Finish]:
         """The ending of a stream that was cancelled."""
         self.cancel()
-        if self._cancellation and not self.ended:
+        if self.answer.cancellation and not self.ended:
             self.ended = True
-            yield from self._deliver_boundary(self._cancellation)
+            yield from self._deliver_boundary(self.answer.cancellation)
 
     def cancel(self) -> None:
         if not self.over:
-            finish = self._cancellation = self.source.cancel()
+            finish = self.answer.cancellation = self.source.cancel()
             for observer in self.source.reporter.observers:
                 observer.on_cancel(finish)
             if self.on_cancel:
@@ -107,10 +108,7 @@ class StreamState:
     def snapshot(self) -> Response:
         if self._final:
             return self._final
-        over, finish = self.over, self._cancellation
-        response = self._accumulator.snapshot()
-        if finish:
-            response = as_cancelled(response, finish)
+        over, response = self.over, self.answer.snapshot()
         if over and response.error:
             response.error.response = response
         if self.ended:
@@ -122,7 +120,7 @@ class StreamState:
         response = self.snapshot()
         error = failure_of(response)
         tolerable = isinstance(error, PartialResponseError) or response.finish_reason == "cancelled"
-        if error and not (self.allow_partial and tolerable):
+        if error and not (self.source.spec.allow_partial and tolerable):
             raise error
         if isinstance(error, PartialResponseError) and not self._warned:
             self._warned = True
@@ -131,29 +129,35 @@ class StreamState:
 
     def raise_failure(self) -> None:
         """Raise the stream's error, unless the caller cancelled it."""
-        if not self._cancellation:
+        if not self.answer.cancellation:
             self.outcome()
 
 
-def as_cancelled(response: Response, finish: Finish) -> Response:
-    reported = {
-        name: getattr(finish, name)
-        for name in (
-            "error",
-            "host",
-            "attempts",
-            "time_to_first_token",
-            "duration",
-            "billed_usage",
-            "resumes",
-        )
-    }
-    reported["extra"] = finish.extra or response.extra
-    if finish.citations:
-        length = len(response.text)
-        last = (attrs.evolve(each, end=each.end or length) for each in finish.citations)
-        reported["citations"] = fit_citations([*response.citations, *last], length)
-    return attrs.evolve(response, finish_reason=finish.reason, raw_finish_reason=None, **reported)
+class NestedStreams:
+    """The streams that are made within a `with` block, such as a tool's, so that a cancel can reach them."""
+
+    def __init__(self) -> None:
+        self._states: set[weakref.ref[StreamState]] = set()
+        self._is_open, self._cancelled = True, False
+
+    def __enter__(self) -> None:
+        self._token = _NESTED_STREAMS.set(self)
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._is_open = False  # what the block handed to another thread is no longer its own
+        _NESTED_STREAMS.reset(self._token)
+
+    def add(self, state: StreamState) -> None:
+        if self._is_open:
+            self._states.add(weakref.ref(state, self._states.discard))
+            if self._cancelled:
+                state.cancel()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for reference in self._states.copy():
+            if state := reference():
+                state.cancel()
 
 
 def _caller_level() -> int:

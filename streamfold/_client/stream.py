@@ -156,10 +156,12 @@ class _BlockingStream(BaseStream, Generic[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         """Read the chunks, as `events` does, but raise a failure after the last one."""
-        return self._wrap(self._claim(), raises=True)
+        # Libraries call `iter()` only to see whether they can, so the first `next()` claims the stream.
+        self._state.check_unclaimed()
+        return self._wrap(None, raises=True)
 
-    def _wrap(self, items: Iterator[Item], *, raises: bool) -> Generator[Item, None, None]:
-        yield from items
+    def _wrap(self, items: Iterator[Item] | None, *, raises: bool) -> Generator[Item, None, None]:
+        yield from items or self._claim()
         if raises:
             self._state.raise_failure()
 
@@ -173,7 +175,8 @@ class _BlockingStream(BaseStream, Generic[Item]):
             StreamConsumedError: The stream has been read before.
             StreamfoldError: The call failed. It is raised after all the text that arrived.
         """
-        return (text for text in map(TextFilter().text_of, self) if text)
+        texts = map(TextFilter().text_of, self._wrap(self._claim(), raises=True))
+        return (text for text in texts if text)
 
     def iter_partial(self) -> Iterator[Any]:
         """Read a JSON answer as a value that grows. It needs the `partial` extra.

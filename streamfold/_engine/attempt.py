@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Generator
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
 from .._providers.response.builder import OpenBlock, ResponseBuilder
-from .._providers.response.parser import BodyParser, make_builder
+from .._providers.response.parser import BodyParser
 from .._vocabulary.chunks import Chunk, Finish
 from .._vocabulary.errors import ProtocolError, RepetitionError, StreamCancelledError, StreamfoldError
 from .._vocabulary.headers import ResponseHeaders
@@ -27,72 +26,17 @@ _LONGEST_UNIT = 512
 # Tables and code can repeat legitimately, so they get a larger allowance, but still a limit.
 _TABLE_AND_CODE_ALLOWANCE = 8
 _CHECKS_PER_LIMIT = 4
-
-
-def _repeats(text: str, period: int) -> bool:
-    return text[period:] == text[:-period]
-
-
-class RepetitionGuard:
-    def __init__(self, limit: int) -> None:
-        #: The builder's `progress` at which to check again.
-        self.next_check = limit or math.inf
-        self._limit = limit
-        self._unit = max(1, min(_LONGEST_UNIT, limit // 4))
-        #: By block: how far its code fences have been counted, and how many there are.
-        self._fences: dict[int, tuple[int, int]] = {}
-
-    def check(self, draft: ResponseBuilder) -> RepetitionError | None:
-        self.next_check = draft.progress + self._limit // _CHECKS_PER_LIMIT
-        block = draft.latest
-        if block is None or block.type == "tool_call" or block.buffer.length < self._limit:
-            return None
-        end = block.buffer.tail(2 * self._unit)
-        earlier = end.rfind(end[self._unit :], 0, -1)
-        period = self._unit - earlier
-        if earlier < 0 or not _repeats(block.buffer.tail(self._limit), period):
-            return None
-        unit, length = end[-period:], self._limit
-        if "|" in unit or self._is_in_code(block):
-            length *= _TABLE_AND_CODE_ALLOWANCE
-            if block.buffer.length < length or not _repeats(block.buffer.tail(length), period):
-                return None
-        return RepetitionError(f"the model repeated {unit[:60]!r} for {length} characters")
-
-    def _is_in_code(self, block: OpenBlock) -> bool:
-        counted, fences = self._fences.get(block.index, (0, 0))
-        fences += block.buffer.tail(block.buffer.length - counted).count("```")
-        self._fences[block.index] = block.buffer.length, fences
-        return fences % 2 == 1
-
-
 _LONGEST_ERROR_BODY = 2**20
 _PLAIN_HEADERS = ("accept", "accept-encoding", "content-length", "user-agent")
 
 
 class Attempt:
+    """`parser` is a new one, or for a job's request the one that read the body before."""
+
     def __init__(
-        self,
-        target: Target,
-        request: HttpRequest,
-        number: int,
-        deadline: float,
-        reporter: Reporter,
-        in_background: bool = False,
+        self, target: Target, request: HttpRequest, parser: BodyParser, deadline: float, reporter: Reporter
     ) -> None:
-        endpoint = target.endpoint
-        self.builder = make_builder(
-            endpoint.host,
-            endpoint.origin,
-            host=endpoint.host.name,
-            attempt=number,
-            salt=os.urandom(8).hex(),
-            max_tokens=request.max_tokens,
-        )
-        self.builder.tool_names, self.builder.asked_model = request.tool_names, endpoint.model
-        self.builder.in_background = in_background
-        on_event = reporter.pass_event if reporter.on_event else None
-        self.parser = BodyParser(endpoint.host, self.builder, target.limits, on_event)
+        self.parser, self.builder = parser, parser.reader.draft
         #: The host answered with a success status.
         self.answered = False
         #: What `x-should-retry` said of a failure.
@@ -108,11 +52,6 @@ class Attempt:
     @property
     def billed_usage(self) -> Usage | None:
         return self.builder.billed_usage or self.builder.usage
-
-    def read_on_from(self, broken: Attempt) -> None:
-        """This request's body is the rest of that attempt's."""
-        self.builder, self.parser = broken.builder, broken.parser
-        self.parser.reopen()
 
     def send_only(self) -> StreamfoldError | None:
         """For a request whose status is all that matters. Returns why it failed."""
@@ -136,8 +75,9 @@ class Attempt:
         try:
             self._clocks.enter("first_byte")
             fault = self._send()
-            self.builder.request_id = headers.request_id(exchange.headers)
-            self.builder.headers = ResponseHeaders(redact_headers(exchange.headers, self._secrets()))
+            secrets = self._secrets()
+            self.builder.headers = ResponseHeaders(redact_headers(exchange.headers, secrets))
+            self.builder.request_id = headers.request_id(self.builder.headers)
             last_chunks: list[Chunk] = []
             if fault:
                 finish, self.output = Finish("error", None, fault), Output.NOTHING
@@ -152,7 +92,7 @@ class Attempt:
             exchange.close()
         if error := finish.error:
             error.host, error.request_id = self.builder.host, self.builder.request_id or error.request_id
-            redact(error, self._secrets())
+            redact(error, secrets)
         yield from last_chunks
         return finish
 
@@ -243,3 +183,42 @@ class Attempt:
         if self._target.auth and has_expired(error):
             self._target.auth.discard(exchange.request)
         return error
+
+
+def _repeats(text: str, period: int) -> bool:
+    return text[period:] == text[:-period]
+
+
+class RepetitionGuard:
+    """Notices a model that is stuck in a loop."""
+
+    def __init__(self, limit: int) -> None:
+        #: The builder's `progress` at which to check again.
+        self.next_check = limit or math.inf
+        self._limit = limit
+        self._unit = max(1, min(_LONGEST_UNIT, limit // 4))
+        #: By block: how far its code fences have been counted, and how many there are.
+        self._fences: dict[int, tuple[int, int]] = {}
+
+    def check(self, builder: ResponseBuilder) -> RepetitionError | None:
+        self.next_check = builder.progress + self._limit // _CHECKS_PER_LIMIT
+        block = builder.latest
+        if block is None or block.type == "tool_call" or block.buffer.length < self._limit:
+            return None
+        end = block.buffer.tail(2 * self._unit)
+        earlier = end.rfind(end[self._unit :], 0, -1)
+        period = self._unit - earlier
+        if earlier < 0 or not _repeats(block.buffer.tail(self._limit), period):
+            return None
+        unit, length = end[-period:], self._limit
+        if "|" in unit or self._is_in_code(block):
+            length *= _TABLE_AND_CODE_ALLOWANCE
+            if block.buffer.length < length or not _repeats(block.buffer.tail(length), period):
+                return None
+        return RepetitionError(f"the model repeated {unit[:60]!r} for {length} characters")
+
+    def _is_in_code(self, block: OpenBlock) -> bool:
+        counted, fences = self._fences.get(block.index, (0, 0))
+        fences += block.buffer.tail(block.buffer.length - counted).count("```")
+        self._fences[block.index] = block.buffer.length, fences
+        return fences % 2 == 1

@@ -1,49 +1,88 @@
-"""What may follow a failed attempt. Every such decision starts from this table."""
+"""What follows a request. This one function decides it, so that nothing is shown or run twice."""
 
 from __future__ import annotations
 
-from enum import Flag, auto
+from enum import Enum, auto
+from typing import NamedTuple
 
 from .._pipeline.output import Output
-from .._vocabulary.chunks import Finish
 
 
-class Recovery(Flag):
-    """The first three are tried in this order, each within its own limits, such as the retry budget."""
-
-    STOP = 0
+class Step(Enum):
+    #: Ask the host's job for its whole answer, since the host no longer streams it.
+    POLL = auto()
+    #: The text so far has used up `max_tokens`, so the answer ends as `length`.
+    END_AT_CAP = auto()
     #: Send a changed request at once.
     CURE = auto()
-    #: Send a request after a wait.
-    RETRY = auto()
-    #: Send a request to the next target.
-    FALL_BACK = auto()
-    #: The request asks for the answer from its start, so the blocks so far are discarded.
-    RESTART = auto()
-    #: The retry reads on from the job that the host still runs.
+    #: Read on from the job that the host still runs.
     RECONNECT = auto()
-    #: The request asks for the rest of the text.
+    #: Send the same request again.
+    RETRY = auto()
+    #: Discard the blocks and the job, and ask for the answer from its start.
+    RESTART = auto()
+    #: Ask for the rest of the text.
     CONTINUE = auto()
+    #: Send to the next target.
+    FALL_BACK = auto()
+    STOP = auto()
 
 
-_SEND = Recovery.CURE | Recovery.RETRY | Recovery.FALL_BACK
-_RECONNECT = Recovery.RETRY | Recovery.RECONNECT
-
-#: By what the answer has shown, and by the way of resuming that is open. Whatever is not listed stops.
-_TABLE = {
-    (Output.NOTHING, Recovery.STOP): _SEND,
-    (Output.DISCARDABLE, Recovery.STOP): _SEND | Recovery.RESTART,
-    (Output.NOTHING, Recovery.RECONNECT): _SEND | _RECONNECT,
-    (Output.DISCARDABLE, Recovery.RECONNECT): _SEND | _RECONNECT | Recovery.RESTART,
-    (Output.SHOWN, Recovery.RECONNECT): _RECONNECT,
-    (Output.SHOWN, Recovery.CONTINUE): _SEND | Recovery.CONTINUE,
-}
+#: Each of these takes one from the retry budget, and follows a wait.
+RETRIES = frozenset({Step.RECONNECT, Step.RETRY, Step.RESTART, Step.CONTINUE})
 
 
-def recovery_after(finish: Finish, output: Output, *resumes: Recovery) -> Recovery:
-    """The steps that show or run nothing twice. `resumes` has `RECONNECT` and `CONTINUE` where they fit."""
-    recovery = Recovery.STOP
-    if finish.reason in ("error", "interrupted"):
-        for way in (Recovery.STOP, *resumes):
-            recovery |= _TABLE.get((output, way), Recovery.STOP)
-    return recovery
+class Facts(NamedTuple):
+    """The `may_` facts are costly to learn. A call assumes them, and asks again if one proves false."""
+
+    #: What the whole answer has shown.
+    output: Output
+    #: It has shown text, and nothing else.
+    only_text: bool = False
+    #: The host began to answer the last request. Otherwise that request failed as a whole.
+    accepted: bool = False
+    #: The failure may pass.
+    transient: bool = False
+    resumes_left: bool = False
+    at_cap: bool = False
+    #: The host has a job that is still writing the answer, or has finished it.
+    has_job: bool = False
+    #: The last request went to that job.
+    asked_job: bool = False
+    #: The host refused to stream the job, or a poll found it still at work.
+    must_poll: bool = False
+    may_cure: bool = True
+    #: The retry budget and the `total` timeout allow another request.
+    may_retry: bool = True
+    #: The current target can be asked for the rest.
+    may_continue: bool = True
+    may_fall_back: bool = True
+
+
+def next_step(facts: Facts) -> Step:
+    """The first step whose rule holds."""
+    if facts.output is Output.TERMINAL:
+        return Step.STOP
+    is_cut, is_unshown = facts.accepted, facts.output < Output.SHOWN
+    resumes = is_cut and facts.transient and facts.resumes_left
+    job_refused = facts.asked_job and not is_cut
+    # A refused request added no text, so the resume that it belongs to is still under way.
+    may_send_anew = is_unshown or (facts.only_text and (resumes or not is_cut))
+    # Once a request has brought text, it would ask for that text again, whatever is changed in it.
+    request_holds = not job_refused and may_send_anew and (is_unshown or not is_cut)
+    if facts.asked_job:
+        may_repeat = job_refused and facts.has_job and facts.transient
+    else:
+        may_repeat = request_holds and facts.output is not Output.DISCARDABLE
+    rules = {
+        Step.POLL: facts.has_job and facts.must_poll,
+        Step.END_AT_CAP: resumes and facts.only_text and facts.at_cap,
+        Step.CURE: request_holds and facts.may_cure,
+        Step.RECONNECT: resumes and facts.has_job,
+        Step.RETRY: may_repeat,
+        Step.RESTART: is_unshown,
+        Step.CONTINUE: resumes and facts.only_text and facts.may_continue,
+        Step.FALL_BACK: may_send_anew and facts.may_fall_back,
+    }
+    allowed = (step for step, holds in rules.items() if holds and (facts.may_retry or step not in RETRIES))
+    return next(allowed, Step.STOP)

@@ -6,29 +6,50 @@ import contextvars
 import logging
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from .._pipeline.framer import ServerSentEvent
+from .._providers.adapter import Endpoint
 from .._vocabulary.blocks import ToolCall
 from .._vocabulary.chunks import Finish
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.status import Status, WaitingFirstToken
+from .answer import Answer
+from .spec import CallSpec, EventListener, Listener
 from .threads import Flag, in_current_context, start_thread
-
-if TYPE_CHECKING:
-    from .call import Call
-    from .source import ChunkSource
 
 Items = Generator[Any, None, None]
 
+#: Seconds between the reminders of a long wait.
+STATUS_INTERVAL = 30.0
+_LONGEST_SETTLE = 1.0
+
+logger = logging.getLogger("streamfold")
+logger.addHandler(logging.NullHandler())
+
+
+class Watched(Protocol):
+    """A call or a run, as its observers see it."""
+
+    spec: CallSpec
+    last_finish: Finish | None
+
+
+class WatchedCall(Watched, Protocol):
+    answer: Answer
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """The one that is being asked, or was asked last."""
+
 
 class Observer(Protocol):
-    """Watches one stream or run. Its methods are called on several threads."""
+    """Watches one stream, run or row of a batch. Its methods are called on several threads."""
 
-    def watch_call(self, call: Call, items: Items) -> Items:
+    def watch_call(self, call: WatchedCall, items: Items) -> Items:
         """Pass on the items of one call, which mark each of its attempts."""
 
-    def watch_run(self, run: ChunkSource, first: Call, items: Items) -> Items:
+    def watch_run(self, run: Watched, items: Items) -> Items:
         """Pass on the items of a tool loop."""
 
     def watch_tool(self, call: ToolCall) -> AbstractContextManager[object]:
@@ -43,19 +64,8 @@ class Observer(Protocol):
         """The items may never be read again."""
 
 
-#: By name. Each new stream or run gets an observer from each.
+#: By name. Each `Reporter` gets an observer from each.
 OBSERVER_FACTORIES: dict[str, Callable[[], Observer]] = {}
-
-
-Listener = Callable[[Status], object]
-EventListener = Callable[[ServerSentEvent], object]
-
-#: Seconds between the reminders of a long wait.
-STATUS_INTERVAL = 30.0
-_LONGEST_SETTLE = 1.0
-
-logger = logging.getLogger("streamfold")
-logger.addHandler(logging.NullHandler())
 
 
 class Reporter:

@@ -11,19 +11,186 @@ import attrs
 from .._providers.adapter import Cure, HttpRequest
 from .._providers.request.fallback import for_another_format
 from .._providers.request.tool_names import names_by_alias
-from .._vocabulary.chunks import Finish
-from .._vocabulary.errors import ConfigError, ContextOverflowError, StreamfoldError
+from .._vocabulary.blocks import Text
+from .._vocabulary.chunks import Finish, ResumeMethod
+from .._vocabulary.conversation import Entry
+from .._vocabulary.errors import BadRequestError, ConfigError, ContextOverflowError, StreamfoldError
+from .._vocabulary.jsontext import compact_json
+from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
+from .._vocabulary.response import Response
 from .._vocabulary.status import CapLowered
 from .auth import has_expired
 from .redaction import is_credential
 from .reporter import Reporter, logger
-from .spec import Target
+from .spec import CallSpec, Target
 
+_FOREGROUND = Cure("foreground", "turning background mode off", remember=True)
+_ASK = Cure("ask", "asking instead of prefilling", remember=True)
 _SMALLEST_CAP = 256
+# Enough to halve the largest caps down to the smallest.
+_MOST_LOWERINGS = 10
 
 
-def with_lower_cap(
+class TargetRequest:
+    """With `text`, it asks for what follows that, in what is left of the cap after `used_tokens`.
+
+    Raises `ConfigError` for a prompt that the target's format cannot express.
+    """
+
+    def __init__(self, spec: CallSpec, target: Target, text: str = "", used_tokens: int = 0) -> None:
+        self.target, self.text, self._resume = target, text, spec.resume
+        #: How the text goes out, if there is any.
+        self.method: ResumeMethod | None = None
+        #: The host is asked to keep working when the connection is lost.
+        self.in_background = False
+        prompt = _prompt_for(target, spec)
+        if prompt.max_tokens and used_tokens:
+            left = prompt.max_tokens - used_tokens
+            fits = not isinstance(prompt.reasoning, int) or prompt.reasoning < left
+            prompt = attrs.evolve(prompt, max_tokens=left, reasoning=prompt.reasoning if fits else None)
+        self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
+        self._overflows: list[ContextOverflowError] = []
+        #: The cures that the host has not yet accepted a request with, and the error that led to each.
+        self._unproven: list[tuple[Cure, StreamfoldError]] = []
+        self._may_renew = target.auth is not None
+        self.request = self._build(self._prompt)
+
+    def cure(self, error: StreamfoldError, reporter: Reporter) -> bool:
+        """Change the request as `error` asks, if that is possible and has not been tried."""
+        if isinstance(error, ContextOverflowError):
+            return self._lower_cap(error, reporter)
+        if self._may_renew and has_expired(error):
+            logger.warning("sending again with new credentials: %s", error)
+            self._may_renew = False
+            return True
+        cure = self._find_cure(error)
+        if cure is None or cure.name in self._prompt.cures:
+            return False
+        prompt = attrs.evolve(self._prompt, cures=self._prompt.cures | {cure.name})
+        try:
+            request = self._build(prompt)
+        except ConfigError:
+            return False
+        if request == self.request:
+            return False
+        logger.warning("sending again after %s: %s", cure.description, error)
+        self._prompt, self.request = prompt, request
+        self._unproven.append((cure, error))
+        return True
+
+    def _find_cure(self, error: StreamfoldError) -> Cure | None:
+        said, refused = error.message.lower(), isinstance(error, BadRequestError)
+        if self.in_background and refused and ("background" in said or "store" in said):
+            return _FOREGROUND
+        if self.method == "prefill" and "prefill" in said:
+            return _ASK
+        endpoint = self.target.endpoint
+        cure = endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
+        return cure or (_ASK if self.method == "prefill" and refused else None)
+
+    def _lower_cap(self, error: ContextOverflowError, reporter: Reporter) -> bool:
+        def with_cap(cap: int | None) -> Prompt:
+            return attrs.evolve(self._prompt, max_tokens=cap, cap_was_lowered=True)
+
+        self._overflows.append(error)
+        sent = self.request
+        if len(self._overflows) > _MOST_LOWERINGS:
+            return False
+        request = _with_lower_cap(sent, error, lambda cap: self._build(with_cap(cap)))
+        if request is None:
+            return False
+        self._prompt, self.request = with_cap(request.max_tokens), request
+        if len(self._overflows) == 1:
+            self._unproven.append((Cure("lower_cap", "lowering the output cap"), error))
+        reporter.report(CapLowered(sent.max_tokens or 0, request.max_tokens or 0, error))
+        return True
+
+    def accepted(self) -> None:
+        """The host began to answer, so the cures worked."""
+        self.target.remembered_cures.update(cure.name for cure, _ in self._unproven if cure.remember)
+        self._unproven, self._overflows = [], []
+
+    def with_cures_named(self, finish: Finish) -> Finish:
+        """The target's last failure, with the errors that led to its cures."""
+        error = finish.error
+        if error is None or not self._unproven:
+            return finish
+        if isinstance(error, ContextOverflowError) and len(self._overflows) > 1:
+            # The first has the numbers of the request that the caller made.
+            first = self._overflows[0]
+            first.message += f" (after lowering the output cap, the host said: {error.message})"
+            return attrs.evolve(finish, error=first)
+        for cure, rejection in self._unproven:
+            error.message += (
+                f" (this was after {cure.description}, because the host had said: {rejection.message})"
+            )
+        error.__context__ = self._unproven[-1][1]
+        return finish
+
+    def _build(self, prompt: Prompt) -> HttpRequest:
+        endpoint, resume = self.target.endpoint, self._resume
+        adapter = endpoint.host.adapter
+        method: ResumeMethod | None = None
+        if self.text:
+            prefills = _ASK.name not in prompt.cures and adapter.can_prefill(endpoint, prompt)
+            if not (prefills or resume.prompt):
+                raise endpoint.cannot("the text so far", "it takes no prefill, and Resume.prompt is None")
+            method = "prefill" if prefills else "ask"
+            prompt = _for_the_rest(prompt, self.text, None if prefills else resume.prompt)
+        may_reconnect = resume.reconnect and resume.max_resumes > 0 and _FOREGROUND.name not in prompt.cures
+        in_background = may_reconnect and endpoint.host.rules.background
+        request = adapter.build_request(endpoint, adapter.in_background(prompt) if in_background else prompt)
+        if method == "prefill":
+            request = adapter.mark_prefill(endpoint, request)
+        self.method, self.in_background = method, in_background
+        layers = (request.headers, self.target.headers, prompt.extra_headers)
+        headers = {name.lower(): value for layer in layers for name, value in layer.items()}
+        return attrs.evolve(request, headers=headers, tool_names=names_by_alias(prompt.tools))
+
+
+def _prompt_for(target: Target, spec: CallSpec) -> Prompt:
+    """Without what was meant for the first host: another format's fields, and its credentials."""
+    prompt, first, endpoint = spec.prompt, spec.targets[0].endpoint, target.endpoint
+    if endpoint.host.adapter.format != first.host.adapter.format:
+        prompt = for_another_format(prompt, endpoint)
+    if endpoint.base_url != first.base_url:
+        headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
+        prompt = attrs.evolve(prompt, extra_headers=headers)
+    return prompt
+
+
+def _for_the_rest(prompt: Prompt, text: str, question: str | None) -> Prompt:
+    """The prompt with `text` as the assistant's turn, and then the question if there is one."""
+    messages: list[Entry] = list(prompt.messages)
+    while messages and _is_this_answer(messages[-1], text):
+        messages.pop()
+    last = messages[-1] if messages else None
+    if isinstance(last, Message) and last.role == "assistant":  # the caller's own prefill
+        begun = [part.text for part in last.content if isinstance(part, Text)]
+        if len(begun) == len(last.content):
+            messages.pop()
+            text = "".join([*begun, text])
+    if question:
+        messages += [Message("assistant", text), Message("user", question)]
+    else:
+        messages.append(Message("assistant", text.rstrip()))  # some hosts refuse blanks at its end
+    if prompt.schema is not None:
+        # A host that enforces the schema would begin a new value.
+        note = f"The whole answer is one JSON value that fits this JSON Schema: {compact_json(prompt.schema)}"
+        messages.insert(0, Message("system", note))
+    return attrs.evolve(prompt, messages=tuple(messages), schema=None)
+
+
+def _is_this_answer(entry: Entry, text: str) -> bool:
+    """An earlier try at the answer, which the caller left at the end of the history."""
+    if not isinstance(entry, Response) or entry.tool_calls:
+        return False
+    is_capped_start = entry.finish_reason == "length" and text.startswith(entry.text)
+    return entry.partial or not entry.done or is_capped_start
+
+
+def _with_lower_cap(
     sent: HttpRequest, error: ContextOverflowError, rebuild: Callable[[int], HttpRequest]
 ) -> HttpRequest | None:
     """The request to send instead, if there is one that makes progress and changes nothing else."""
@@ -64,106 +231,3 @@ def _without(body: bytes, paths: tuple[str, ...]) -> str:
             parent.pop(last, None)
     # As text, since to Python 1, 1.0 and true are equal.
     return json.dumps(value, sort_keys=True)
-
-
-# Enough to halve the largest caps down to the smallest.
-_MOST_LOWERINGS = 10
-
-
-class TargetRequest:
-    """Raises `ConfigError` for a prompt that the target's format cannot express."""
-
-    def __init__(self, target: Target, prompt: Prompt) -> None:
-        self.target = target
-        self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
-        self._overflows: list[ContextOverflowError] = []
-        #: The cures that the host has not yet accepted a request with, and the error that led to each.
-        self._unproven: list[tuple[Cure, StreamfoldError]] = []
-        self._may_renew = target.auth is not None
-        self.request = self._build(self._prompt)
-
-    def cure(self, error: StreamfoldError, reporter: Reporter) -> bool:
-        """Change the request as `error` asks, if that is possible and has not been tried."""
-        if isinstance(error, ContextOverflowError):
-            return self._lower_cap(error, reporter)
-        if self._may_renew and has_expired(error):
-            logger.warning("sending again with new credentials: %s", error)
-            self._may_renew = False
-            return True
-        cure = self._find_cure(error)
-        if cure is None or cure.name in self._prompt.cures:
-            return False
-        prompt = attrs.evolve(self._prompt, cures=self._prompt.cures | {cure.name})
-        try:
-            request = self._build(prompt)
-        except ConfigError:
-            return False
-        if request == self.request:
-            return False
-        logger.warning("sending again after %s: %s", cure.description, error)
-        self._prompt, self.request = prompt, request
-        self._unproven.append((cure, error))
-        return True
-
-    def _find_cure(self, error: StreamfoldError) -> Cure | None:
-        endpoint = self.target.endpoint
-        return endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
-
-    def _lower_cap(self, error: ContextOverflowError, reporter: Reporter) -> bool:
-        def with_cap(cap: int | None) -> Prompt:
-            return attrs.evolve(self._prompt, max_tokens=cap, cap_was_lowered=True)
-
-        self._overflows.append(error)
-        sent = self.request
-        if len(self._overflows) > _MOST_LOWERINGS:
-            return False
-        request = with_lower_cap(sent, error, lambda cap: self._build(with_cap(cap)))
-        if request is None:
-            return False
-        self._prompt, self.request = with_cap(request.max_tokens), request
-        if len(self._overflows) == 1:
-            self._unproven.append((Cure("lower_cap", "lowering the output cap"), error))
-        reporter.report(CapLowered(sent.max_tokens or 0, request.max_tokens or 0, error))
-        return True
-
-    def accepted(self) -> None:
-        """The host began to answer, so the cures worked."""
-        self.target.remembered_cures.update(cure.name for cure, _ in self._unproven if cure.remember)
-        self._unproven, self._overflows = [], []
-
-    def with_cures_named(self, finish: Finish) -> Finish:
-        """The target's last failure, with the errors that led to its cures."""
-        error = finish.error
-        if error is None or not self._unproven:
-            return finish
-        if isinstance(error, ContextOverflowError) and len(self._overflows) > 1:
-            # The first has the numbers of the request that the caller made.
-            first = self._overflows[0]
-            first.message += f" (after lowering the output cap, the host said: {error.message})"
-            return attrs.evolve(finish, error=first)
-        for cure, rejection in self._unproven:
-            error.message += (
-                f" (this was after {cure.description}, because the host had said: {rejection.message})"
-            )
-        error.__context__ = self._unproven[-1][1]
-        return finish
-
-    def _build_request(self, prompt: Prompt) -> HttpRequest:
-        endpoint = self.target.endpoint
-        return endpoint.host.adapter.build_request(endpoint, prompt)
-
-    def _build(self, prompt: Prompt) -> HttpRequest:
-        request = self._build_request(prompt)
-        layers = (request.headers, self.target.headers, prompt.extra_headers)
-        headers = {name.lower(): value for layer in layers for name, value in layer.items()}
-        return attrs.evolve(request, headers=headers, tool_names=names_by_alias(prompt.tools))
-
-
-def prompt_for_fallback(prompt: Prompt, first: Target, fallback: Target) -> Prompt:
-    """Without what was meant for the first host: another format's fields, and its credentials."""
-    if fallback.endpoint.host.adapter.format != first.endpoint.host.adapter.format:
-        prompt = for_another_format(prompt, fallback.endpoint)
-    if fallback.endpoint.base_url != first.endpoint.base_url:
-        headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
-        prompt = attrs.evolve(prompt, extra_headers=headers)
-    return prompt

@@ -1,4 +1,4 @@
-"""The retry loop. The lanes are tenacity's retry, stop and wait strategies."""
+"""Which failures are retried, how often and after what wait. The lanes are tenacity's strategies."""
 
 from __future__ import annotations
 
@@ -18,24 +18,21 @@ from .._vocabulary.status import LaneName, Retrying
 _random = random.SystemRandom()
 
 
-class Failure(NamedTuple):
-    """The result of an attempt that may be repeated. Any other attempt's result is `None`."""
-
+class _Failure(NamedTuple):
     error: StreamfoldError
-    #: What `x-should-retry` said, if anything.
     verdict: bool | None
 
 
 class _Lane(NamedTuple):
     name: LaneName
-    takes: Callable[[Failure], bool]
+    takes: Callable[[_Failure], bool]
     stop: Callable[[RetryCallState], bool]
     wait: Callable[[RetryCallState], float]
 
 
-def _failure(state: RetryCallState) -> Failure:
+def _failure(state: RetryCallState) -> _Failure:
     assert state.outcome
-    failure: Failure = state.outcome.result()
+    failure: _Failure = state.outcome.result()
     return failure
 
 
@@ -47,14 +44,14 @@ def _lanes(retry: Retry, budget: int) -> tuple[_Lane, ...]:
         own = min(doubling(state) * _random.uniform(1, 1.25), retry.max_delay)
         return max(own, _failure(state).error.retry_after or 0)
 
-    def unreachable(failure: Failure) -> bool:
+    def unreachable(failure: _Failure) -> bool:
         lane_is_on = retry.connect_retries < budget
         return lane_is_on and isinstance(failure.error, ProviderConnectionError) and failure.error.unreachable
 
-    def timed_out(failure: Failure) -> bool:
+    def timed_out(failure: _Failure) -> bool:
         return isinstance(failure.error, StreamTimeoutError) and failure.error.transient
 
-    def transient(failure: Failure) -> bool:
+    def transient(failure: _Failure) -> bool:
         return failure.verdict is None and failure.error.transient
 
     used: Counter[str] = Counter()
@@ -74,8 +71,23 @@ def _lanes(retry: Retry, budget: int) -> tuple[_Lane, ...]:
     )
 
 
-def retry_loop(retry: Retry, budget: int, schedule: Callable[[Retrying], None]) -> tenacity.Retrying:
-    """One target's attempts. `schedule` is told of each retry ahead of it."""
+class Retries:
+    """One target's retry budget. The call does the waiting, so that it can be cancelled."""
+
+    def __init__(self, retry: Retry, budget: int) -> None:
+        self._scheduled: list[Retrying] = []
+        self._attempts = iter(_retry_loop(retry, budget, self._scheduled.append))
+        self._attempt = next(self._attempts, None)
+
+    def after(self, error: StreamfoldError, verdict: bool | None) -> Retrying | None:
+        """Take a retry for this failure, if there is one. `verdict` is what `x-should-retry` said."""
+        if self._attempt:
+            self._attempt.retry_state.set_result(_Failure(error, verdict))
+            self._attempt = next(self._attempts, None)
+        return self._scheduled.pop() if self._scheduled else None
+
+
+def _retry_loop(retry: Retry, budget: int, schedule: Callable[[Retrying], None]) -> tenacity.Retrying:
     lanes = _lanes(retry, budget)
     out_of_budget = tenacity.stop_after_attempt(budget + 1)
 
@@ -91,13 +103,10 @@ def retry_loop(retry: Retry, budget: int, schedule: Callable[[Retrying], None]) 
         schedule(Retrying(state.attempt_number, budget, lane(state).name, state.upcoming_sleep, cause))
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_result(
-            lambda failure: failure is not None and any(lane.takes(failure) for lane in lanes)
-        ),
+        retry=tenacity.retry_if_result(lambda failure: any(lane.takes(failure) for lane in lanes)),
         stop=stop,
         wait=lambda state: lane(state).wait(state),
         before_sleep=announce,
-        # The loop's body waits: it must first yield a `Restart`, which no hook can, and be cancellable.
         sleep=lambda seconds: None,
         retry_error_callback=lambda state: None,
     )

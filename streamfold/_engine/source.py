@@ -7,11 +7,12 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from .._vocabulary.blocks import ToolCall
-from .._vocabulary.chunks import Chunk, Finish, ResponseStart
+from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
 from .reporter import Reporter
+from .spec import CallSpec
 
 
 class AttemptStart(ResponseStart):
@@ -30,15 +31,17 @@ class WaitForConsumer:
 class ChunkSource(ABC):
     """Besides chunks and tool results, a source produces the two markers above, which no caller sees."""
 
+    spec: CallSpec
     reporter: Reporter
     #: The `Finish` that ends the whole stream. Set just before it is yielded.
     last_finish: Finish | None = None
-    #: The answer that this one continues. A snapshot holds it, but the consumer is not sent it.
-    earlier_chunks: Sequence[Chunk] = ()
     #: The history's last turn, if the source ends with no request and that turn stays the result.
     kept_answer: Response | None = None
     #: The calls that wait for approval, once a run has ended for them.
     pending: Sequence[ToolCall] = ()
+
+    def __repr__(self) -> str:
+        return repr(self.spec)
 
     @abstractmethod
     def produce(self) -> Generator[Any, None, None]:

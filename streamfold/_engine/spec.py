@@ -1,16 +1,24 @@
-"""Where and how one client sends."""
+"""What a call is made from. `stream`, `run` and `map` all start from a `CallSpec`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from .._pipeline.framer import ServerSentEvent
 from .._providers.adapter import Endpoint
-from .._vocabulary.settings import Limits, Retry, Timeouts
+from .._schema.validation import Schema
+from .._vocabulary.prompt import Prompt
+from .._vocabulary.response import Response
+from .._vocabulary.settings import Limits, Resume, Retry, Timeouts
+from .._vocabulary.status import Status
 from .auth import Auth
 from .transport.headers import read_amount
 from .transport.pool import SessionProvider
+
+Listener = Callable[[Status], object]
+EventListener = Callable[[ServerSentEvent], object]
 
 _DEFAULT_BUDGET = 10
 _BUDGET_AHEAD_OF_A_FALLBACK = 2
@@ -18,6 +26,8 @@ _LARGEST_BUDGET_FROM_THE_ENVIRONMENT = 100
 
 
 class Target(NamedTuple):
+    """Where and how one client sends."""
+
     endpoint: Endpoint
     sessions: SessionProvider
     headers: Mapping[str, str]
@@ -31,10 +41,31 @@ class Target(NamedTuple):
     def __repr__(self) -> str:
         return f"Target({self.endpoint!r})"
 
-    def budget(self, call_cap: int | None, *, has_fallback: bool) -> int:
-        budget = self.retry.max_retries
+
+class CallSpec(NamedTuple):
+    """The caller's arguments, checked. It holds no state, so any number of calls can share one."""
+
+    #: The client's own, and then its fallbacks.
+    targets: tuple[Target, ...]
+    prompt: Prompt
+    #: What `Response.parse` makes of the answer.
+    schema: Schema | None
+    max_retries: int | None
+    resume: Resume
+    #: The answer that `continue_from` names. It has text, and nothing else that was shown.
+    earlier: Response | None
+    allow_partial: bool
+    on_status: Listener | None
+    on_event: EventListener | None
+
+    def __repr__(self) -> str:
+        endpoint = self.targets[0].endpoint
+        return f"{endpoint.host.name}:{endpoint.model}"
+
+    def retry_budget(self, target: Target) -> int:
+        budget = target.retry.max_retries
         if budget is None:
             amount = read_amount(os.environ.get("STREAMFOLD_MAX_RETRIES", ""))
-            default = _BUDGET_AHEAD_OF_A_FALLBACK if has_fallback else _DEFAULT_BUDGET
+            default = _DEFAULT_BUDGET if target is self.targets[-1] else _BUDGET_AHEAD_OF_A_FALLBACK
             budget = default if amount is None else int(min(amount, _LARGEST_BUDGET_FROM_THE_ENVIRONMENT))
-        return budget if call_cap is None else min(budget, call_cap)
+        return budget if self.max_retries is None else min(budget, self.max_retries)

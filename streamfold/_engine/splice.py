@@ -1,16 +1,17 @@
-"""The chunks of several pieces as those of one answer."""
+"""Joins the rest of an answer, which a new request brings, to the text so far."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
+from itertools import takewhile
+from operator import eq
+from typing import Any, TypeVar
 
 import attrs
 
-from .._pipeline.accumulator import Accumulator
 from .._pipeline.output import Output
-from .._vocabulary.blocks import Block, Opaque, Reasoning, Text, ToolCall
+from .._vocabulary.blocks import Opaque, Reasoning, Text, ToolCall
 from .._vocabulary.chunks import (
     BlockDropped,
     BlockEnd,
@@ -19,141 +20,61 @@ from .._vocabulary.chunks import (
     Finish,
     ReasoningDelta,
     ResponseStart,
-    Restart,
     TextDelta,
     UsageUpdate,
 )
 from .._vocabulary.citations import Citation, shift_citations
-from .._vocabulary.logprobs import TokenLogprob
-from .._vocabulary.response import Response
-from .resume.repeats import RepeatFinder
+from .answer import Answer
+from .request import TargetRequest
+from .segments import Segments
+
+Cited = TypeVar("Cited", TextDelta, BlockEnd, Finish)
+
+#: A shorter repeat of the end is taken to be the model's own words.
+_SHORTEST_REPEAT = 20
+_LETTERS_OF_A_WORD = 10
 
 
-def chunks_to_continue(response: Response) -> list[Chunk]:
-    """Chunks that fold to an earlier answer, without its half calls and with its last text still open."""
-    blocks = [block for block in response.blocks if not isinstance(block, ToolCall)]
-    last = max(index for index, block in enumerate(blocks) if isinstance(block, Text))
-    text: Any = blocks[last]
-    closed = [BlockEnd(index, block) for index, block in enumerate(blocks) if index != last]
-    start = ResponseStart(response.id, response.model, response.request_id, host=response.host)
-    delta = TextDelta(last, text.text, citations=response.citations, logprobs=response.logprobs)
-    return [start, *closed, delta]
+class Splice:
+    """Renumbers one segment's blocks, drops what it repeats, and joins its first text to the open one.
 
+    Each chunk that it yields must be pushed to the answer before the next is asked for.
+    """
 
-class Splicer:
-    """Tracks the answer as the consumer has seen it. Chunks pass unchanged until `begin_piece`."""
+    def __init__(
+        self, answer: Answer, request: TargetRequest, segments: Segments, *, new_model: bool
+    ) -> None:
+        self._answer, self._segments, self._new_model = answer, segments, new_model
+        #: Until it is known how much is a repeat, and the chunks that wait for that.
+        self._repeats: RepeatFinder | None = _repeat_finder(request)
+        self._held: list[Chunk] = []
+        self._to_drop = 0
+        self._shift = len(text := answer.text)
+        #: What the cut left open. It stays so until this segment has something to put in its place.
+        self._left_open = open_blocks = answer.open_blocks()
+        ends = [
+            at for at, block in open_blocks.items() if isinstance(block, Text) and text.endswith(block.text)
+        ]
+        self._joinable = max(ends, default=None)
+        self._indexes: dict[int, int] = {}
+        answer.skip_used_indexes()
 
-    def __init__(self, earlier: Sequence[Chunk]) -> None:
-        self._accumulator = Accumulator()
-        self.output = Output.NOTHING
-        self.next_index = 0
-        #: The indexes of the blocks that the consumer has seen a `BlockStart` for.
-        self.announced: set[int] = set()
-        self._started = False
-        self._piece: _Piece | None = None
-        #: From the endings that the consumer does not get.
-        self._citations: list[Citation] = []
-        self._logprobs: list[TokenLogprob] = []
-        for chunk in earlier:
-            self._record(chunk)
-
-    def answer(self) -> Response:
-        return self._accumulator.snapshot()
-
-    def open_blocks(self) -> dict[int, Block]:
-        return self._accumulator._open_blocks()
-
-    def begin_piece(self, repeats: RepeatFinder, *, new_model: bool) -> None:
-        self._started = self._started and not new_model
-        self._piece = _Piece(self, repeats, self.answer().text)
-
-    def splice(self, chunk: Chunk) -> list[Chunk]:
-        if self._piece is None:
-            return [self._record(chunk)]
-        if isinstance(chunk, ResponseStart) and self._started:
-            return []
-        return list(map(self._record, self._piece.push(chunk)))
-
-    def splice_all(self, chunks: Generator[Chunk, None, Finish]) -> Generator[Chunk, None, Finish]:
+    def join(self, chunks: Generator[Chunk, None, Finish]) -> Generator[Chunk, None, Finish]:
+        """The chunks of one body as those of the whole answer."""
         with closing(chunks):
             while True:
                 try:
                     chunk = next(chunks)
                 except StopIteration as end:
                     finish: Finish = end.value
-                    return finish
-                yield from self.splice(chunk)
+                    return self.place(finish)
+                yield from self._push(chunk)
 
-    def close_blocks(self) -> list[Chunk]:
-        """End the answer where it is."""
-        self.begin_piece(RepeatFinder("", echoes=False, overlaps=False), new_model=False)
-        return self.end_piece(Finish("length"), whole=True)
-
-    def end_piece(self, finish: Finish, *, whole: bool) -> list[Chunk]:
-        """The last chunks of a piece. If it is not `whole`, what was held back stays unseen."""
-        piece = self._piece
-        chunks = (
-            list(map(self._record, piece.end(capped=finish.reason == "length"))) if piece and whole else []
-        )
-        self._citations += self._place(finish.citations)
-        self._logprobs += finish.logprobs
-        return chunks
-
-    def complete(self, finish: Finish) -> Finish:
-        """The one `Finish`, with the citations and logprobs that no other chunk carried."""
-        citations, logprobs = tuple(self._citations), tuple(self._logprobs)
-        if finish.reason == "cancelled":  # its piece has had no `end_piece`
-            citations, logprobs = (*citations, *self._place(finish.citations)), logprobs + finish.logprobs
-        return attrs.evolve(finish, citations=citations, logprobs=logprobs)
-
-    def _place(self, citations: tuple[Citation, ...]) -> Iterator[Citation]:
-        """For the citations of a piece's ending. A passage with no end must not grow with later pieces."""
-        for each in self._piece.place(citations) if self._piece else citations:
-            is_open = each.start is not None and each.end is None
-            yield attrs.evolve(each, end=len(self.answer().text)) if is_open else each
-
-    def keep(self, citations: tuple[Citation, ...]) -> None:
-        self._citations += citations
-
-    def _record(self, chunk: Chunk) -> Chunk:
-        self._accumulator.push(chunk)
-        if self.output < Output.SHOWN:
-            self.output = self.output.after(chunk)
-        self.next_index = max(self.next_index, getattr(chunk, "index", -1) + 1)
-        if isinstance(chunk, BlockStart):
-            self.announced.add(chunk.index)
-        elif isinstance(chunk, ResponseStart):
-            self._started = True
-        elif isinstance(chunk, Restart):
-            self.next_index, self.announced, self._citations, self._logprobs = 0, set(), [], []
-        return chunk
-
-
-class _Piece:
-    """Renumbers one request's blocks, drops what it repeats, and joins its first text to the open one."""
-
-    def __init__(self, splicer: Splicer, repeats: RepeatFinder, text: str) -> None:
-        self._splicer = splicer
-        #: Until it is known how much is a repeat, and the chunks that wait for that.
-        self._repeats: RepeatFinder | None = repeats
-        self._held: list[Chunk] = []
-        self._to_drop = 0
-        self._shift = len(text)
-        #: What the cut left open. It stays so until this piece has something to put in its place.
-        self._left_open = open_blocks = splicer.open_blocks()
-        ends = [
-            at for at, block in open_blocks.items() if isinstance(block, Text) and text.endswith(block.text)
-        ]
-        self._joinable = max(ends, default=None)
-        self._indexes: dict[int, int] = {}
-
-    def push(self, chunk: Chunk) -> Iterator[Chunk]:
+    def _push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):
-            yield chunk
-        elif self._repeats is None:
-            yield from self._translate(chunk)
-        elif _is_reasoning(chunk):
-            self._repeats.follows_reasoning = True
+            if self._new_model or isinstance(chunk, UsageUpdate):
+                yield chunk
+        elif self._repeats is None or _is_reasoning(chunk):
             yield from self._translate(chunk)
         else:
             self._held.append(chunk)
@@ -163,12 +84,13 @@ class _Piece:
                 yield from self._release(capped=False)
 
     def end(self, *, capped: bool) -> Iterator[Chunk]:
+        """The last chunks of a whole answer. Without this, what was held back stays unseen."""
         yield from self._release(capped=capped)
         yield from self._settle_earlier_blocks(keep=None)
 
-    def place(self, citations: tuple[Citation, ...]) -> tuple[Citation, ...]:
-        """The piece's citations, with their passages counted in the whole text."""
-        return shift_citations(citations, self._shift)
+    def place(self, chunk: Cited) -> Cited:
+        """With the passages of its citations counted in the whole text."""
+        return attrs.evolve(chunk, citations=shift_citations(chunk.citations, self._shift))
 
     def _release(self, *, capped: bool) -> Iterator[Chunk]:
         if self._repeats:
@@ -180,7 +102,7 @@ class _Piece:
 
     def _translate(self, chunk: Any) -> Iterator[Chunk]:
         if getattr(chunk, "citations", None):
-            chunk = attrs.evolve(chunk, citations=self.place(chunk.citations))
+            chunk = self.place(chunk)
         if isinstance(chunk, TextDelta):
             yield from self._translate_text(chunk)
         elif _is_text(chunk):
@@ -189,7 +111,7 @@ class _Piece:
         else:
             if chunk.index not in self._indexes:
                 yield from self._settle_earlier_blocks(keep=self._joinable if _is_reasoning(chunk) else None)
-                self._indexes[chunk.index] = self._splicer.next_index
+                self._indexes[chunk.index] = self._answer.new_index()
             yield attrs.evolve(chunk, index=self._indexes[chunk.index])
 
     def _translate_text(self, delta: TextDelta) -> Iterator[Chunk]:
@@ -203,8 +125,9 @@ class _Piece:
             index, self._joinable = self._joinable, None
             if index is not None:
                 del self._left_open[index]
-            self._indexes[own] = self._splicer.next_index if index is None else index
-            if self._indexes[own] not in self._splicer.announced:
+            self._indexes[own] = self._answer.new_index() if index is None else index
+            if index is None or index in self._answer.unannounced:
+                self._answer.unannounced.discard(self._indexes[own])
                 yield BlockStart(self._indexes[own], Text.type)
         yield attrs.evolve(delta, index=self._indexes[own], text=delta.text[dropped:])
 
@@ -213,13 +136,13 @@ class _Piece:
         if index is None:
             self._keep_sources(end.citations)
             return
-        # The host's final text and replay state are the piece's, and may hold an echo that no delta had.
-        shown: Any = self._splicer.open_blocks()[index]
+        # The host's final text and replay state are the segment's, and may hold an echo that no delta had.
+        shown: Any = self._answer.open_blocks()[index]
         yield attrs.evolve(end, index=index, block=end.block if end.block.text == shown.text else shown)
 
     def _keep_sources(self, citations: tuple[Citation, ...]) -> None:
         """For the citations of a dropped repeat. One that runs to the end of its block loses its passage."""
-        self._splicer.keep(
+        self._segments.keep(
             tuple(attrs.evolve(each, start=None) if each.end is None else each for each in citations)
         )
 
@@ -227,7 +150,7 @@ class _Piece:
         self._joinable = keep
         for index in [index for index in self._left_open if index != keep]:
             block = self._left_open.pop(index)
-            if isinstance(block, Text) and index not in self._splicer.announced:
+            if index in self._answer.unannounced:
                 yield BlockStart(index, Text.type)
             yield BlockDropped(index) if isinstance(block, ToolCall | Opaque) else BlockEnd(index, block)
 
@@ -247,3 +170,74 @@ def _is_reasoning(chunk: Chunk) -> bool:
     if isinstance(chunk, BlockEnd) and isinstance(chunk.block, Opaque):
         return Output.NOTHING.after(chunk) < Output.SHOWN
     return isinstance(chunk, ReasoningDelta) or _block_type(chunk) == Reasoning.type
+
+
+def _repeat_finder(request: TargetRequest) -> RepeatFinder:
+    text, asks, endpoint = request.text, request.method == "ask", request.target.endpoint
+    # Any host may echo a prefill, but a text such as "ha" is too little to tell that from the answer.
+    # Chinese and compact JSON have no blanks, so a text of many different characters counts too.
+    is_distinct = len(text.split(None, 1)) > 1 or len(set(text)) > _LETTERS_OF_A_WORD
+    echoes = asks or is_distinct or endpoint.host.adapter.echoes_prefill(endpoint)
+    return RepeatFinder(text, echoes=echoes, overlaps=asks)
+
+
+class RepeatFinder:
+    """Reads the start of a segment until that can no longer be a repeat. Blanks may come ahead of one.
+
+    `echoes` says that the segment may begin with the whole text. `overlaps` says that it may begin with the
+    text's end, as after `ask`. Otherwise it follows a prefill, which went out without its last blanks.
+    """
+
+    def __init__(self, text: str, *, echoes: bool, overlaps: bool) -> None:
+        self._text, self._words = text.lstrip(), text.strip()
+        self._last_blanks = self._text[len(self._words) :]
+        self._echoes, self._overlaps = echoes, overlaps
+        self._first_blanks: list[str] = []
+        self._read: list[str] = []
+        self._length = 0
+        #: The earliest place in the text that matches all that was read after the blanks, or -1.
+        self._start = 0 if echoes else -1
+
+    def could_repeat(self, more: str) -> bool:
+        """Add to the segment, and say whether more must be seen."""
+        if not self._length:
+            self._first_blanks.append(more[: len(more) - len(more := more.lstrip())])
+            if not more:
+                return True
+        self._read.append(more)
+        if self._start >= 0 and not self._text.startswith(more, self._start + self._length):
+            found = self._text.find("".join(self._read), self._start + 1) if self._overlaps else -1
+            blanks = sum(map(len, self._first_blanks))
+            self._start = found if len(self._text) - found + blanks >= _SHORTEST_REPEAT else -1
+        self._length += len(more)
+        return self._start >= 0 and self._start + self._length < len(self._text)
+
+    def repeated(self, *, capped: bool) -> int:
+        """How many characters to drop. `capped` says that the output limit ended the segment."""
+        blanks, read = "".join(self._first_blanks), "".join(self._read)
+        if capped and self._start >= 0 and len(read) >= _SHORTEST_REPEAT:
+            return len(blanks) + len(read)  # it was still repeating
+        is_echo = self._echoes and read.startswith(self._words)
+        words = len(self._words) if is_echo else _overlap(self._words, read) if self._overlaps else 0
+        length = words + _shared_start(self._last_blanks, read[words:])
+        copied_blanks = len(blanks) if self._words[: len(self._words) - words].endswith(blanks) else 0
+        if is_echo or (words and copied_blanks + length >= _SHORTEST_REPEAT):
+            return len(blanks) + length
+        return 0 if self._overlaps else _shared_start(self._last_blanks, blanks)
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
+
+
+def _overlap(text: str, segment: str) -> int:
+    """The length of the longest end of `text` that begins `segment`, in linear time (Knuth-Morris-Pratt)."""
+    size = min(len(text), len(segment))
+    symbols = [*segment[:size], None, *text[len(text) - size :]]
+    borders = [0] * len(symbols)
+    for position in range(1, len(symbols)):
+        length = borders[position - 1]
+        while length and symbols[position] != symbols[length]:
+            length = borders[length - 1]
+        borders[position] = length + (symbols[position] == symbols[length])
+    return borders[-1]

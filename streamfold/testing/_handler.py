@@ -103,7 +103,10 @@ class Handler(BaseHTTPRequestHandler):
         if job:
             if job.needs_answer:
                 job.go_on(reply)
-            return job.steps_after(int(dict(parse_qsl(query)).get("starting_after", -1)))
+            asked = dict(parse_qsl(query))
+            if "stream" not in asked:
+                return job.steps_of_a_poll()
+            return job.steps_after(int(asked.get("starting_after", -1)))
         performance = Performance(self._dialect, input_tokens=len(request.body) // 4)
         if b'"background"' in request.body and request.json.get("background") is True:
             job = self.server.jobs[self._dialect.id] = Job(performance, reply)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Iterator
 
@@ -35,6 +36,17 @@ class Job:
                 yield self._events[position]
             else:
                 return
+
+    def steps_of_a_poll(self) -> Iterator[WireStep]:
+        """The job as one JSON document, once it has worked up to its end or to its next cut or stall."""
+        for step in self.steps_after(len(self._events) - 1):
+            if isinstance(step, Cut | Stall):
+                break
+            if not isinstance(step, bytes):
+                yield step
+        first, last = (json.loads(self._events[at].partition(b"data: ")[2]) for at in (0, -1))
+        document = last if last["type"] == "error" else last.get("response", first["response"])
+        yield json.dumps(document, indent=2).encode()
 
     def _advance(self) -> WireStep | None:
         """Take the next step. An event is added to the log, and anything else is returned."""

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import streamfold as sf
-from streamfold.testing import ErrorReply
+from streamfold.testing import ErrorReply, Reply
 
 KEY = "sk-secret-0123456789"
 PATHS = {
@@ -188,3 +188,19 @@ def test_a_key_from_an_empty_file(monkeypatch):
     monkeypatch.delenv("ANTHROPIC_BASE_URL", raising=False)
     with pytest.raises(sf.ConfigError, match="api_key is empty"):
         sf.Client("anthropic:any", api_key="\r\n")
+
+
+def test_an_open_think_tag_follows_a_client_to_no_other_host(serve):
+    provider = serve("Paris", "<think>Hm</think>Paris", "Hm</think>Paris")
+    local = provider.client("vllm", think_tags="open")
+    other = local.with_options(model="anthropic:m", base_url=provider.url, api_key="other-key")
+    answers = [client.complete("Hi") for client in (other, other, local.with_options(model="vllm:large"))]
+    assert [(each.reasoning, each.text) for each in answers] == [("", "Paris"), *[("Hm", "Paris")] * 2]
+
+
+def test_a_key_that_a_gateway_repeats_as_the_request_id_is_not_kept(serve):
+    key = "sk-made-up-0123456789abcdef"
+    stream = serve(Reply("Hi", headers={"x-request-id": f"{key}-17"})).client(api_key=key).stream("Hi")
+    chunks = list(stream)
+    assert stream.result().request_id == "[redacted]-17"
+    assert key.encode() not in pickle.dumps([chunks, stream.result()])

@@ -15,7 +15,7 @@ import pytest
 from support import PATIENCE, ROOT, eventually, in_thread, missing, of_type, our_threads, strings_under
 
 import streamfold as sf
-from streamfold.testing import CallTool, Reply
+from streamfold.testing import CallTool, Reply, Stall
 
 CLIENTS = pytest.mark.parametrize("kind", ["client", "async_client"])
 
@@ -342,3 +342,59 @@ def test_leaving_the_event_loop_during_an_async_tool_logs_nothing(serve, caplog)
     assert asyncio.run(main()).cancelled()
     assert [record.message for record in caplog.records if record.name == "asyncio"] == []
     assert "interrupted" in run.new_messages[-1].content
+
+
+def ask_in(way, provider):
+    """Ways for a tool to make a call of its own."""
+    client = provider.client()
+    if way == "complete":
+        return client.complete("Dig")
+    if way == "run":
+        return client.run("Dig").result()
+    if way == "map":
+        return client.map(["Dig", "Deeper"], concurrency=1)
+    return asyncio.run(provider.async_client().complete("Dig"))
+
+
+@CLIENTS
+@pytest.mark.parametrize("timeout", [None, PATIENCE * 2], ids=["on the reader's thread", "on its own"])
+@pytest.mark.parametrize("way", ["complete", "run", "map", "async"])
+def test_a_cancel_reaches_the_calls_that_a_tool_makes(serve, kind, timeout, way, caplog):
+    inner, raised = serve(Reply("Digging", Stall())), []
+
+    def work(number: int) -> str:
+        for _ in range(2):  # the second is made after the cancel
+            with pytest.raises(sf.StreamCancelledError) as caught:
+                ask_in(way, inner)
+            raised.append(caught.value)
+        raise raised[0]
+
+    run = getattr(serve(calls(1)), kind)().run("Hi", tools=[sf.make_tool(work, timeout=timeout)])
+    reading = in_thread(read, run)
+    eventually(lambda: inner.requests)
+    run.cancel()
+    assert reading.result(PATIENCE)[-1].reason == "cancelled" and inner.requests[0].hung_up.wait(PATIENCE)
+    eventually(lambda: len(raised) == 2 and not our_threads())
+    assert len(inner.requests) == 1 and "raised" not in caplog.text
+    assert "interrupted" in run.new_messages[-1].text
+
+
+def test_a_cancel_reaches_a_call_that_before_turn_makes(serve):
+    inner = serve(Reply("Summing up", Stall()))
+    run = serve().client().run("Hi", before_turn=lambda messages: [inner.client().complete(messages).text])
+    reading = in_thread(read, run)
+    eventually(lambda: inner.requests)
+    run.cancel()
+    assert reading.result(PATIENCE)[-1].reason == "cancelled" and inner.requests[0].hung_up.wait(PATIENCE)
+
+
+def test_a_stream_that_a_finished_tool_left_behind_outlives_the_run(serve):
+    inner, streams = serve("Later"), []
+
+    def work(number: int) -> str:
+        streams.append(inner.client().stream("Dig"))
+        return "started"
+
+    with serve(calls(1), Reply("One", Stall())).client().run("Hi", tools=[work]) as run:
+        next(texts := run.iter_text())
+    assert list(texts) == [] and streams[0].result().text == "Later"

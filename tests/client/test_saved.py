@@ -35,7 +35,7 @@ def test_version_1_opens_whole():
     assert (type(cut.error), cut.error.clock, cut.error.response) == (sf.StreamTimeoutError, "idle", cut)
 
 
-def test_it_round_trips_and_goes_on(serve, wire):
+def test_a_saved_history_round_trips_and_goes_on(serve, wire):
     messages = sf.loads(SAMPLE.read_bytes())
     assert json.loads(sf.dumps(messages)) == read_json(SAMPLE)
     assert [type(entry).from_dict(entry.to_dict()) for entry in messages[1:]] == messages[1:]

@@ -116,3 +116,12 @@ def test_chunks_work_with_match(serve):
                 found.append(text)
     assert found == ["One", "stop"]
     assert of_type(chunks, sf.TextDelta)[0].to_dict() == {"type": "text_delta", "index": 0, "text": "One"}
+
+
+def test_iter_alone_does_not_use_the_stream_up(serve):
+    stream = serve("One two").client().stream("Hi")
+    unused = iter(stream)  # as Streamlit does, to see whether it can
+    iter(stream)
+    assert sf.fold(stream).text == "One two"
+    with pytest.raises(sf.StreamConsumedError):
+        next(unused)

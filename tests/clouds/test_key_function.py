@@ -42,7 +42,7 @@ def fixed_key():
         ),
     ],
 )
-def test_it_is_called_for_each_attempt(serve, host, header, prefix):
+def test_the_key_function_is_called_for_each_attempt(serve, host, header, prefix):
     provider = serve(ErrorReply(503), "Hello.")
     stream = provider.client(host, api_key=counting()).stream("Hi")
     assert stream.result().text == "Hello."
@@ -120,7 +120,7 @@ def test_a_function_that_hangs_is_ended_by_a_clock_or_a_cancel(serve):
     assert not provider.requests
 
 
-def test_it_has_the_callers_context_and_never_runs_on_the_event_loop(serve):
+def test_the_key_function_has_the_callers_context_and_never_runs_on_the_event_loop(serve):
     provider, tenant = serve(Reply("Hello.")), contextvars.ContextVar("tenant")
 
     def key():

@@ -297,7 +297,7 @@ def test_a_token_endpoint_that_is_down_is_retried(sign_in, serve, monkeypatch, n
     assert (type(response.error), response.attempts) == (sf.ProviderConnectionError, 2)
 
 
-def test_so_is_a_containers_credential_agent(serve, monkeypatch):
+def test_a_containers_credential_agent_is_retried(serve, monkeypatch):
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"http://{NOWHERE}/")
     monkeypatch.setattr("botocore.utils.ContainerMetadataFetcher.SLEEP_TIME", 0)
     response = client_of(serve(), "bedrock", region="eu-west-1").map(["Hi"], max_retries=1)[0]

@@ -70,7 +70,7 @@ def test_halving_stops_at_the_floor(serve, wire):
     assert list(map(cap_of, provider.requests)) == [2048, 1024, 512, 256]
 
 
-def test_neither_the_verdict_nor_the_budget_governs_it(serve, wire):
+def test_neither_the_verdict_nor_the_budget_governs_lowering_the_cap(serve, wire):
     provider = serve(overflow(6000, headers={"x-should-retry": "false"}), "Fits")
     assert outcome(provider.client(wire), max_tokens=9999, max_retries=0).text == "Fits"
 

@@ -16,7 +16,7 @@ def saved(provider, host="openai-chat"):
 
 @pytest.mark.parametrize("host", ["openai", "openai-chat", "anthropic", "gemini", "bedrock"])
 @pytest.mark.parametrize("ending", [Cut(), End("length")], ids=repr)
-def test_it_yields_the_new_text_and_returns_the_whole(serve, host, ending):
+def test_continue_from_yields_the_new_text_and_returns_the_whole(serve, host, ending):
     provider = serve(Reply(Think("Hm"), "One two", ending), " three")
     earlier = saved(provider, host)
     stream = provider.client(host).stream("Hi", continue_from=earlier)
@@ -37,7 +37,7 @@ def test_the_answer_may_already_end_the_history(serve, ending):
     assert provider.requests[1].body.count(b"One two") == 1
 
 
-def test_its_citations_stay(serve):
+def test_the_earlier_citations_stay(serve):
     provider = serve(Reply(Cite("One", url="https://a.example"), " two", End("length")), " three")
     response = provider.client().complete("Hi", continue_from=saved(provider))
     assert [response.text[each.start : each.end] for each in response.citations] == ["One"]
@@ -80,7 +80,7 @@ def test_a_cut_before_new_text_is_retried_without_resume(serve):
 
 
 @pytest.mark.parametrize("before_turn", [None, list])
-def test_a_run_goes_on_from_it(serve, before_turn):
+def test_a_run_continues_an_answer(serve, before_turn):
     def now() -> str:
         return "noon"
 
@@ -106,7 +106,25 @@ def test_what_cannot_be_continued(serve, reply, problem):
         provider.client().stream("Hi", continue_from=saved(provider, "anthropic"))
 
 
-def test_a_batch_cannot_take_it(serve):
+def test_a_batch_refuses_continue_from(serve):
     provider = serve(Reply("One", Cut()))
     with pytest.raises(sf.ConfigError, match="names one answer"):
         provider.client().map(["Hi"], continue_from=saved(provider))
+
+
+@pytest.mark.parametrize("ends_the_history", [False, True])
+def test_a_repeated_decision_does_not_make_a_run_forget_the_text(serve, ends_the_history):
+    paid = []
+    tools = [sf.make_tool(lambda: paid.append(1) or "paid", name="pay", approval=True)]
+    provider = serve(Reply(CallTool("pay")), Reply("It went", End("length")), " through.")
+    client, history = provider.client("anthropic"), ["Pay"]
+    run = client.run(history, tools=tools)
+    history += [run.result()]
+    decisions = {call.id: True for call in run.pending}
+    run = client.run(history, tools=tools, decisions=decisions)
+    capped = run.result()
+    history += run.new_messages[: None if ends_the_history else -1]
+    run = client.run(history, tools=tools, decisions=decisions, continue_from=capped)
+    assert list(run.iter_text()) == [" through."]
+    assert ([entry.text for entry in run.new_messages], paid) == (["It went through."], [1])
+    assert provider.requests[-1].body.count(b"It went") == 1

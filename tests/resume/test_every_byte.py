@@ -91,7 +91,9 @@ def test_the_text_arrives_exactly_once(serve, cuts_in, host, format, method, rep
         so_far, asks = sent_text(request)
         assert TEXT.startswith(so_far) and asks == (bool(so_far) and method == "ask")
         assert asks or so_far == so_far.rstrip()
-        return faulty(body_from(max(0, len(so_far) - repeat), format), cut, rng, len(requests))
+        # As the prompt says, a model that has nothing to add replies with the copy alone.
+        copied = max(repeat, 40 if asks and so_far == TEXT else 0)
+        return faulty(body_from(max(0, len(so_far) - copied), format), cut, rng, len(requests))
 
     def check(chunks, response):
         after_restarts = chunks[max([0, *(chunks.index(each) for each in of_type(chunks, sf.Restart))]) :]

@@ -1,7 +1,7 @@
 """An answer that cannot be finished keeps its text and its first cause, and leaves no job running."""
 
 import pytest
-from support import eventually, in_thread, of_type, run_python, sse
+from support import eventually, in_thread, of_type, run_python, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, Fail, HttpReply, Refuse, Reply, Stall, Think
@@ -146,7 +146,7 @@ def test_a_job_that_ended_is_not_cancelled(serve):
 
 
 def test_an_expired_job_that_had_shown_nothing_is_asked_for_again(serve):
-    provider = serve(Reply(Think("Hm"), Cut()), ErrorReply(400, "more than 5 minutes old"), "Whole")
+    provider = serve(Reply(Think("Hm"), Cut()), ErrorReply(400), ErrorReply(404), "Whole")
     stream = provider.client("openai", resume=True).stream("Hi")
     assert len(of_type(stream, sf.Restart)) == 1 and stream.result().blocks[0].text == "Whole"
     eventually(lambda: "POST /responses/r1/cancel" in paths(provider))
@@ -169,6 +169,45 @@ def test_what_is_never_written_past(serve, reply):
     assert (len(provider.requests), spare.requests) == (1, [])
 
 
+def test_an_error_that_names_a_cure_after_new_text_does_not_send_the_old_text(serve):
+    provider = serve(HALF, Reply(" three", Fail("The prefill worker is overloaded")), " four")
+    response = provider.client("anthropic", resume=True).complete("Hi")
+    sent = [request.json["messages"][1]["content"] for request in provider.requests[1:]]
+    assert [list(strings_under(each, ["text"])) or [each] for each in sent] == [
+        ["One two"],
+        ["One two three"],
+    ]
+    assert (response.text, response.resumes) == ("One two three four", ("prefill", "prefill"))
+
+
+NO_TEXT = [("openai-chat", Reply()), ("openai-chat", Reply("\n")), ("openai-chat", Reply(Think("Hm")))]
+
+
+@pytest.mark.parametrize(("host", "reply"), [*NO_TEXT, ("anthropic", Reply(Think("Hm")))])
+def test_a_resume_that_brings_no_text_does_not_make_the_answer_whole(serve, host, reply):
+    provider = serve(HALF, reply)
+    assert outcome(provider.client(host, resume=sf.Resume(2)).stream("Hi")) == (
+        "interrupted",
+        "One two",
+        sf.ProviderConnectionError,
+    )
+    assert len(provider.requests) == 3
+    response = serve(HALF, reply, " three").client(host, resume=True).complete("Hi")
+    assert (response.text, response.finish_reason, len(response.resumes)) == ("One two three", "stop", 2)
+
+
+def test_continue_from_is_not_retried_for_a_reply_with_no_text(serve):
+    provider = serve(HALF, Reply())
+    earlier = sf.fold(provider.client().stream("Hi").events())
+    with pytest.raises(sf.PartialResponseError, match="wrote none"):
+        provider.client().complete("Hi", continue_from=earlier)
+    assert len(provider.requests) == 2
+
+
+def test_a_prefill_that_the_model_ends_at_once_was_whole(serve):
+    assert serve(HALF, Reply()).client("anthropic", resume=True).complete("Hi").finish_reason == "stop"
+
+
 def test_a_refusal_is_not_continued(serve):
     provider = serve(Reply(Refuse("I cannot"), Cut()))
     assert outcome(provider.client(resume=True).stream("Hi"))[0] == "interrupted"
@@ -181,3 +220,24 @@ def test_with_no_prompt_nothing_is_asked(serve, host, requests):
     stream = provider.client(host, resume=sf.Resume(prompt=None)).stream("Hi")
     assert outcome(stream) == ("interrupted", "One two", sf.ProviderConnectionError)
     assert len(provider.requests) == requests
+
+
+def test_an_effect_that_only_the_reader_knows_of_is_not_asked_for_again(serve):
+    class Reader(sf.EventReader):
+        def read(self, event, payload):
+            self.recognised = self.draft.has_output = True
+
+    class Adapter(sf.Adapter):
+        format = "charges"
+
+        def build_request(self, endpoint, prompt):
+            return sf.HttpRequest.from_json(endpoint.url("/charge"), {}, {}, prompt)
+
+        def make_reader(self, draft, host):
+            return Reader(draft)
+
+    provider = serve(HttpReply(sse({"charged": 1})))
+    client = sf.Client(
+        "m", host=sf.Host("mine", Adapter(), provider.url), resume=True, retry=sf.Retry(delay=0)
+    )
+    assert (outcome(client.stream("Hi"))[0], len(provider.requests)) == ("interrupted", 1)

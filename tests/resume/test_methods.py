@@ -91,6 +91,7 @@ def test_anthropic_with_thinking_is_asked_at_once(serve):
         (" over", " over"),
         ("ck brown fox jumps over", "ck brown fox jumps over"),  # 19 characters are the model's own
         ("ick brown fox jumps over", "over"),
+        (" ick brown fox jumps over", "over"),
         ("The quick brown fox jumps, and", ", and"),
         ("The quick red fox", "The quick red fox"),
         ("The quick", "The quick"),
@@ -100,6 +101,15 @@ def test_anthropic_with_thinking_is_asked_at_once(serve):
 def test_what_is_dropped_after_asking(serve, piece, kept):
     stream = serve(HALF, piece).client(resume=True).stream("Hi")
     assert "".join(stream.iter_text()) == stream.result().text == "The quick brown fox jumps " + kept
+
+
+@pytest.mark.parametrize("host", ["openai-chat", "anthropic", "mistral"])
+@pytest.mark.parametrize("blanks", [[" "], ["\n\n"], ["\n", " ", "\t"]], ids=repr)
+@pytest.mark.parametrize("half", ["The quick brown fox jumps ", "The qui"])
+def test_blanks_ahead_of_a_repeat_of_the_whole_text_do_not_hide_it(serve, host, blanks, half):
+    provider = serve(Reply(half, Cut()), Reply(*blanks[:-1], blanks[-1] + WHOLE))
+    stream = provider.client(host, resume=True).stream("Hi")
+    assert "".join(stream.iter_text()) == stream.result().text == WHOLE
 
 
 @pytest.mark.parametrize(
@@ -214,7 +224,7 @@ def test_an_overload_in_the_stream_and_of_the_resume_share_the_budget(serve):
     assert [(type(each), each.attempt) for each in statuses] == [(sf.Resuming, 1), (sf.Retrying, 2)]
 
 
-def test_it_goes_on_at_a_fallback(serve):
+def test_a_cut_answer_goes_on_at_a_fallback(serve):
     down, up = serve(HALF, ErrorReply(503)), serve(" over the dog.")
     stream = down.client(resume=True, fallbacks=[up.client("gemini")]).stream("Hi")
     assert not of_type(stream, sf.Restart)

@@ -227,3 +227,15 @@ def test_the_async_parsers_match_the_sync_ones(wire):
 
     eventually(lambda: not our_threads())
     asyncio.run(main())
+
+
+def test_aiter_alone_does_not_use_the_stream_up(serve):
+    async def main():
+        stream = serve("One two").async_client().stream("Hi")
+        reading, unused = aiter(stream), aiter(stream)
+        await anext(reading)
+        del unused  # only dropping the one that reads cancels the stream
+        await listed(reading)
+        return await stream.result()
+
+    assert asyncio.run(main()).text == "One two"

@@ -264,3 +264,28 @@ def test_without_opentelemetry_the_extra_is_named():
         "ConfigError: tracing needs OpenTelemetry: pip install 'streamfold[otel]'"
         in start_python(code).communicate()[1]
     )
+
+
+def test_a_retry_in_a_batch_is_an_event_of_its_own_rows_span(otel, serve):
+    healthy_began, flaky_began, retried = (threading.Event() for _ in range(3))
+
+    def answer(request):
+        if b"gate" in request.body:  # so that the healthy row's span opens last
+            return Reply(lambda: flaky_began.wait(PATIENCE), "Open")
+        if b"healthy" in request.body:
+            return Reply(healthy_began.set, lambda: retried.wait(PATIENCE), "Fine")
+        if flaky_began.is_set():
+            return Reply(retried.set, "At last")
+        flaky_began.set()
+        healthy_began.wait(PATIENCE)
+        return ErrorReply(503)
+
+    serve(answer).client().map(["flaky", "gate", "healthy"], concurrency=2)
+    retries = [
+        (
+            span.attributes["streamfold.attempts"],
+            [event.name for event in span.events].count("streamfold.retrying"),
+        )
+        for span in otel.spans()
+    ]
+    assert sorted(retries) == [(1, 0), (1, 0), (2, 1)]

@@ -20,7 +20,7 @@ def has_credentials(session: requests.Session) -> bool:
     return bool(session.auth) or any(is_credential(str(name)) for name in names)
 
 
-def without_credentials(session: requests.Session) -> requests.Session:
+def _without_credentials(session: requests.Session) -> requests.Session:
     """A session that reaches the network in the same way, through the same connections."""
     plain = requests.Session()
     for setting in ("adapters", "cert", "proxies", "trust_env", "verify"):
@@ -60,7 +60,15 @@ def resolve_access(arguments: Mapping[str, Any]) -> tuple[Endpoint, Auth | None]
     return endpoint, auth or sign_in
 
 
-def place_for(host: Host, first: Host, arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The region and the project that were given for `first` hold for all hosts of its cloud."""
-    same_cloud = host.cloud and first.cloud and host.cloud.name == first.cloud.name
-    return {name: arguments[name] if same_cloud else None for name in ("region", "project")}
+def settings_for_another_host(arguments: Mapping[str, Any], first: Host, other: Host) -> dict[str, Any]:
+    """What may follow a client to a fallback, or to the host that `with_options` names.
+
+    Its address, its credentials and `think_tags="open"`, which describes one model's template, may not.
+    """
+    settings = {**arguments, "api_key": None, "base_url": None, "headers": None}
+    settings["think_tags"] = arguments["think_tags"] and True
+    if not (other.cloud and first.cloud and other.cloud.name == first.cloud.name):
+        settings |= {"region": None, "project": None}
+    if (session := arguments["session"]) and has_credentials(session):
+        settings["session"] = _without_credentials(session)
+    return settings

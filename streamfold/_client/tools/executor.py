@@ -7,8 +7,9 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
@@ -18,10 +19,11 @@ from ..._engine.reporter import Observer, logger
 from ..._engine.threads import in_current_context, start_thread
 from ..._schema.validation import Mismatch, validate
 from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.errors import ConfigError
+from ..._vocabulary.errors import ConfigError, StreamCancelledError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Tool
+from ..state import NestedStreams
 
 INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
 # Windows delivers Ctrl-C only between waits.
@@ -68,6 +70,8 @@ class ToolExecutor:
         #: What a tool's thread raised, or `None` to only end the wait.
         self._wakeups: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         self._finishing = threading.Lock()
+        #: One for each of the caller's functions that is running.
+        self._nested_streams: set[NestedStreams] = set()
         for name, tool in self._tools.items():
             if tool.function is None:
                 raise ConfigError(f"run cannot call {name!r}: pass a function, or Tool(..., function=...)")
@@ -82,6 +86,8 @@ class ToolExecutor:
         self._wakeups.put(None)
         if self.awaiter:
             self.awaiter.cancel()
+        for streams in self._nested_streams.copy():
+            streams.cancel()
 
     @property
     def uses_approval(self) -> bool:
@@ -93,9 +99,10 @@ class ToolExecutor:
         if tool is None or not tool.approval or isinstance(self._arguments(call), ToolResult):
             return False
         try:
-            return tool.approval is True or bool(tool.approval(call))
+            return tool.approval is True or bool(self.call(partial(tool.approval, call)))
         except Exception:
-            logger.exception("the approval function of the tool %s raised, so the call waits", call.name)
+            if not self.cancelled:
+                logger.exception("the approval function of the tool %s raised, so the call waits", call.name)
             return True
 
     def run(self, executions: Sequence[Execution]) -> Iterator[ToolResult]:
@@ -116,13 +123,20 @@ class ToolExecutor:
             assert execution.result is not None
             yield execution.result
 
-    def resolve(self, value: Any, timeout: float | None = None) -> Any:
-        """What a caller's function returned, awaited if it must be."""
-        if not inspect.isawaitable(value):
-            return value
-        if self.awaiter is None:
-            raise ConfigError("the function returned an awaitable: use streamfold.aio.AsyncClient")
-        return self.awaiter.wait_for(value, timeout)
+    def call(self, function: Callable[[], Any], timeout: float | None = None) -> Any:
+        """What a caller's function returns, awaited if need be. A cancel reaches the streams it makes."""
+        self._nested_streams.add(streams := NestedStreams())
+        try:
+            if self.cancelled:
+                streams.cancel()
+            with streams:
+                if not inspect.isawaitable(value := function()):
+                    return value
+                if self.awaiter is None:
+                    raise ConfigError("the function returned an awaitable: use streamfold.aio.AsyncClient")
+                return self.awaiter.wait_for(value, timeout)
+        finally:
+            self._nested_streams.discard(streams)
 
     def _arguments(self, call: ToolCall) -> Json | ToolResult:
         """The checked arguments, or the result that tells the model what is wrong."""
@@ -178,13 +192,13 @@ class ToolExecutor:
             execution.result = None
             return
         try:
-            value = self.resolve(tool.function(**arguments), tool.timeout)
+            value = self.call(partial(tool.function, **arguments), tool.timeout)
             is_result = isinstance(value, ToolResult)
             self._finish(execution, attrs.evolve(value, call=call) if is_result else ToolResult(call, value))
         except Exception as error:
             is_late = monotonic() >= execution.deadline
             was_stopped = inspect.iscoroutinefunction(tool.function) and (is_late or self.cancelled)
-            if not was_stopped:
+            if not (was_stopped or (self.cancelled and isinstance(error, StreamCancelledError))):
                 logger.exception("the tool %s raised", call.name)
             if is_late:
                 self._time_out(execution)

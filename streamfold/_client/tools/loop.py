@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import attrs
 
-from ..._engine.call import Call
+from ..._engine.answer import Answer
+from ..._engine.call import Call, Edit
 from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
+from ..._engine.spec import CallSpec
 from ..._engine.threads import monotonic
-from ..._pipeline.accumulator import Accumulator
 from ..._pipeline.output import Output
-from ..._schema.validation import Schema
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.chunks import Chunk, Finish
 from ..._vocabulary.conversation import Entry, check_messages
@@ -20,55 +21,19 @@ from ..._vocabulary.errors import ConfigError, TurnLimitError
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
-from ..state import as_cancelled
 from .approval import Decisions, calls_of, check_decisions, last_turn, refusal, with_unique_call_ids
-from .executor import Execution, ToolExecutor
-
-
-class Trimmer:
-    def __init__(
-        self, before_turn: Callable[[list[Entry]], object], executor: ToolExecutor, *, has_system: bool
-    ) -> None:
-        if not callable(before_turn):
-            raise ConfigError(f"before_turn must be a function, not {before_turn!r:.80}")
-        executor.check_can_call(before_turn, "before_turn")
-        self._before_turn, self._executor = before_turn, executor
-        #: The `system=` prompt is an option, and not the function's to drop.
-        self._fixed = int(has_system)
-
-    def trim(self, messages: tuple[Entry, ...]) -> tuple[Entry, ...]:
-        try:
-            returned = self._executor.resolve(self._before_turn(list(messages[self._fixed :])))
-            if returned is None:
-                raise ConfigError("it returned None instead of the messages to send")
-            kept = tuple(_without_orphan_results(check_messages(returned)))
-            if not kept:
-                raise ConfigError("it kept only results whose calls it dropped: keep the user's message too")
-        except Exception as error:
-            raise ConfigError(f"before_turn failed: {type(error).__name__}: {error}") from error
-        return (*messages[: self._fixed], *kept)
-
-
-def _without_orphan_results(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A slice of a history can begin between a call and its result, which no host accepts."""
-    call_ids: set[str] = set()
-    for entry in entries:
-        call_ids.update(call.id for call in calls_of(entry))
-        if not isinstance(entry, ToolResult) or entry.call.id in call_ids:
-            yield entry
-
+from .executor import Awaiter, Execution, ToolExecutor
 
 #: A part of the loop. It returns the run's last `Finish`, or `None` if the run goes on or is cancelled.
 _Step = Generator[Any, None, Finish | None]
 
 
-class _RunTurn:
-    def __init__(self, call: Call, schema: Schema | None) -> None:
-        self.call = call
-        self.accumulator = Accumulator(schema=schema)
-        for chunk in call.earlier_chunks:
-            self.accumulator.push(chunk)
-        self.executions: list[Execution] = []
+BeforeTurn = Callable[[list[Entry]], object]
+
+
+class _Turn(NamedTuple):
+    call: Call
+    executions: list[Execution]
 
 
 class ToolLoop(ChunkSource):
@@ -76,29 +41,34 @@ class ToolLoop(ChunkSource):
 
     def __init__(
         self,
-        first: Call,
-        executor: ToolExecutor,
+        spec: CallSpec,
+        awaiter: Awaiter | None,
         *,
         max_turns: int,
-        schema: Schema | None,
+        parallel_tools: int,
         decisions: Decisions | None,
-        trimmer: Trimmer | None,
+        before_turn: BeforeTurn | None,
+        has_system: bool,
     ) -> None:
-        self.reporter, self.earlier_chunks = first.reporter, first.earlier_chunks
+        #: It is made at once, so that what the format cannot express is refused before any tool runs.
+        self._first = Call(spec)
+        self.spec, self.reporter = spec, self._first.reporter
         self.pending: list[ToolCall] = []
-        self._first, self._executor, self._trimmer = first, executor, trimmer
-        self._max_turns, self._schema = max_turns, schema
-        self._decisions = check_decisions(decisions, first.prompt.messages)
+        self._executor = ToolExecutor(spec.prompt.tools, awaiter, parallel_tools, self.reporter.observers)
+        if before_turn is not None and not callable(before_turn):
+            raise ConfigError(f"before_turn must be a function, not {before_turn!r:.80}")
+        self._executor.check_can_call(before_turn, "before_turn")
+        self._max_turns, self._before_turn = max_turns, before_turn
+        #: The `system=` prompt is an option, and not `before_turn`'s to drop.
+        self._fixed = int(has_system)
+        self._decisions = check_decisions(decisions, spec.prompt.messages)
         #: For the calls that the given history left open.
         self._opening: list[Execution] = []
         self._follows_decisions = False
-        self._turns: list[_RunTurn] = []
+        self._turns: list[_Turn] = []
         self._cancellation: Finish | None = None
         self._began: float | None = None
         self._ended: float | None = None
-
-    def __repr__(self) -> str:
-        return repr(self._first)
 
     def cancel(self) -> Finish:
         self._executor.cancel()
@@ -113,7 +83,7 @@ class ToolLoop(ChunkSource):
     def produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
         items = self._produce()
         for observer in self.reporter.observers:
-            items = observer.watch_run(self, self._first, items)
+            items = observer.watch_run(self, items)
         return items
 
     def _produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
@@ -127,7 +97,7 @@ class ToolLoop(ChunkSource):
 
     def _carry_out_decisions(self) -> _Step:
         """Go on from a history that ended with calls that wait."""
-        turn, calls = last_turn(self._first.prompt.messages)
+        turn, calls = last_turn(self.spec.prompt.messages)
         undecided = [call for call in calls if call.id not in self._decisions]
         waiting = list(filter(self._executor.needs_approval, undecided))
         if turn is None or not (waiting or self._decisions):
@@ -141,24 +111,27 @@ class ToolLoop(ChunkSource):
                 self._opening.append(Execution(call))
         yield from self._run_tools(self._opening)
         is_answered = turn.done and not turn.partial and turn.finish_reason not in ("tool_calls", "pause")
-        if not (waiting or is_answered):
+        if not (waiting or (is_answered and not self.spec.earlier)):
             return None
         assert turn.finish_reason
-        self.kept_answer = attrs.evolve(turn, schema=self._schema)
+        self.kept_answer = attrs.evolve(turn, schema=self.spec.schema)
         finish = Finish(turn.finish_reason, turn.raw_finish_reason, host=turn.host, attempts=0)
         return self._wait_for_decisions(finish, waiting) if waiting else finish
 
     def _take_turn(self) -> _Step:
         try:
-            turn = _RunTurn(self._next_call(), self._schema)
+            turn = _Turn(self._next_call(), [])
         except ConfigError as error:  # from before_turn, or a result that the host cannot take, such as a PDF
             yield AttemptStart(host=error.host)
             return Finish("error", None, error, attempts=0)
         self._turns.append(turn)
-        finish = None if self._executor.cancelled else (yield from self._stream(turn))
+        if self._executor.cancelled:  # before `cancel` could see this turn
+            turn.call.cancel()
+            return None
+        finish = yield from self._stream(turn.call)
         if finish is None:
             return None
-        calls = turn.accumulator.snapshot().tool_calls if finish.reason == "tool_calls" else ()
+        calls = turn.call.answer.tool_calls if finish.reason == "tool_calls" else ()
         if not calls and finish.reason != "pause":
             return finish
         if waiting := list(filter(self._executor.needs_approval, calls)):
@@ -166,7 +139,7 @@ class ToolLoop(ChunkSource):
         is_last = len(self._turns) == self._max_turns
         if not is_last:
             yield finish
-        turn.executions = list(map(Execution, calls))
+        turn.executions.extend(map(Execution, calls))
         yield from self._run_tools(turn.executions)
         if not is_last:
             return None
@@ -177,23 +150,34 @@ class ToolLoop(ChunkSource):
         return attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
 
     def _next_call(self) -> Call:
-        prompt, is_first = self._first.prompt, not (self._turns or self._follows_decisions)
-        if is_first and not self._trimmer:
+        prompt, is_first = self.spec.prompt, not (self._turns or self._follows_decisions)
+        if is_first and not self._before_turn:
             return self._first
         messages = (*prompt.messages, *self.new_messages())
         # A forced call in every turn would never let the model answer.
         choice = prompt.tool_choice if is_first or prompt.tool_choice in ("auto", "none") else None
-        sent = self._trimmer.trim(messages) if self._trimmer else messages
-        return self._first.follow_up(
-            attrs.evolve(prompt, messages=sent, tool_choice=choice), same_answer=is_first
-        )
+        sent = self._trim(messages, self._before_turn) if self._before_turn else messages
+        prompt = attrs.evolve(prompt, messages=sent, tool_choice=choice)
+        earlier = None if self._turns else self.spec.earlier
+        return Call(self.spec._replace(prompt=prompt, earlier=earlier), self.reporter)
 
-    def _stream(self, turn: _RunTurn) -> _Step:
-        chunks: Iterator[Chunk] = turn.call.produce()
+    def _trim(self, messages: tuple[Entry, ...], before_turn: BeforeTurn) -> tuple[Entry, ...]:
+        try:
+            returned = self._executor.call(partial(before_turn, list(messages[self._fixed :])))
+            if returned is None:
+                raise ConfigError("it returned None instead of the messages to send")
+            kept = tuple(_without_orphan_results(check_messages(returned)))
+            if not kept:
+                raise ConfigError("it kept only results whose calls it dropped: keep the user's message too")
+        except Exception as error:
+            raise ConfigError(f"before_turn failed: {type(error).__name__}: {error}") from error
+        return (*messages[: self._fixed], *kept)
+
+    def _stream(self, call: Call) -> _Step:
+        edit: Edit = iter
         if self._executor.uses_approval:
-            chunks = with_unique_call_ids(chunks, (*self._first.prompt.messages, *self.new_messages()))
-        for chunk in chunks:
-            turn.accumulator.push(chunk)
+            edit = partial(with_unique_call_ids, history=(*self.spec.prompt.messages, *self.new_messages()))
+        for chunk in call.produce(edit):
             if isinstance(chunk, Finish):
                 return chunk
             yield chunk
@@ -209,12 +193,8 @@ class ToolLoop(ChunkSource):
         self.pending = calls
         return attrs.evolve(finish, pending=tuple(attrs.evolve(call, replay=None) for call in calls))
 
-    def _responses(self) -> Iterator[tuple[_RunTurn, Response]]:
-        for turn in self._turns:
-            response = turn.accumulator.snapshot()
-            if not response.done and self._cancellation:
-                response = as_cancelled(response, self._cancellation)
-            yield turn, response
+    def _responses(self) -> Iterator[tuple[_Turn, Response]]:
+        return ((turn, turn.call.answer.snapshot()) for turn in self._turns)
 
     def new_messages(self) -> list[Response | ToolResult]:
         messages: list[Response | ToolResult] = [*_results(self._opening)]
@@ -222,9 +202,9 @@ class ToolLoop(ChunkSource):
             if response.done and (not response.partial or Output.of_blocks(response.blocks) >= Output.SHOWN):
                 messages += [response, *_results(turn.executions)]
         ending = self._cancellation or self.last_finish
-        if self.earlier_chunks and not self._turns and ending and ending.error:
+        if self.spec.earlier and not self._turns and ending and ending.error:
             # No turn began, but the caller's history lacks the answer that was to be continued.
-            earlier = _RunTurn(self._first, self._schema).accumulator
+            earlier = Answer(self.spec)
             earlier.push(ending)
             messages.append(earlier.snapshot())
         return messages
@@ -251,6 +231,15 @@ class ToolLoop(ChunkSource):
 
     def billed_usage(self) -> Usage | None:
         return total_usage(response.billed_usage for _, response in self._responses())
+
+
+def _without_orphan_results(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A slice of a history can begin between a call and its result, which no host accepts."""
+    call_ids: set[str] = set()
+    for entry in entries:
+        call_ids.update(call.id for call in calls_of(entry))
+        if not isinstance(entry, ToolResult) or entry.call.id in call_ids:
+            yield entry
 
 
 def _results(executions: list[Execution], *, with_running: bool = True) -> list[ToolResult]:

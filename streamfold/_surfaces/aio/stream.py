@@ -53,7 +53,10 @@ class _AwaitedStream(BaseStream, Generic[Item]):
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """Read the chunks, as `events` does, but raise a failure after the last one."""
-        return self._claim(self._read(raises=True))
+        self._state.check_unclaimed()  # as in `Stream`, the first step claims it
+        iterator = self._read(raises=True, claim=lambda: self._claim(itself()))
+        itself: Callable[[], Any] = weakref.ref(iterator)
+        return iterator
 
     def iter_text(self) -> AsyncIterator[str]:
         """Read the answer's text as it arrives.
@@ -90,8 +93,9 @@ class _AwaitedStream(BaseStream, Generic[Item]):
             yield value
 
     async def _read(
-        self, *, raises: bool, pick: Callable[[Any], Any] | None = None
+        self, *, raises: bool, pick: Callable[[Any], Any] | None = None, claim: Callable[[], object] = bool
     ) -> AsyncGenerator[Any, None]:
+        claim()
         self._bridge = self._bridge or StreamBridge(self._state)
         async with aclosing(self._bridge.async_batches()) as batches:
             async for batch in batches:

@@ -10,11 +10,8 @@ from typing import Any
 
 from opentelemetry import context, metrics, trace
 
-from ..._client.state import as_cancelled
-from ..._engine.call import Call
-from ..._engine.reporter import Items, logger
-from ..._engine.source import AttemptStart, ChunkSource
-from ..._pipeline.accumulator import Accumulator
+from ..._engine.reporter import Items, Watched, WatchedCall, logger
+from ..._engine.source import AttemptStart
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.chunks import Finish
 from ..._vocabulary.errors import StreamfoldError
@@ -78,41 +75,32 @@ class SpanObserver:
         self._open: dict[int, _OpenSpan] = {}
         self._tokens: Counter[str] = Counter()
 
-    def watch_call(self, call: Call, items: Items) -> Items:
-        accumulator = Accumulator()
-        for chunk in call.earlier_chunks:
-            accumulator.push(chunk)
+    def watch_call(self, call: WatchedCall, items: Items) -> Items:
+        prompt, earlier = call.spec.prompt, call.spec.earlier
 
         def describe(finish: Finish) -> Json:
-            response = accumulator.snapshot()
-            if finish.reason == "cancelled":
-                response = as_cancelled(response, finish)
-            tokens = conventions.token_counts(response.billed_usage) - conventions.token_counts(
-                call.earlier_usage
-            )
+            response = call.answer.snapshot()
+            tokens = conventions.token_counts(response.billed_usage)
+            tokens -= conventions.token_counts(earlier.billed_usage if earlier else None)
             self._tokens += tokens
             opened.span.update_name(f"chat {call.endpoint.model}")  # a fallback may have answered
-            described = conventions.endpoint_attributes(call.endpoint) | conventions.response_attributes(
-                response
-            )
+            described = conventions.endpoint_attributes(call.endpoint)
+            described |= conventions.response_attributes(response)
             if self._telemetry.capture_content:
-                described |= conventions.content_attributes(call.prompt, response)
+                described |= conventions.content_attributes(prompt, response)
             return described | tokens
 
         def note(item: Any) -> None:
-            accumulator.push(item)
             if type(item) is AttemptStart:
                 self._add_event("attempt", {"attempt": item.attempt, "host": item.host})
             elif type(item) is Finish:
                 self._end(id(items), item)
 
-        attributes = conventions.endpoint_attributes(call.endpoint) | conventions.request_attributes(
-            call.prompt
-        )
+        attributes = conventions.endpoint_attributes(call.endpoint) | conventions.request_attributes(prompt)
         opened = self._start(items, "chat", call.endpoint.model, attributes, describe)
         yield from self._iterate_in_span(items, opened, note)
 
-    def watch_run(self, run: ChunkSource, first: Call, items: Items) -> Items:
+    def watch_run(self, run: Watched, items: Items) -> Items:
         def note(item: Any) -> None:
             if isinstance(item, Finish) and item is run.last_finish:
                 self._end(id(items), item)
@@ -121,9 +109,8 @@ class SpanObserver:
             waiting = [call.name for call in finish.pending or ()]
             return {**self._tokens, "streamfold.pending_tools": waiting or None}
 
-        opened = self._start(
-            items, "invoke_agent", "", conventions.endpoint_attributes(first.endpoint), describe
-        )
+        attributes = conventions.endpoint_attributes(run.spec.targets[0].endpoint)
+        opened = self._start(items, "invoke_agent", "", attributes, describe)
         yield from self._iterate_in_span(items, opened, note)
 
     @contextmanager

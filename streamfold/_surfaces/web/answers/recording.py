@@ -29,7 +29,7 @@ class Recording:
         """Whatever ends the stream, `on_finish` runs and then the `end` event is added."""
         failure = None
         try:
-            for chunk in self._state.source.earlier_chunks:
+            for chunk in self._state.answer.earlier_chunks:
                 self.journal.records += encode_item(chunk, earlier=True)
             bridge = self._context.run(lambda: StreamBridge(self._state, statuses=True))
             with closing(bridge.batches()) as batches:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import copy
 
 import attrs
 
 from ..._engine.shared_backoff import SharedBackoff
+from ..._engine.threads import in_current_context
 from ..._schema.validation import Schema
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (
@@ -26,7 +30,6 @@ from . import has_failed
 from .checkpoint import Checkpoint
 from .progress import BatchProgress
 from .rows import Rows
-from .workers import Workers
 
 #: A step that asks the client to wait until `wake` is called, but no longer than `LONGEST_WAIT`.
 WAIT = object()
@@ -52,7 +55,12 @@ class Batch:
         self._rows, self._schema, self._concurrency, self._progress = rows, schema, concurrency, progress
         self._checkpoint_path = checkpoint_path
         self._checkpoint: Checkpoint | None = None
-        self._workers = Workers(self._open_row, self._finish_row, self._fail)
+        self._backoff = SharedBackoff()
+        #: The rows for the workers to send. `None` ends them.
+        self._given: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._in_flight: dict[int, StreamState] = {}
+        self._lock = threading.Lock()
+        self._stopped = False
         self._wake: Callable[[], object] = lambda: None
         self._restored: set[int] = set()
         #: Finished rows that the callbacks have not been given yet.
@@ -89,13 +97,13 @@ class Batch:
 
     def _send(self, unsent: deque[int]) -> Iterator[object]:
         """A row keeps its place until the callbacks have had it, so the workers never run far ahead."""
-        self._workers.start(min(self._concurrency, len(unsent)))
+        self._start_workers(min(self._concurrency, len(unsent)))
         places_taken = 0
         while places_taken or (unsent and not self._account_error):
             if self._failure:
                 raise self._failure
             if unsent and places_taken < self._concurrency and not self._account_error:
-                self._workers.send(unsent.popleft())
+                self._given.put(unsent.popleft())
                 places_taken += 1
             elif self._unreported:
                 yield from self._report_next()
@@ -130,7 +138,14 @@ class Batch:
     def _stop(self) -> None:
         """Hang up and send no more. `responses` does not change afterwards."""
         try:
-            self._workers.stop()
+            with self._lock:
+                self._stopped = True
+                self._given.put(None)
+                for state in self._in_flight.values():
+                    state.cancel()
+                while self._in_flight:
+                    position, state = self._in_flight.popitem()
+                    self._finish_row(position, state.snapshot())
         finally:
             if self._checkpoint:
                 self._checkpoint.close()
@@ -145,15 +160,42 @@ class Batch:
         )
         return error.response
 
+    def _start_workers(self, count: int) -> None:
+        """Each thread starts the next, since waiting for hundreds to start would stall an event loop."""
+        if count:
+            threading.Thread(
+                target=in_current_context(self._work, count), name="streamfold-batch", daemon=True
+            ).start()
+
     # The rest runs on the workers' threads.
 
-    def _open_row(self, position: int, backoff: SharedBackoff) -> StreamState | Response:
+    def _work(self, count: int) -> None:
+        try:
+            with suppress(RuntimeError):  # out of threads: those that have started do the work
+                self._start_workers(count - 1)
+            while (position := self._given.get()) is not None and not self._stopped:
+                response = self._answer(position)
+                with self._lock:
+                    if response is not None and not self._stopped:
+                        self._in_flight.pop(position, None)
+                        self._finish_row(position, response)
+        except BaseException as crash:
+            self._fail(crash)
+        self._given.put(None)  # for the next thread
+
+    def _answer(self, position: int) -> Response | None:
         try:
             call = self._rows.make_call(position)
         except ConfigError as error:  # for its content, which the check of its form did not see
             return self._unsent("error", error)
-        call.shared_backoff = backoff
-        return StreamState(call, self._schema, allow_partial=False)
+        call.shared_backoff = self._backoff
+        state = StreamState(call, self._schema, allow_partial=False)
+        with self._lock:
+            if self._stopped:
+                return None
+            self._in_flight[position] = state
+        deque(state.iterate_blocking(), maxlen=0)
+        return state.snapshot()
 
     def _finish_row(self, position: int, response: Response) -> None:
         self.responses[position] = response

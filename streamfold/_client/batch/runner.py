@@ -7,13 +7,12 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import copy
 
 import attrs
 
 from ..._engine.shared_backoff import SharedBackoff
-from ..._engine.threads import in_current_context
+from ..._engine.threads import in_current_context, start_thread
 from ..._schema.validation import Schema
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (
@@ -161,18 +160,18 @@ class Batch:
         return error.response
 
     def _start_workers(self, count: int) -> None:
-        """Each thread starts the next, since waiting for hundreds to start would stall an event loop."""
-        if count:
-            threading.Thread(
-                target=in_current_context(self._work, count), name="streamfold-batch", daemon=True
-            ).start()
+        for started in range(count):
+            try:
+                start_thread("streamfold-batch", in_current_context(self._work))
+            except RuntimeError:  # out of threads: those that have started do the work
+                if not started:
+                    raise
+                break
 
     # The rest runs on the workers' threads.
 
-    def _work(self, count: int) -> None:
+    def _work(self) -> None:
         try:
-            with suppress(RuntimeError):  # out of threads: those that have started do the work
-                self._start_workers(count - 1)
             while (position := self._given.get()) is not None and not self._stopped:
                 response = self._answer(position)
                 with self._lock:

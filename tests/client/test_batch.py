@@ -32,7 +32,7 @@ def prompts(count):
     return (f"prompt {n}" for n in range(count))
 
 
-def moody():
+def random_faults():
     attempts = Counter()
 
     def answer(request):
@@ -51,8 +51,8 @@ def moody():
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_a_thousand_prompts_against_a_moody_provider(serve, asynchronous):
-    provider, counts, heard = serve(moody()), [], {}
+def test_each_of_a_thousand_prompts_gets_its_own_answer_despite_random_faults(serve, asynchronous):
+    provider, counts, heard = serve(random_faults()), [], {}
     options = {"progress": lambda *count: counts.append(count), "on_result": heard.__setitem__}
     if asynchronous:
         responses = asyncio.run(provider.async_client("anthropic").map(prompts(1000), **options))
@@ -233,7 +233,7 @@ def test_ctrl_c_stops_the_spending_and_keeps_what_finished(serve):
             process.kill()
 
 
-def test_cancelling_an_async_batch(serve):
+def test_cancelling_an_async_batch_stops_it_and_keeps_what_finished(serve):
     provider = serve(stalls_after_five)
 
     async def keep_what_finished():

@@ -109,7 +109,7 @@ def test_a_row_that_does_not_fit_is_asked_again_and_saved_rows_keep_their_type(s
     assert sent(provider) == [0, 1, 1]
 
 
-def test_the_file_may_be_cut_anywhere(serve, path):
+def test_a_checkpoint_cut_anywhere_loses_only_the_cut_row(serve, path):
     provider = serve(answer)
     client = provider.client()
     client.map(PROMPTS[:2], checkpoint=path, concurrency=1)
@@ -123,7 +123,7 @@ def test_the_file_may_be_cut_anywhere(serve, path):
         assert len([json.loads(line) for line in path.read_bytes().splitlines()]) == 2
 
 
-def test_a_file_that_an_editor_has_saved(serve, path):
+def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path):
     provider = serve(answer)
     provider.client().map(PROMPTS[:3], checkpoint=path)
     path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())
@@ -144,7 +144,7 @@ def test_a_file_that_an_editor_has_saved(serve, path):
         (lambda data: b'{"text": "my only copy"}', "line 1"),
     ],
 )
-def test_other_damage_is_an_error_that_leaves_the_file(serve, path, damage, problem):
+def test_a_damaged_checkpoint_is_an_error_and_is_left_as_it_is(serve, path, damage, problem):
     provider = serve(answer)
     provider.client().map(PROMPTS[:2], checkpoint=path)
     path.write_bytes(damaged := damage(path.read_bytes()))
@@ -153,7 +153,7 @@ def test_other_damage_is_an_error_that_leaves_the_file(serve, path, damage, prob
     assert path.read_bytes() == damaged and sent(provider) == [0, 1]
 
 
-def test_a_file_in_use_or_a_wrong_path_is_refused(serve, path):
+def test_a_checkpoint_in_use_or_at_a_wrong_path_is_refused(serve, path):
     stalled, provider = serve(Stall()), serve(answer)
     first = in_thread(lambda: stalled.client().map(PROMPTS[:1], checkpoint=path, max_retries=0))
     eventually(lambda: stalled.requests)

@@ -8,10 +8,15 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from .._vocabulary.errors import ConfigError, SavedDataError
-from .._vocabulary.jsontext import Json, is_json, parse_json
+from .._vocabulary.jsontext import Json, is_json
+
+# Like the writer, it takes NaN and Infinity, which hosts do send. `int` alone has a limit on digits, which
+# each process can set for itself.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
 
 if sys.platform == "win32":
     import msvcrt
@@ -65,8 +70,8 @@ class JsonLines:
                     return
                 if text:
                     try:
-                        row = parse_json(text.decode())
-                    except ValueError as error:
+                        row = _DECODER.decode(text.decode())
+                    except (ValueError, RecursionError) as error:
                         raise self.unreadable(number, f"it is not JSON ({error})") from None
                     yield number, row
                 self._end += len(line)

@@ -6,6 +6,7 @@ import json
 import random
 import re
 import shutil
+import sys
 from collections import Counter
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import pytest
 from support import DATA, eventually, in_thread, start_python
 
 import streamfold as sf
-from streamfold.testing import Cut, ErrorReply, Reply, Stall, Think
+from streamfold.testing import Cut, ErrorReply, HttpReply, Reply, Stall, Think
 
 PROMPTS = [f"prompt {number}" for number in range(6)]
 ANSWERS = [f"answer {number}" for number in range(6)]
@@ -109,6 +110,39 @@ def test_a_row_that_does_not_fit_is_asked_again_and_saved_rows_keep_their_type(s
     assert sent(provider) == [0, 1, 1]
 
 
+def reply_with(value):
+    """An answer that has this JSON text in its `extra` and in its `usage.raw`."""
+    choice = '{"index":0,"delta":{"content":"Hi"},"finish_reason":"stop"}'
+    event = f'{{"choices":[{choice}],"odd":{value},"usage":{{"prompt_tokens":1,"odd":{value}}}}}'
+    return HttpReply(
+        f"data: {event}\n\ndata: [DONE]\n\n".encode(), headers={"content-type": "text/event-stream"}
+    )
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["NaN", "-Infinity", "1e999", r'"\ud83d"', "9" * 4300, "[" * 254 + "]" * 254],
+    ids=lambda value: value[:9],
+)
+def test_a_checkpoint_reads_any_value_that_it_wrote(serve, path, value):
+    provider = serve(reply_with(value))
+    for _ in range(2):
+        [row] = provider.client().map(PROMPTS[:1], checkpoint=path)
+        assert repr(row.extra["odd"]) == repr(row.usage.raw["odd"]) == repr(json.loads(value))
+    assert sent(provider) == [0]
+
+
+def test_a_checkpoint_reads_an_integer_from_a_process_with_a_higher_limit_on_digits(serve, path):
+    provider, limit = serve(reply_with("1" + "0" * 5000)), sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        provider.client().map(PROMPTS[:1], checkpoint=path)
+    finally:
+        sys.set_int_max_str_digits(limit)
+    [row] = provider.client().map(PROMPTS[:1], checkpoint=path)
+    assert row.extra["odd"] == 10**5000 and sent(provider) == [0]
+
+
 def test_a_checkpoint_cut_anywhere_loses_only_the_cut_row(serve, path):
     provider = serve(answer)
     client = provider.client()
@@ -140,6 +174,11 @@ def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path):
         (lambda data: data.replace(b"answer", b"\xff", 1), "line 1 .* not JSON"),
         (lambda data: data.replace(b'"blocks"', b'"b"'), "line 1 .* 'blocks' is missing"),
         (lambda data: data.replace(b'"version":1', b'"version":99', 1), "upgrade streamfold"),
+        (lambda data: data + b"[" * 100_000 + b"\n", "line 3 .* not JSON"),
+        (
+            lambda data: data.replace(b'"usage"', b'"extra":{"a":%b},"usage"' % (b"[" * 700 + b"]" * 700)),
+            "line 1",
+        ),
         (lambda data: b"id,text", "line 1"),
         (lambda data: b'{"text": "my only copy"}', "line 1"),
     ],

@@ -26,6 +26,8 @@ class Checkpoint:
                 key, response = required(row, "key", str), Response.from_dict(required(row, "response", dict))
             except SavedDataError as error:
                 raise self._file.unreadable(number, error.message) from None
+            except RecursionError:
+                raise self._file.unreadable(number, "it is nested too deeply") from None
             yield key, response
 
     def append(self, key: str, position: int, response: Response) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import sys
@@ -12,11 +11,14 @@ from decimal import Decimal
 from typing import Any
 
 from .._vocabulary.errors import ConfigError, SavedDataError
-from .._vocabulary.jsontext import Json, is_json
+from .._vocabulary.jsontext import Json
 
 # Like the writer, it takes NaN and Infinity, which hosts do send. `int` alone has a limit on digits, which
 # each process can set for itself.
 _DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
+#: One of these completes whatever token a row was cut in: a string, an escape, a number or a word.
+_WORDS = ("true", "false", "null", "NaN", "Infinity")
+_TOKEN_ENDINGS = ('0000"', *(word[cut:] for word in _WORDS for cut in range(1, len(word))), 'n"')
 
 if sys.platform == "win32":
     import msvcrt
@@ -61,27 +63,34 @@ class JsonLines:
         """Each row's line number and value. It must be read to its end before anything is appended."""
         if not os.fstat(self._file.fileno()).st_size:
             return
-        with open(self._file.fileno(), "rb", closefd=False) as lines:
+        # Latin-1 has a character for each byte, so a line's length is its size in the file.
+        with open(self._file.fileno(), encoding="latin-1", newline="", closefd=False) as lines:
             lines.seek(0)
             for number, line in enumerate(lines, 1):
-                text = line.removeprefix(codecs.BOM_UTF8).strip()
-                is_ended = line.endswith(b"\n")
-                if not is_ended and self._is_torn(text):
-                    return
-                if text:
-                    try:
-                        row = _DECODER.decode(text.decode())
-                    except (ValueError, RecursionError) as error:
-                        raise self.unreadable(number, f"it is not JSON ({error})") from None
-                    yield number, row
+                is_ended = line.endswith(("\n", "\r"))
+                try:
+                    text = line.encode("latin-1").decode("utf-8-sig")
+                    if not is_ended and self._is_torn(text):
+                        return
+                    if text.strip():
+                        yield number, _DECODER.decode(text)
+                except (ValueError, RecursionError) as error:
+                    raise self.unreadable(number, f"it is not JSON ({error})") from None
                 self._end += len(line)
                 self._separator = b"" if is_ended else b"\n"
 
-    def _is_torn(self, text: bytes) -> bool:
-        start = f'{{"type":"{self._row_type}"'.encode()
-        # With no row ahead of it, it could as well be the only line of some other file.
-        is_ours = self._end > len(start) or start.startswith(text[: len(start)])
-        return is_ours and not is_json(text.decode(errors="replace"))
+    def _is_torn(self, text: str) -> bool:
+        """Whether it is the start of one row and nothing else, so that cutting it off loses nothing."""
+        start = f'{{"type":"{self._row_type}"'
+        if not start.startswith(text[: len(start)]) or text.count(start) > 1:
+            return False
+        for ending in _TOKEN_ENDINGS:
+            try:
+                _DECODER.raw_decode(text + ending)
+            except json.JSONDecodeError as error:
+                if error.pos >= len(text):  # nothing was wrong before the cut
+                    return True
+        return False
 
     def unreadable(self, number: int, problem: str) -> SavedDataError:
         return SavedDataError(

@@ -157,13 +157,25 @@ def test_a_checkpoint_cut_anywhere_loses_only_the_cut_row(serve, path):
         assert len([json.loads(line) for line in path.read_bytes().splitlines()]) == 2
 
 
-def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path):
+def test_a_row_torn_inside_any_kind_of_value_is_cut_off(serve, path):
+    client = serve(reply_with(r'[true,false,null,NaN,-Infinity,-1.5e-7,"\"\ud83d\ude00",{}]')).client()
+    client.map(PROMPTS[:1], checkpoint=path)
+    row = path.read_bytes()
+    for size in range(1, len(row)):
+        path.write_bytes(row + row[:size])
+        assert texts(client.map(PROMPTS[:1], checkpoint=path, progress=False)) == ["Hi"]
+
+
+@pytest.mark.parametrize("last_end", [True, False])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r", b"\r\n\r\n"])
+def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path, line_end, last_end):
     provider = serve(answer)
     provider.client().map(PROMPTS[:3], checkpoint=path)
-    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n\r\n").rstrip())
+    edited = codecs.BOM_UTF8 + line_end.join(path.read_bytes().splitlines()) + line_end * last_end
+    path.write_bytes(edited)
     for _ in range(2):
         assert texts(provider.client().map(PROMPTS, checkpoint=path)) == ANSWERS
-    assert sent(provider) == list(range(6))
+    assert sent(provider) == list(range(6)) and path.read_bytes().startswith(edited)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +191,14 @@ def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path):
             lambda data: data.replace(b'"usage"', b'"extra":{"a":%b},"usage"' % (b"[" * 700 + b"]" * 700)),
             "line 1",
         ),
+        (lambda data: data.replace(b"\n", b""), "line 1 .* not JSON"),
+        (lambda data: data.replace(b"\n", b" ")[:-9], "line 1 .* not JSON"),
+        (lambda data: data[: data.index(b"\n")] + b"{", "line 1 .* not JSON"),
+        (lambda data: data + data[: data.index(b'{"type":"response"')] + data.split(b"\n")[0], "line 3"),
+        (lambda data: data[:-30] + b"\0" + data[-29:-1], "line 2 .* not JSON"),
+        (lambda data: data[:-9].replace(b"\n", b"\r") + b"\r", "line 2 .* not JSON"),
+        (lambda data: data + b"a note of mine", "line 3 .* not JSON"),
+        (lambda data: data.decode().encode("utf-16"), "line 1 .* not JSON"),
         (lambda data: b"id,text", "line 1"),
         (lambda data: b'{"text": "my only copy"}', "line 1"),
     ],

@@ -52,7 +52,8 @@ class JsonLines:
             _set_lock(self._file.fileno(), locked=True)
         except OSError as error:
             self._file.close()
-            is_taken = isinstance(error, BlockingIOError | PermissionError)
+            # Under Wine, msvcrt sets no error number for a lock that is taken.
+            is_taken = isinstance(error, BlockingIOError | PermissionError) or error.errno == 0
             problem = "is in use by another writer" if is_taken else f"cannot be locked: {error}"
             raise ConfigError(f"{self._name} {problem}") from None
         #: Where the last whole row ends. Anything after it is a partly written line.

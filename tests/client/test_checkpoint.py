@@ -187,10 +187,7 @@ def test_a_checkpoint_that_an_editor_has_saved_opens_and_grows(serve, path, line
         (lambda data: data.replace(b'"blocks"', b'"b"'), "line 1 .* 'blocks' is missing"),
         (lambda data: data.replace(b'"version":1', b'"version":99', 1), "upgrade streamfold"),
         (lambda data: data + b"[" * 100_000 + b"\n", "line 3 .* not JSON"),
-        (
-            lambda data: data.replace(b'"usage"', b'"extra":{"a":%b},"usage"' % (b"[" * 700 + b"]" * 700)),
-            "line 1",
-        ),
+        (lambda data: data[:-3] + b',"extra":{"a":%b}}}\n' % (b"[" * 700 + b"]" * 700), "line 2 .* deeply"),
         (lambda data: data.replace(b"\n", b""), "line 1 .* not JSON"),
         (lambda data: data.replace(b"\n", b" ")[:-9], "line 1 .* not JSON"),
         (lambda data: data[: data.index(b"\n")] + b"{", "line 1 .* not JSON"),

@@ -11,7 +11,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pytest
-from support import DATA, eventually, in_thread, start_python
+import requests
+from support import DATA, eventually, in_thread, run_python, start_python
 
 import streamfold as sf
 from streamfold.testing import Cut, ErrorReply, HttpReply, Reply, Stall, Think
@@ -57,28 +58,140 @@ def test_a_second_run_sends_only_what_is_missing_or_failed(serve, wire, path):
     assert provider.client(wire).map(PROMPTS, checkpoint=path) == second[::-1] and sent(provider) == []
 
 
-def test_a_row_is_known_by_its_request_and_not_by_its_credentials(serve, path):
-    provider = serve(answer)
-    client = provider.client(headers={"x-token": "first-token"})
-    client.map(PROMPTS[:1], checkpoint=path)
-    for other, options in [
-        (client, {"temperature": 0}),
-        (client, {"system": "Be brief"}),
-        (client, {"extra_body": {"top_k": 1}}),
-        (client, {"extra_headers": {"x-beta": "on"}}),
-        (client.with_options(model="openai-chat:other"), {}),
-        (provider.client("gemini"), {}),
+def session_with(**settings):
+    session = requests.Session()
+    for name, values in settings.items():
+        getattr(session, name).update(values)
+    return session
+
+
+def client_at(provider, model="openai-chat:scripted", url="{}", **options):
+    return sf.Client(model, **{"api_key": "first-key", "base_url": url.format(provider.url), **options})
+
+
+def asks_again(provider, path, client, prompt="Hi", **options):
+    provider.requests.clear()
+    [row] = client.map([prompt], checkpoint=path, **options)
+    assert not row.error
+    return bool(provider.requests)
+
+
+ROUTING_HEADERS = [
+    *("x-portkey-provider", "x-portkey-config", "x-portkey-virtual-key", "helicone-target-url"),
+    *("x-author", "x-design", "x-max-tokens", "x-monkey", "x-api-key-alias"),
+]
+CREDENTIAL_HEADERS = [
+    *("Authorization", "X-Api-Key", "x-portkey-api-key", "Helicone-Auth", "Cookie", "x-token", "apiKey"),
+    *("cf-aig-authorization", "Ocp-Apim-Subscription-Key", "CF-Access-Client-Secret", "x-accessToken"),
+]
+
+
+@pytest.mark.parametrize("name", ROUTING_HEADERS + CREDENTIAL_HEADERS)
+def test_a_changed_header_or_parameter_asks_again_unless_it_is_a_credential(serve, path, name):
+    provider = serve("Whole")
+    assert asks_again(provider, path, client_at(provider, headers={name: "first"}))
+    for client, options in [
+        (client_at(provider, headers={name: "a"}), {}),
+        (client_at(provider), {"extra_headers": {name: "b"}}),
+        (client_at(provider, session=session_with(headers={name: b"c"})), {}),
+        (client_at(provider, session=session_with(params={name: "d"})), {}),
+        (client_at(provider, url=f"{{}}?{name}=e"), {}),
     ]:
-        sent(provider)
-        other.map(PROMPTS[:1], checkpoint=path, **options)
-        assert sent(provider) == [0], options
-    moved = serve(answer)
-    same = moved.client(api_key="second-key", headers={"x-token": "second"}, base_url=f"{moved.url}?key=k")
-    assert texts(same.map(PROMPTS[:1], checkpoint=path, max_retries=1)) == ANSWERS[:1] and sent(moved) == []
+        assert asks_again(provider, path, client, **options) == (name in ROUTING_HEADERS)
+
+
+def test_a_changed_model_host_or_address_asks_again(serve, path):
+    class Own(type(sf.Host.named("openai-chat").adapter)):
+        pass
+
+    provider = serve("Whole")
+    changes = [
+        {},
+        {"model": "openai-chat:other"},
+        {"model": "vllm:scripted"},
+        {"model": "gemini:scripted"},
+        {"think_tags": True},
+        {"think_tags": "open"},
+        {"base_url": provider.url.replace("127.0.0.1", "localhost")},
+        {"url": "{}/deployments/a"},
+        {"url": "{}?api-version=1"},
+        {"url": "{}?api-version=2"},
+        {"host": sf.Host("own")},
+        {"host": sf.Host("own", "anthropic")},
+        {"host": sf.Host("own", Own())},
+        {"host": sf.Host("own", "gemini")},
+        {"host": sf.Host("own", "gemini", cumulative_text=True)},
+        {"host": sf.Host.named("openai-chat", cap_field="max_tokens")},
+        {"host": sf.Host.named("openai-chat", rules={"developer_role": False})},
+        *({"model": "vertex:m", "region": region, "project": name} for region, name in ("ab", "ac", "dc")),
+    ]
+    for is_new in (True, False):
+        for change in changes:
+            assert asks_again(provider, path, client_at(provider, **change)) == is_new, change
+
+
+def test_a_changed_prompt_or_option_asks_again(serve, path):
+    provider, tool = serve("{}"), sf.Tool("look")
+    turn = sf.Response([sf.Text("Yes")], finish_reason="stop")
+    changes = [
+        *({name: 1} for name in ("temperature", "top_p", "max_tokens", "seed", "logprobs")),
+        *({name: 0} for name in ("temperature", "seed", "logprobs")),
+        *({name: "Hi"} for name in ("system", "stop", "prompt")),
+        {"reasoning": "low"},
+        {"cache": True},
+        {"extra_body": {"top_k": 1}},
+        *(
+            {"schema": {"type": "object", "properties": {name: {} for name in names}}}
+            for names in ("ab", "ba")
+        ),
+        *({"tools": [each]} for each in (tool, sf.Tool("look", "Up"), sf.Tool("look", strict=False))),
+        {"tools": [tool], "tool_choice": "look"},
+        *({"prompt": sf.Message("user", [sf.Document(text, filename="a.txt")])} for text in (b"a", b"b")),
+        {"prompt": sf.Message("user", "Hi", name="Ann")},
+        {"prompt": ["Hi", turn, "Go on"]},
+        {"prompt": ["Hi", sf.Response([sf.Text("No")], finish_reason="stop"), "Go on"]},
+    ]
+    for is_new in (True, False):
+        for change in changes:
+            assert asks_again(provider, path, provider.client(), **change) == is_new, change
+
+
+def test_how_a_row_is_sent_does_not_ask_again_and_the_file_holds_no_secret(serve, path):
+    provider, moved = serve("Whole"), serve("Whole")
+
+    def ask(server, seconds, tool, **settings):
+        turn = sf.Response([sf.Text("Yes")], finish_reason="stop", duration=seconds)
+        options = {"tools": [tool], "max_retries": seconds, "on_event": lambda event: None}
+        return asks_again(server, path, client_at(server, **settings), ["my prompt", turn, "Go"], **options)
+
+    assert ask(provider, 1, sf.Tool("look"))
+    for settings in [
+        {"api_key": lambda: "second-key"},
+        {"url": "{}?key=second-key"},
+        {"base_url": moved.url.replace("//", "//user:second-key@")},
+        {"session": session_with(cookies={"id": "a"}, headers={"user-agent": "a", "x-removed": None})},
+        {"timeouts": sf.Timeouts(total=9), "retry": sf.Retry(1), "resume": True, "on_status": print},
+        {"host": sf.Host.named("openai-chat", key_env="OTHER_KEY"), "think_tags": False},
+    ]:
+        assert not ask(moved, 2, sf.Tool("look", function=print, timeout=3), **settings), settings
     serve(ErrorReply(401, "Bad key scripted-key")).client().map(PROMPTS, checkpoint=path)
-    assert "Bad key" in path.read_text() and not re.search(
-        "scripted-key|first-token|prompt 0", path.read_text()
-    )
+    saved = path.read_text()
+    assert "Bad key" in saved and not re.search("scripted-key|first-key|my prompt|prompt 0", saved)
+
+
+def test_a_release_that_changes_a_built_in_host_does_not_ask_again(serve, path):
+    code = """
+        import sys, streamfold as sf
+        from streamfold._providers.host_table import HOST_TABLE
+
+        path, url, seed_field = sys.argv[1:]
+        HOST_TABLE["vllm"].update(base_url=url, rules={"seed_field": seed_field})
+        print(sf.Client("vllm:m").map(["Hi"], seed=1, checkpoint=path)[0].text)
+    """
+    provider = serve("Paid for", "Asked anew")
+    assert run_python(code, path, provider.url, "seed").strip() == "Paid for"
+    moved = provider.url.replace("127.0.0.1", "localhost") + "/v2"
+    assert run_python(code, path, moved, "random_seed").strip() == "Paid for"
 
 
 def test_a_row_that_was_resumed_is_saved_whole(serve, path):
@@ -234,6 +347,58 @@ def test_the_committed_sample_of_version_1_opens(serve, path):
     responses = provider.client().map(PROMPTS[:3], checkpoint=path)
     assert (texts(responses), sent(provider)) == (["answer 0", "Asked anew", "Svar 2 ✓"], [1])
     assert responses[0].usage.output_tokens and responses[0].reasoning == "Hm"
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"),
+    [
+        ({"headers": {"authorization": "Bearer new", "x-portkey-api-key": "new"}, "url": "{}?key=new"}, True),
+        ({"session": session_with(headers={"helicone-auth": "new"})}, True),
+        ({"headers": {"x-portkey-provider": "groq"}}, False),
+        ({"session": session_with(headers={"x-route": "groq"})}, False),
+        ({"session": session_with(params={"api-version": "2"})}, False),
+        ({"url": "{}?api-version=2"}, False),
+        ({"think_tags": True}, False),
+    ],
+)
+def test_a_row_of_version_1_counts_unless_its_key_ignored_something_in_use(serve, path, settings, counts):
+    shutil.copy(DATA / "saved" / "checkpoint-1.jsonl", path)
+    provider = serve("Asked anew")
+    for _ in range(2):
+        rows = client_at(provider, **settings).map(PROMPTS[:1] * 2, checkpoint=path)
+        assert texts(rows) == ["answer 0" if counts else "Asked anew", "Asked anew"]
+    assert len(provider.requests) == (1 if counts else 2)
+
+
+def map_the_sample_of_version_2(provider, path):
+    call = sf.ToolCall("call_1", "look", "{}")
+    earlier = sf.Response([sf.Reasoning("Hm"), call], finish_reason="tool_calls", host="vllm")
+    files = [sf.Document(b"a,b", filename="a.csv"), sf.Image(b"\x89PNG\r\n\x1a\n")]
+    prompts = [
+        "Blåbær ✓",
+        "Blåbær ✓",
+        [sf.Message("user", ["Read", *files]), earlier, sf.ToolResult(call, "5")],
+    ]
+    host = sf.Host.named("vllm", include_usage=False, rules={"developer_role": True})
+    client = client_at(
+        provider, "m", "{}?api-version=1", host=host, think_tags=True, headers={"X-Route": "a"}
+    )
+    options = {"system": "Be brief", "tools": [sf.Tool("look", "Up")], "temperature": 0.5, "stop": "END"}
+    return client.map(prompts, checkpoint=path, concurrency=1, **options)
+
+
+def test_the_committed_sample_of_version_2_opens(serve, path):
+    """Never edit the sample. If this fails because keys changed, every user's rows are asked anew."""
+    shutil.copy(DATA / "saved" / "checkpoint-2.jsonl", path)
+    provider = serve("Asked anew")
+    assert texts(map_the_sample_of_version_2(provider, path)) == ["One", "Two", "Svar ✓"]
+    assert provider.requests == []
+
+
+def test_a_new_row_has_version_2_and_the_same_key_in_every_process(serve, path):
+    serve("Whole").client().map(["Hi"], checkpoint=path)
+    row = json.loads(path.read_bytes())
+    assert (row["version"], row["key"]) == (2, "27ec1f066fe1793e264dec4d385f7b80-1")
 
 
 BATCH = """

@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
 
 from ..._vocabulary.errors import SavedDataError
 from ..._vocabulary.response import Response
 from ..._vocabulary.saved import check_header, required
 from ..jsonl import JsonLines
+from .keys import key_maker, version_1_key
+from .rows import Rows
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _TYPE = "checkpoint_row"
 
 
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = JsonLines(path, "checkpoint", _TYPE)
+        self._keys: list[str] = []
 
-    def read(self) -> Iterator[tuple[str, Response]]:
-        """Each row's key and response. It must be read to its end before anything is appended."""
+    def read(self, rows: Rows) -> Iterator[tuple[int, Response] | None]:
+        """The position and response of each saved row of `rows`. It yields `None` after other work.
+
+        It must be read to its end before anything is appended.
+        """
+        positions = {2: (yield from _positions(map(key_maker(rows.target, rows.shared), rows.messages)))}
+        self._keys = list(positions[2])
         for number, row in self._file.read():
             try:
                 check_header(row, _TYPE, newest=CHECKPOINT_VERSION)
@@ -28,10 +37,14 @@ class Checkpoint:
                 raise self._file.unreadable(number, error.message) from None
             except RecursionError:
                 raise self._file.unreadable(number, "it is nested too deeply") from None
-            yield key, response
+            if row["version"] not in positions:  # only now, since these keys take a request each
+                old_keys = (version_1_key(rows.target, rows.prompt(each)) for each in range(len(rows)))
+                positions[1] = yield from _positions(old_keys)
+            position = positions[row["version"]].get(key)
+            yield None if position is None else (position, response)
 
-    def append(self, key: str, position: int, response: Response) -> None:
-        row = {"version": CHECKPOINT_VERSION, "key": key, "position": position}
+    def append(self, position: int, response: Response) -> None:
+        row = {"version": CHECKPOINT_VERSION, "key": self._keys[position], "position": position}
         try:
             self._file.append({**row, "response": response.to_dict()})
         except SavedDataError as error:
@@ -42,3 +55,15 @@ class Checkpoint:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _positions(keys: Iterable[str | None]) -> Generator[None, None, dict[str, int]]:
+    """Repeats are numbered, since a prompt that is given several times is to be sampled as often."""
+    positions = {}
+    repeats: Counter[str] = Counter()
+    for position, key in enumerate(keys):
+        if key:
+            repeats[key] += 1
+            positions[f"{key}-{repeats[key]}"] = position
+        yield
+    return positions

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 
 from ..._engine.call import Call
-from ..._engine.redaction import is_credential
 from ..._engine.target import Target
 from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.blocks import Text
@@ -43,40 +38,34 @@ class Rows:
     def __init__(self, prompts: Iterable[Messages], template: Call, target: Target) -> None:
         self.template = template
         self.host = target.endpoint.host.name
-        #: Each row's key in a checkpoint.
-        self.keys: list[str] = []
-        self._target = target
-        self._prompts: list[Any] = list_prompts(prompts)
+        self.target = target
+        #: The options and the system prompt.
+        self.shared = attrs.evolve(template.prompt, messages=template.prompt.messages[:-1])
+        #: Each row's own messages, as entries once `check` has seen them.
+        self.messages: list[Any] = list_prompts(prompts)
 
     def __len__(self) -> int:
-        return len(self._prompts)
+        return len(self.messages)
 
-    def check(self, *, with_keys: bool) -> Iterator[None]:
+    def check(self) -> Iterator[None]:
         """Check and copy the prompts. It yields after each, so that an event loop can go on."""
         forms: set[Hashable] = set()
-        repeats: Counter[str] = Counter()
-        for position, given in enumerate(self._prompts):
+        for position, given in enumerate(self.messages):
             try:
-                entries = self._prompts[position] = check_messages(given)
+                entries = self.messages[position] = check_messages(given)
                 form = _form_of(entries)
                 if form is None or form not in forms:
                     self.make_call(position)  # for what the format cannot express
                     forms.add(form)
-                if with_keys:
-                    digest = _digest(self._target, self._prompt(position))
-                    # A prompt that is given several times is to be sampled as often.
-                    repeats[digest] += 1
-                    self.keys.append(f"{digest}-{repeats[digest]}")
             except ConfigError as error:
                 raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
             yield
 
     def make_call(self, position: int) -> Call:
-        return self.template.follow_up(self._prompt(position))
+        return self.template.follow_up(self.prompt(position))
 
-    def _prompt(self, position: int) -> Prompt:
-        shared = self.template.prompt
-        return attrs.evolve(shared, messages=shared.messages[:-1] + self._prompts[position])
+    def prompt(self, position: int) -> Prompt:
+        return attrs.evolve(self.shared, messages=self.shared.messages + self.messages[position])
 
 
 def _form_of(entries: tuple[Entry, ...]) -> Hashable:
@@ -96,13 +85,3 @@ def _form_of(entries: tuple[Entry, ...]) -> Hashable:
             else:
                 return None
     return tuple(form)
-
-
-def _digest(target: Target, prompt: Prompt) -> str:
-    """The request, less its credentials and its port, which may change while the answers stay valid."""
-    endpoint = target.endpoint
-    request = endpoint.host.adapter.build_request(endpoint, prompt)
-    given = {name.lower(): value for name, value in {**target.headers, **prompt.extra_headers}.items()}
-    headers = sorted((name, value) for name, value in given.items() if not is_credential(name))
-    head = json.dumps([endpoint.origin, endpoint.model, urlsplit(request.url).path, headers])
-    return hashlib.sha256(head.encode() + request.body).hexdigest()[:32]

@@ -76,7 +76,7 @@ class Batch:
     def steps(self, wake: Callable[[], object]) -> Iterator[object]:
         """Yields `WAIT`, and what the callbacks return. `wake` is called from any thread."""
         self._wake = wake
-        yield from self._rows.check(with_keys=self._checkpoint_path is not None)
+        yield from self._rows.check()
         if self._checkpoint_path is not None:
             self._checkpoint = Checkpoint(self._checkpoint_path)
             yield from self._restore(self._checkpoint)
@@ -87,11 +87,10 @@ class Batch:
         yield from self._send(deque(row for row in range(len(self._rows)) if row not in self._restored))
 
     def _restore(self, checkpoint: Checkpoint) -> Iterator[None]:
-        positions = {key: position for position, key in enumerate(self._rows.keys)}
-        for key, saved in checkpoint.read():
-            if key in positions and not has_failed(response := attrs.evolve(saved, schema=self._schema)):
-                self.responses[positions[key]] = response
-                self._restored.add(positions[key])
+        for found in checkpoint.read(self._rows):
+            if found and not has_failed(response := attrs.evolve(found[1], schema=self._schema)):
+                self.responses[found[0]] = response
+                self._restored.add(found[0])
             yield
 
     def _send(self, unsent: deque[int]) -> Iterator[object]:
@@ -204,7 +203,7 @@ class Batch:
             self._note_account_error(response.error)
         try:
             if self._checkpoint:
-                self._checkpoint.append(self._rows.keys[position], position, response)
+                self._checkpoint.append(position, response)
         except SavedDataError as error:
             self._fail(error)
         self._unreported.append(position)

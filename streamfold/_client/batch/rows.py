@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 
-from ..._engine.call import Call
-from ..._engine.redaction import is_credential
-from ..._engine.spec import Target
+from ..._engine.request import TargetRequest
+from ..._engine.spec import CallSpec
 from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.blocks import Text
 from ..._vocabulary.conversation import Entry, Messages, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.media_types import is_text
 from ..._vocabulary.messages import Message
-from ..._vocabulary.prompt import Prompt
 
 
 def list_prompts(prompts: Any) -> list[Messages]:
@@ -38,45 +32,39 @@ def list_prompts(prompts: Any) -> list[Messages]:
 
 
 class Rows:
-    """`template` is a call with the batch's options, whose last message stands for a row's own."""
+    """`spec` has the batch's options and its system prompt."""
 
-    def __init__(self, prompts: Iterable[Messages], template: Call, target: Target) -> None:
-        self.template = template
-        self.host = target.endpoint.host.name
-        #: Each row's key in a checkpoint.
-        self.keys: list[str] = []
-        self._target = target
-        self._prompts: list[Any] = list_prompts(prompts)
+    def __init__(self, prompts: Iterable[Messages], spec: CallSpec) -> None:
+        self.spec, self.target = spec, spec.targets[0]
+        self.host = self.target.endpoint.host.name
+        # An option that the format cannot express is no row's fault.
+        TargetRequest(self._with_messages((Message("user", "Hi"),)), self.target)
+        #: Each row's own messages, as entries once `check` has seen them.
+        self.messages: list[Any] = list_prompts(prompts)
 
     def __len__(self) -> int:
-        return len(self._prompts)
+        return len(self.messages)
 
-    def check(self, *, with_keys: bool) -> Iterator[None]:
+    def check(self) -> Iterator[None]:
         """Check and copy the prompts. It yields after each, so that an event loop can go on."""
         forms: set[Hashable] = set()
-        repeats: Counter[str] = Counter()
-        for position, given in enumerate(self._prompts):
+        for position, given in enumerate(self.messages):
             try:
-                entries = self._prompts[position] = check_messages(given)
+                entries = self.messages[position] = check_messages(given)
                 form = _form_of(entries)
                 if form is None or form not in forms:
-                    self.make_call(position)  # for what the format cannot express
+                    TargetRequest(self.spec_of(position), self.target)  # for what the format cannot express
                     forms.add(form)
-                if with_keys:
-                    digest = _digest(self._target, self._prompt(position))
-                    # A prompt that is given several times is to be sampled as often.
-                    repeats[digest] += 1
-                    self.keys.append(f"{digest}-{repeats[digest]}")
             except ConfigError as error:
                 raise ConfigError(f"prompts[{position}]: {error.message}", host=error.host) from None
             yield
 
-    def make_call(self, position: int) -> Call:
-        return self.template.follow_up(self._prompt(position))
+    def spec_of(self, position: int) -> CallSpec:
+        return self._with_messages(self.messages[position])
 
-    def _prompt(self, position: int) -> Prompt:
-        shared = self.template.prompt
-        return attrs.evolve(shared, messages=shared.messages[:-1] + self._prompts[position])
+    def _with_messages(self, messages: tuple[Entry, ...]) -> CallSpec:
+        shared = self.spec.prompt
+        return self.spec._replace(prompt=attrs.evolve(shared, messages=shared.messages + messages))
 
 
 def _form_of(entries: tuple[Entry, ...]) -> Hashable:
@@ -96,13 +84,3 @@ def _form_of(entries: tuple[Entry, ...]) -> Hashable:
             else:
                 return None
     return tuple(form)
-
-
-def _digest(target: Target, prompt: Prompt) -> str:
-    """The request, less its credentials and its port, which may change while the answers stay valid."""
-    endpoint = target.endpoint
-    request = endpoint.host.adapter.build_request(endpoint, prompt)
-    given = {name.lower(): value for name, value in {**target.headers, **prompt.extra_headers}.items()}
-    headers = sorted((name, value) for name, value in given.items() if not is_credential(name))
-    head = json.dumps([endpoint.origin, endpoint.model, urlsplit(request.url).path, headers])
-    return hashlib.sha256(head.encode() + request.body).hexdigest()[:32]

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from copy import copy
 
 import attrs
 
-from ..._engine.call import SharedBackoff
-from ..._schema.validation import Schema
+from ..._engine.call import Call, SharedBackoff
+from ..._engine.threads import in_current_context, start_thread
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (
     AuthenticationError,
@@ -26,7 +28,6 @@ from . import has_failed
 from .checkpoint import Checkpoint
 from .progress import BatchProgress
 from .rows import Rows
-from .workers import Workers
 
 #: A step that asks the client to wait until `wake` is called, but no longer than `LONGEST_WAIT`.
 WAIT = object()
@@ -42,17 +43,22 @@ class Batch:
     def __init__(
         self,
         rows: Rows,
-        schema: Schema | None,
         concurrency: int,
         progress: BatchProgress,
         checkpoint_path: str | os.PathLike[str] | None,
     ) -> None:
         if not isinstance(checkpoint_path, str | os.PathLike | None):
             raise ConfigError(f"checkpoint must be a file's path, not {checkpoint_path!r:.80}")
-        self._rows, self._schema, self._concurrency, self._progress = rows, schema, concurrency, progress
+        self._rows, self._concurrency, self._progress = rows, concurrency, progress
+        self._schema = rows.spec.schema
         self._checkpoint_path = checkpoint_path
         self._checkpoint: Checkpoint | None = None
-        self._workers = Workers(self._open_row, self._finish_row, self._fail)
+        self._backoff = SharedBackoff()
+        #: The rows for the workers to send. `None` ends them.
+        self._given: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+        self._in_flight: dict[int, StreamState] = {}
+        self._lock = threading.Lock()
+        self._stopped = False
         self._wake: Callable[[], object] = lambda: None
         self._restored: set[int] = set()
         #: Finished rows that the callbacks have not been given yet.
@@ -64,12 +70,11 @@ class Batch:
         self.has_begun = False
         cancelled = StreamCancelledError("the batch stopped before this prompt was sent", host=rows.host)
         self.responses = [self._unsent("cancelled", cancelled)] * len(rows)
-        rows.template.reporter.listeners.append(progress.hear)
 
     def steps(self, wake: Callable[[], object]) -> Iterator[object]:
         """Yields `WAIT`, and what the callbacks return. `wake` is called from any thread."""
         self._wake = wake
-        yield from self._rows.check(with_keys=self._checkpoint_path is not None)
+        yield from self._rows.check()
         if self._checkpoint_path is not None:
             self._checkpoint = Checkpoint(self._checkpoint_path)
             yield from self._restore(self._checkpoint)
@@ -80,22 +85,21 @@ class Batch:
         yield from self._send(deque(row for row in range(len(self._rows)) if row not in self._restored))
 
     def _restore(self, checkpoint: Checkpoint) -> Iterator[None]:
-        positions = {key: position for position, key in enumerate(self._rows.keys)}
-        for key, saved in checkpoint.read():
-            if key in positions and not has_failed(response := attrs.evolve(saved, schema=self._schema)):
-                self.responses[positions[key]] = response
-                self._restored.add(positions[key])
+        for found in checkpoint.read(self._rows):
+            if found and not has_failed(response := attrs.evolve(found[1], schema=self._schema)):
+                self.responses[found[0]] = response
+                self._restored.add(found[0])
             yield
 
     def _send(self, unsent: deque[int]) -> Iterator[object]:
         """A row keeps its place until the callbacks have had it, so the workers never run far ahead."""
-        self._workers.start(min(self._concurrency, len(unsent)))
+        self._start_workers(min(self._concurrency, len(unsent)))
         places_taken = 0
         while places_taken or (unsent and not self._account_error):
             if self._failure:
                 raise self._failure
             if unsent and places_taken < self._concurrency and not self._account_error:
-                self._workers.send(unsent.popleft())
+                self._given.put(unsent.popleft())
                 places_taken += 1
             elif self._unreported:
                 yield from self._report_next()
@@ -130,7 +134,14 @@ class Batch:
     def _stop(self) -> None:
         """Hang up and send no more. `responses` does not change afterwards."""
         try:
-            self._workers.stop()
+            with self._lock:
+                self._stopped = True
+                self._given.put(None)
+                for state in self._in_flight.values():
+                    state.cancel()
+                while self._in_flight:
+                    position, state = self._in_flight.popitem()
+                    self._finish_row(position, state.snapshot())
         finally:
             if self._checkpoint:
                 self._checkpoint.close()
@@ -145,25 +156,54 @@ class Batch:
         )
         return error.response
 
+    def _start_workers(self, count: int) -> None:
+        for started in range(count):
+            try:
+                start_thread("streamfold-batch", in_current_context(self._work))
+            except RuntimeError:  # out of threads: those that have started do the work
+                if not started:
+                    raise
+                break
+
     # The rest runs on the workers' threads.
 
-    def _open_row(self, position: int, backoff: SharedBackoff) -> StreamState | Response:
+    def _work(self) -> None:
         try:
-            call = self._rows.make_call(position)
+            while (position := self._given.get()) is not None and not self._stopped:
+                response = self._answer(position)
+                with self._lock:
+                    if response is not None and not self._stopped:
+                        self._in_flight.pop(position, None)
+                        self._finish_row(position, response)
+        except BaseException as crash:
+            self._fail(crash)
+        self._given.put(None)  # for the next thread
+
+    def _answer(self, position: int) -> Response | None:
+        try:
+            call = Call(self._rows.spec_of(position), backoff=self._backoff)
         except ConfigError as error:  # for its content, which the check of its form did not see
             return self._unsent("error", error)
-        call.shared_backoff = backoff
-        return StreamState(call, self._schema, allow_partial=False)
+        call.reporter.listeners.append(self._progress.hear)
+        state = StreamState(call)
+        with self._lock:
+            if self._stopped:
+                return None
+            self._in_flight[position] = state
+        deque(state.iterate_blocking(), maxlen=0)
+        return state.snapshot()
 
     def _finish_row(self, position: int, response: Response) -> None:
         self.responses[position] = response
         if response.finish_reason == "cancelled":
+            # Unless the batch has stopped, this comes from the run whose tool started it.
+            self._fail(StreamCancelledError("the batch was cancelled", host=self._rows.host))
             return
         if response.attempts:
             self._note_account_error(response.error)
         try:
             if self._checkpoint:
-                self._checkpoint.append(self._rows.keys[position], position, response)
+                self._checkpoint.append(position, response)
         except SavedDataError as error:
             self._fail(error)
         self._unreported.append(position)

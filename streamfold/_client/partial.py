@@ -7,8 +7,7 @@ from typing import Any
 
 from .._vocabulary.blocks import answer_text
 from .._vocabulary.chunks import Finish, Restart, TextDelta
-from .._vocabulary.jsontext import parse_json
-from .._vocabulary.partial_json import parse_partial_json, require_jiter
+from .._vocabulary.jsontext import parse_json, parse_partial_json, require_jiter
 from .state import StreamState
 
 # The text is parsed again once it has grown by one part in this many, which keeps the total linear.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,8 +14,7 @@ from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
 from .code import VERBATIM, code_block, indented_json
-from .footnotes import render_sources, render_with_marks
-from .markdown import verbatim
+from .markdown import render_markdown, verbatim
 from .sources import SourceList
 from .text import call_text, ending_note, pending_note, printable, shortened, source_text
 
@@ -69,7 +69,7 @@ def _part_html(part: Any, *, unfolded: bool) -> str:
     if isinstance(part, _Prose):
         if part.is_json:
             return code_block(indented_json(part.text), "json")
-        return render_with_marks(part.text, part.marks)
+        return _render_with_marks(part.text, part.marks)
     if isinstance(part, ToolResult):
         outcome = "was refused" if part.refused else "failed" if part.is_error else "returned"
         title = f"{part.call.name} {outcome}"
@@ -85,7 +85,7 @@ def _part_html(part: Any, *, unfolded: bool) -> str:
         return _details(_GREY, title, part.text, unfolded=unfolded) if part.text else ""
     if isinstance(part, Opaque):
         return _aside(_GREY, f'<span style="opacity:0.75">{escape(part.kind.replace("_", " "))}</span>')
-    return render_sources(part)
+    return _render_sources(part)
 
 
 class Page(NamedTuple):
@@ -169,3 +169,38 @@ class Page(NamedTuple):
                 lines += map(source_text, part)
         note = self._note()
         return printable("\n".join([*lines, f"[{note}]"] if note else lines))
+
+
+# Noncharacters, as in markdown.py.
+_MARK = re.compile("\ufdd2([0-9,]+)\ufdd3")
+_MARK_OR_NO_PLACE_FOR_ONE = re.compile(f"<(code|math)\\b.*?</\\1>|<[^>]*>|{_MARK.pattern}", re.DOTALL)
+
+
+def _render_with_marks(text: str, marks: Mapping[int, list[int]]) -> str:
+    """`marks` has the sources' numbers at each passage's end. None shows if one would alter the Markdown."""
+    plain = render_markdown(text)
+    if not marks or "\ufdd2" in text:
+        return plain
+    pieces, done = [], 0
+    for end, numbers in sorted(marks.items()):
+        passage = text[done:end].rstrip("*_| \t\r\n")
+        pieces.append(passage)
+        done += len(passage)
+        if not passage.endswith(("`", "$", ")", "]")):  # the end of code, a formula or a link
+            pieces.append(f"\ufdd2{','.join(map(str, sorted(set(numbers))))}\ufdd3")
+    marked = render_markdown("".join(pieces) + text[done:])
+    if _MARK.sub("", marked) != plain:
+        return plain
+    return _MARK_OR_NO_PLACE_FOR_ONE.sub(
+        lambda found: f"<sup>[{found[2]}]</sup>" if found[2] else _MARK.sub("", found[0]), marked
+    )
+
+
+def _render_sources(sources: SourceList) -> str:
+    lines = []
+    for source in sources:
+        label = escape(source.label)
+        if source.link:
+            label = f'<a href="{escape(source.link)}">{label}</a>'
+        lines.append(f"<div>[{source.number}] {label}</div>")
+    return f'<div style="margin:0.4em 0;font-size:90%">{"".join(lines)}</div>' if lines else ""

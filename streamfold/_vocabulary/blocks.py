@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 import attrs
 
 from .errors import ParseError
-from .jsontext import Json, is_json, parse_json
-from .partial_json import parse_partial_json
+from .jsontext import Json, is_json, parse_json, parse_partial_json
 from .pickling import with_pickle_defaults
 from .saved import damaged, optional, required
 

@@ -20,7 +20,7 @@ from .jsontext import Json, parse_json
 from .logprobs import TokenLogprob, logprob_from_dict
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
-from .usage import Usage, load_usage, save_usage
+from .usage import Usage, list_price, load_usage, save_usage
 
 Model = TypeVar("Model")
 
@@ -144,8 +144,6 @@ class Response:
         Raises:
             ConfigError: A list price is needed, and the `cost` extra is not installed.
         """
-        from .prices import list_price
-
         usage = self.billed_usage
         if usage is None or usage.cost is not None:
             return usage.cost if usage else None

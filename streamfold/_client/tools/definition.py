@@ -24,8 +24,7 @@ class _TypedFunction:
 
     def __init__(self, function: Callable[..., Any], name: str | None) -> None:
         # Programs without function tools need not pay to import these.
-        from ..._schema.docstrings import read_docstring
-        from ..._schema.type_schema import SchemaBuilder
+        from ..._schema.type_schema import SchemaBuilder, read_docstring
 
         inner: Any = function
         while isinstance(inner, functools.partial):

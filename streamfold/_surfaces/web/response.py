@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import aclosing, closing
 from time import monotonic
 from typing import Protocol
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
 
+from ..._client.state import StreamState
 from ..._client.stream import BaseStream
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
-from ..bridge import Timeout
+from ..bridge import StreamBridge, Timeout
 from .answers.follower import Follower
 from .encoders import Encoder, ProtocolName, create_encoder
-from .events import Page
-from .stream_source import StreamSource
+from .events import BEGIN, Page, end_event, to_events
+from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
 
 _DEFAULT_HEARTBEAT = 5.0
 _HEADERS = {
@@ -90,7 +93,7 @@ class EventSource(Protocol):
 
 
 def _open_source(
-    request: HttpRequest, stream: object, on_finish: Callable[[Response], object] | None, encoder: Encoder
+    request: HttpRequest, stream: object, on_finish: OnFinish | None, encoder: Encoder
 ) -> EventSource | None:
     if isinstance(stream, Follower):
         if on_finish:
@@ -104,7 +107,7 @@ def _open_source(
     if "Last-Event-ID" in request.headers:  # a reconnect, which must not run the prompt again
         stream.cancel()
         return None
-    return StreamSource(stream._state, on_finish)
+    return _StreamSource(stream._state, on_finish)
 
 
 class _Response(StreamingHttpResponse):
@@ -164,3 +167,54 @@ class _Body:
             self._last_write = monotonic()
             return data or self._encoder.heartbeat
         return b""
+
+
+class _StreamSource:
+    """The events of a stream that lives and ends with one response."""
+
+    def __init__(self, state: StreamState, on_finish: OnFinish | None) -> None:
+        check_on_finish(on_finish)
+        state.claim()
+        # With an id, an EventSource that reconnects says so, and the prompt is not run again.
+        self.opening: Page = ([BEGIN], ["streamfold"])
+        self._state = state
+        self._on_finish = on_finish
+        self._context = ViewContext()
+        self._once = threading.Lock()
+
+    def pages(self, timeout: Timeout) -> Generator[Page, None, None]:
+        for batch in self._start().batches(timeout):
+            yield to_events(batch), []
+        self.close()
+        yield self._ending()
+
+    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]:
+        async for batch in self._start().async_batches(timeout):
+            yield to_events(batch), []
+        await sync_to_async(self.close)()
+        yield self._ending()
+
+    def _start(self) -> StreamBridge:
+        return self._context.run(lambda: StreamBridge(self._state, statuses=True))
+
+    def _ending(self) -> Page:
+        return [end_event(self._state.snapshot())], []
+
+    def close(self) -> None:
+        """Hang up if need be, and call `on_finish` unless that has been done."""
+        self._state.cancel()
+        if self._on_finish and self._once.acquire(blocking=False):
+            self._context.call_on_finish(self._on_finish, self._state.snapshot())
+
+    def close_soon(self) -> None:
+        """After an ASGI disconnect the request's thread may be gone, and nothing can be awaited."""
+
+        def close_on_new_thread() -> None:
+            try:
+                self.close()
+            finally:
+                close_connections()
+
+        self._state.cancel()
+        if self._on_finish and not self._once.locked():
+            threading.Thread(target=close_on_new_thread, name="streamfold-on-finish", daemon=False).start()

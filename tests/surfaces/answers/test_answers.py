@@ -142,7 +142,7 @@ def test_stop_does_not_wait_for_a_tool(here, there, serve, gate):
 
 
 def test_the_key_is_held_until_on_finish_returns(here, there, serve, gate, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.answers.STOP_WAIT", 0.1)
+    monkeypatch.setattr("streamfold._surfaces.web.answers.STOP_WAIT", 0.1)
     here.start("chat", ask(serve("Whole")), on_finish=lambda response: gate.wait())
     tab = follow(there)
     tab.read_until(lambda: "finish" in tab.types)

@@ -72,7 +72,7 @@ def test_redis_stays_down(redis_server, serve, short_leases, caplog, monkeypatch
 
 
 def test_a_locked_file(tmp_path, serve, short_leases, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_connection.STORE_TIMEOUT", 1.0)
+    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 1.0)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(tmp_path / "answers")
     answers.start("chat", ask(provider), on_finish=saved.append)
@@ -88,7 +88,7 @@ def test_a_locked_file(tmp_path, serve, short_leases, monkeypatch):
 
 
 def test_a_queue_of_threads_that_is_moving_is_not_a_locked_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_connection.STORE_TIMEOUT", 1.0)
+    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 1.0)
     store = Answers(tmp_path / "answers")._store
 
     def write_slowly():
@@ -125,7 +125,8 @@ def test_a_fork_in_the_middle_of_a_write(tmp_path):
 def test_a_full_disk(tmp_path, serve, short_leases):
     code = """
         import resource, sys, time, streamfold
-        from streamfold._surfaces.web.answers import answers, sqlite_store
+        from streamfold._surfaces.web import answers
+        from streamfold._surfaces.web.answers import sqlite_store
 
         answers.LEASE = sqlite_store.LEASE = answers.STOP_WAIT = 0.5
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))

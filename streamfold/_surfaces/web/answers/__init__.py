@@ -1,1 +1,312 @@
-"""Answers that outlive their request: `Answers`, its stores, and the threads that write and read them."""
+"""Answers that outlive their request. `Answers` is the public interface to the stores."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from ...._client.state import StreamState
+from ...._client.stream import BaseStream
+from ...._engine.reporter import logger
+from ...._pipeline.accumulator import final_response
+from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError, StreamfoldError
+from ...._vocabulary.jsontext import Json
+from ...._vocabulary.response import Response
+from ...._vocabulary.saved import required
+from ...bridge import StreamBridge
+from ..events import end_event
+from ..view_context import OnFinish, ViewContext, check_on_finish, close_connections
+from .follower import Follower, Reader, producer_gone, stopped_while_reserved
+from .records import accumulate, decode, encode_end, encode_item
+from .shutdown import STOP_WAIT
+from .store import LEASE, Head, Status, Store, new_answer_id
+from .writer import Journal, Writer
+
+_REDIS_SCHEMES = ("redis", "rediss", "unix")
+_MAX_KEY_LENGTH = 500
+_MAX_SECONDS = 10 * 365 * 86400
+_STOP_POLL_INTERVAL = 0.02
+
+
+class Answers:
+    """Answers that outlive their request, so that any worker can follow or stop them.
+
+    Create one at import. It opens nothing until it is used, and is safe across threads and forks.
+    It does not check who is asking: the view decides who may use a key.
+
+    Args:
+        location: The path of a SQLite file, for the workers of one machine, or a `redis://`,
+            `rediss://` or `unix://` URL, for many machines.
+        keep: The seconds for which an answer can be followed after its end.
+
+    Raises:
+        ConfigError: An argument is wrong, or the `redis` extra is missing.
+    """
+
+    def __init__(self, location: str | os.PathLike[str], *, keep: float = 3600) -> None:
+        self._store = _open_store(location, _check_seconds("keep", keep))
+        self._writer = Writer(self._store)
+        self._reader = Reader(self._store)
+
+    def start(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> None:
+        """Read a stream or run into the store, on a thread. A finished answer under the key is replaced.
+
+        Args:
+            key: Names the answer, such as `"chat-7"`.
+            stream: An unread stream or run, from either client.
+            on_finish: Gets the `Response` once, however the answer ends, before followers get `end`.
+                It may use the ORM, and may be async.
+
+        Raises:
+            AnswerInProgressError: The key has a live or reserved answer. Nothing was sent.
+            AnswerStoreError: The store cannot be reached. Nothing was sent.
+            ConfigError: An argument is wrong.
+            StreamConsumedError: The stream has been read.
+        """
+        recording = self._begin(key, stream, on_finish, adopt=False)
+        thread = threading.Thread(target=_run, args=[recording], name="streamfold-answer", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as out_of_threads:
+            recording.finish(out_of_threads)
+            raise
+
+    def record(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> Response:
+        """Like `start`, but return only when the answer has ended. It takes over a reserved key.
+
+        Args:
+            key: Names the answer.
+            stream: An unread stream or run, from either client.
+            on_finish: As for `start`. It runs on the calling thread.
+
+        Returns:
+            The `Response`. A failure is in its `error` and is not raised.
+
+        Raises:
+            AnswerInProgressError: The key has a live answer. Nothing was sent.
+            AnswerStoreError: The store cannot be reached. Nothing was sent.
+            ConfigError: An argument is wrong.
+            StreamConsumedError: The stream has been read.
+        """
+        recording = self._begin(key, stream, on_finish, adopt=True)
+        try:
+            return recording.run()
+        finally:
+            recording.journal.settled.wait(STOP_WAIT)
+
+    def reserve(self, key: str, *, timeout: float = 60) -> None:
+        """Claim a key for a task that will call `record`, so that followers wait for it.
+
+        Args:
+            key: Names the answer.
+            timeout: The seconds after which followers stop waiting and the key is free again.
+
+        Raises:
+            AnswerInProgressError: The key has a live or reserved answer.
+            AnswerStoreError: The store cannot be reached.
+            ConfigError: An argument is wrong.
+        """
+        self._claim(key, "reserved", _check_seconds("timeout", timeout), adopt=False)
+
+    def follow(self, key: str) -> Follower:
+        """The key's answer as a source for `stream_response`.
+
+        The response has the events from the start, or after the request's `Last-Event-ID`, and then live.
+        It is a 204 if there is no such answer or the reader has seen its end. If the producer dies or the
+        store fails, it has a partial `end`. With `continue_from` it has only the new text.
+
+        Args:
+            key: Names the answer.
+
+        Returns:
+            The second argument for `stream_response`.
+
+        Raises:
+            ConfigError: The key is not valid.
+        """
+        try:
+            return Follower(self._reader, key, self._head(key))
+        except AnswerStoreError as error:
+            logger.warning("cannot follow the key %r: %s", key, error)
+            return Follower(self._reader, key, error)
+
+    def stop(self, key: str) -> bool:
+        """Stop the key's answer, from any worker, and wait up to 5 s for its `on_finish`.
+
+        Args:
+            key: Names the answer.
+
+        Returns:
+            Whether the answer is over, so that the key is free. That is so too if there was none.
+
+        Raises:
+            AnswerStoreError: The store cannot be reached.
+            ConfigError: The key is not valid.
+        """
+        for journal in self._writer.members():
+            if journal.key == key:  # produced here, so it stops even if the store is down
+                journal.stop()
+        stopped = head = self._head(key)
+        if stopped is None:
+            return True
+        if stopped.status != "ended":
+            self._store.request_stop(key, stopped.answer_id)
+        deadline = time.monotonic() + STOP_WAIT
+        while head and head.held and head.answer_id == stopped.answer_id:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_STOP_POLL_INTERVAL)
+            head = self._head(key)
+        return True
+
+    def snapshot(self, key: str) -> Response | None:
+        """The answer so far. For a run, that is its latest turn.
+
+        Args:
+            key: Names the answer.
+
+        Returns:
+            `None` if there is no such answer. The response is `done` once `on_finish` has run. If its
+            producer died it is `partial`, and can go to `continue_from`.
+
+        Raises:
+            AnswerStoreError: The store cannot be reached.
+            ConfigError: The key is not valid.
+            SavedDataError: The stored answer is damaged, or was written by a newer streamfold.
+        """
+        head = self._head(key)
+        if head is None:
+            return None
+        records: list[Json] = []
+        if head.status == "ended" and head.length:
+            records = self._read(head, after=head.length - 1)
+        if records and records[-1]["event"]["type"] == "end":
+            return Response.from_dict(required(records[-1], "saved", dict))
+        accumulator = accumulate(self._read(head, after=0))
+        if head.held:
+            return accumulator.snapshot()
+        return stopped_while_reserved(head) or attrs.evolve(
+            final_response(accumulator), error=producer_gone()
+        )
+
+    def _begin(self, key: str, stream: BaseStream, on_finish: OnFinish | None, *, adopt: bool) -> _Recording:
+        if not isinstance(stream, BaseStream):
+            kind = type(stream).__name__
+            raise ConfigError(f"stream must come from client.stream() or client.run(), not be a {kind}")
+        check_on_finish(on_finish)
+        state = stream._state
+        if state.claimed:
+            state.claim()  # raises, before the key is taken
+        head = self._claim(key, "live", LEASE, adopt=adopt)
+        state.claim()
+        if head.stop_requested:
+            state.cancel()
+        recording = _Recording(state, Journal(key, head.answer_id, state.cancel), on_finish)
+        self._writer.add(recording.journal)
+        return recording
+
+    def _claim(self, key: str, status: Status, lease: float, *, adopt: bool) -> Head:
+        head = self._store.claim(_check_key(key), new_answer_id(), status, lease, adopt=adopt)
+        if head is None:
+            raise AnswerInProgressError(f"the key {key!r} has an answer in progress: follow it or stop it")
+        return head
+
+    def _head(self, key: str) -> Head | None:
+        return self._store.heads([_check_key(key)])[0]
+
+    def _read(self, head: Head, *, after: int) -> list[Json]:
+        records: list[Json] = []
+        while (position := after + len(records)) < head.length:
+            [batches] = self._store.read([(head.answer_id, position)])
+            if not batches:
+                break
+            records += decode(batches, position)
+        return records
+
+
+def _run(recording: _Recording) -> None:
+    try:
+        recording.run()
+    except Exception:
+        logger.exception("the answer under the key %r failed", recording.journal.key)
+    finally:
+        close_connections()
+
+
+def _open_store(location: Any, keep: float) -> Store:
+    text = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else ""
+    scheme, is_url, rest = text.partition("://")
+    if is_url and scheme.lower() in _REDIS_SCHEMES:
+        from .redis_store import RedisStore
+
+        return RedisStore(f"{scheme.lower()}://{rest}", keep)
+    if is_url or text in ("", ":memory:"):
+        found = f"{scheme}://" if is_url else location  # the rest of a URL may hold a password
+        raise ConfigError(
+            f"location must be a file's path or a redis://, rediss:// or unix:// URL: {found!r}"
+        )
+    from .sqlite_store import SqliteStore
+
+    return SqliteStore(Path(text).expanduser().absolute(), keep)
+
+
+def _check_key(key: object) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= _MAX_KEY_LENGTH and key.isprintable()):
+        raise ConfigError(f"a key must be a str of 1 to {_MAX_KEY_LENGTH} printable characters: {key!r:.80}")
+    return key
+
+
+def _check_seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= _MAX_SECONDS:
+        raise ConfigError(f"{name} must be a positive number of seconds, up to ten years: {value!r}")
+    return value
+
+
+class _Recording:
+    """Reads a stream into its journal. The source has its own thread, so a stop does not wait for a tool."""
+
+    def __init__(self, state: StreamState, journal: Journal, on_finish: OnFinish | None) -> None:
+        self._state = state
+        self.journal = journal
+        self._on_finish = on_finish
+        self._context = ViewContext()
+
+    def run(self) -> Response:
+        """Whatever ends the stream, `on_finish` runs and then the `end` event is added."""
+        failure = None
+        try:
+            for chunk in self._state.source.earlier_chunks:
+                self.journal.records += encode_item(chunk, earlier=True)
+            bridge = self._context.run(lambda: StreamBridge(self._state, statuses=True))
+            with closing(bridge.batches()) as batches:
+                for batch in batches:
+                    for item in batch:
+                        self.journal.records += encode_item(item)
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            response = self.finish(failure)
+        return response
+
+    def finish(self, failure: Exception | None = None) -> Response:
+        try:
+            self._state.cancel()
+            response = self._state.snapshot()
+            if failure:
+                error = StreamfoldError(f"the answer's producer raised {failure!r}")
+                response = attrs.evolve(response, finish_reason="interrupted", error=error)
+            try:
+                if self._on_finish:
+                    self._context.call_on_finish(self._on_finish, response)
+            finally:
+                self.journal.records.append(encode_end(end_event(response), response))
+        finally:
+            self.journal.close()
+        return response

@@ -7,17 +7,20 @@ hundreds of busy threads a statement for each answer would hold the write lock f
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
+import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tenacity
 
+from ...._vocabulary.errors import AnswerStoreError
 from ...._vocabulary.jsontext import compact_json
-from .sqlite_connection import SharedConnection
 from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
 
 _SCHEMA_VERSION = 1
@@ -89,7 +92,7 @@ class SqliteStore:
     def __init__(self, path: Path, keep: float) -> None:
         self._keep = keep
         # Two, so that followers are served while a write waits for the file's lock.
-        self._reading, self._writing = SharedConnection(path, _prepare), SharedConnection(path, _prepare)
+        self._reading, self._writing = _SharedConnection(path), _SharedConnection(path)
 
     def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
         with self._transaction() as db:
@@ -191,3 +194,73 @@ def _heads(db: sqlite3.Connection, keys: Sequence[str]) -> list[Head | None]:
 def _release_key(db: sqlite3.Connection, key: str) -> None:
     """The earlier answer keeps its events until it expires, for followers that have not read its end."""
     db.execute("UPDATE streamfold_answers SET key = NULL WHERE key = ?", (key,))
+
+
+class _SharedConnection:
+    """Threads take turns with it, and it never crosses a fork. Opened at first use, and after a failure."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._db: sqlite3.Connection | None = None
+        self.lock = threading.Lock()
+        self._successes = 0
+        _CONNECTIONS.add(self)
+
+    @contextmanager
+    def use(self) -> Iterator[sqlite3.Connection]:
+        self._wait_for_turn()
+        try:
+            yield self._db or self._open()
+            self._successes += 1
+        except (sqlite3.Error, OSError) as error:
+            self.close()
+            raise AnswerStoreError(f"cannot use the answers in {self._path}: {error}") from error
+        finally:
+            self.lock.release()
+
+    def _wait_for_turn(self) -> None:
+        """A long queue on a busy machine is no failure, as long as it moves."""
+        successes = self._successes
+        while not self.lock.acquire(timeout=STORE_TIMEOUT):
+            if self._successes == successes:
+                raise AnswerStoreError(f"cannot use the answers in {self._path}: database is locked")
+            successes = self._successes
+
+    def _open(self) -> sqlite3.Connection:
+        # Only a new file is opened here: closing a descriptor drops the process's locks on its file.
+        with _CREATION_LOCK, suppress(FileExistsError):
+            self._path.touch(0o600, exist_ok=False)
+        self._db = sqlite3.connect(
+            self._path, timeout=STORE_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
+        _prepare(self._db)
+        return self._db
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+    __del__ = close
+
+
+def _before_fork() -> None:
+    """A child that inherits an open connection sees the parent's locks as its own, for ever."""
+    _FORK_LOCK.acquire()
+    for connection in list(_CONNECTIONS):
+        connection.lock.acquire()
+        _held_for_fork.append(connection)
+        connection.close()
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().lock.release()
+    _FORK_LOCK.release()
+
+
+_CONNECTIONS: weakref.WeakSet[_SharedConnection] = weakref.WeakSet()
+_held_for_fork: list[_SharedConnection] = []
+_CREATION_LOCK, _FORK_LOCK = threading.Lock(), threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import graphlib
 import subprocess
 import sys
 
@@ -44,7 +45,11 @@ def imports_of(path):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) - node.level + 1] if node.level else []
-            yield base + (node.module.split(".") if node.module else [node.names[0].name])
+            base += node.module.split(".") if node.module else []
+            for alias in node.names:
+                named = ROOT.joinpath(*base, alias.name)
+                is_module = (named / "__init__.py").exists() or named.with_suffix(".py").exists()
+                yield [*base, alias.name] if is_module else base
 
 
 def sources(layer):
@@ -60,6 +65,19 @@ def test_a_layer_imports_only_from_itself_and_those_below(layer):
     assert upward <= UPWARD_IMPORTS
     if LAYERS.index(layer) < LAYERS.index("_engine"):
         assert [(file, name) for file, name in names if name[0] in IO_MODULES] == []
+
+
+def test_there_is_no_import_circle():
+    """An import inside a function or under `TYPE_CHECKING` counts too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in sources("")
+    }
+    imports = {module: set(map(".".join, imports_of(path))) for module, path in paths.items()}
+    # An error holds a response, which holds an error and shows itself. Pickles keep each in its module.
+    imports["streamfold._vocabulary.errors"].remove("streamfold._vocabulary.response")
+    imports["streamfold._vocabulary.response"].remove("streamfold._rendering.page")
+    assert set(graphlib.TopologicalSorter(imports).static_order()) >= paths.keys()  # a circle raises
 
 
 def test_no_module_sets_a_global_of_another():

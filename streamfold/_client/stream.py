@@ -13,7 +13,7 @@ from .._vocabulary.errors import StreamConsumedError
 from .._vocabulary.hints import Self
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
-from .display.notebook import display
+from .display.live import display
 from .partial import PartialValues
 from .state import StreamState
 from .tools.run_history import RunHistory

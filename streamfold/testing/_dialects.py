@@ -1,17 +1,18 @@
-"""The formats of server-sent events, from the server's side."""
+"""The wire formats, from the server's side."""
 
 from __future__ import annotations
 
 import json
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
+from zlib import crc32
 
 import attrs
 
 from .._vocabulary.jsontext import Json, is_json, without_none
 from .._vocabulary.logprobs import TokenLogprob
-from ._script import Cite
 
 Events = Iterator[bytes]
 
@@ -33,7 +34,10 @@ class Part:
 
 
 class Passage(NamedTuple):
-    cite: Cite
+    text: str
+    url: str | None
+    title: str | None
+    quote: str | None
     #: The source's position among the documents, if it has no URL.
     document: int
     #: All the answer's text ahead of the passage.
@@ -43,12 +47,11 @@ class Passage(NamedTuple):
 
 def _annotation(passage: Passage, start: int) -> tuple[str, Json]:
     """The type and the fields of one of OpenAI's annotations."""
-    cite = passage.cite
-    fields = without_none(content=cite.quote, start_index=start, end_index=start + len(cite.text))
-    if cite.url:
-        return "url_citation", without_none(url=cite.url, title=cite.title, **fields)
+    fields = without_none(content=passage.quote, start_index=start, end_index=start + len(passage.text))
+    if passage.url:
+        return "url_citation", without_none(url=passage.url, title=passage.title, **fields)
     return "container_file_citation", without_none(
-        file_id=f"file-{passage.document}", filename=cite.title, **fields
+        file_id=f"file-{passage.document}", filename=passage.title, **fields
     )
 
 
@@ -285,10 +288,10 @@ class Anthropic(Dialect):
         yield _typed("content_block_delta", index=part.index, delta={"type": kind, field: text})
 
     def cite(self, part: Part, passage: Passage) -> Events:
-        cite = passage.cite
-        page = {"type": "web_search_result_location", "url": cite.url, "title": cite.title}
-        document = {"type": "char_location", "document_index": passage.document, "document_title": cite.title}
-        citation = {**(page if cite.url else document), "cited_text": cite.quote or ""}
+        url, title = passage.url, passage.title
+        page = {"type": "web_search_result_location", "url": url, "title": title}
+        document = {"type": "char_location", "document_index": passage.document, "document_title": title}
+        citation = {**(page if url else document), "cited_text": passage.quote or ""}
         yield _typed(
             "content_block_delta", index=part.index, delta={"type": "citations_delta", "citation": citation}
         )
@@ -347,17 +350,17 @@ class Gemini(Dialect):
         yield self._chunk({"text": token.token}, logprobsResult=result)
 
     def cite(self, part: Part, passage: Passage) -> Events:
-        cite, start = passage.cite, len(passage.before.encode())
+        start = len(passage.before.encode())
         source = {
-            "web" if cite.url else "retrievedContext": without_none(
-                uri=cite.url, title=cite.title, text=cite.quote
+            "web" if passage.url else "retrievedContext": without_none(
+                uri=passage.url, title=passage.title, text=passage.quote
             )
         }
         if source not in self._sources:
             self._sources.append(source)
-        segment = {"startIndex": start, "endIndex": start + len(cite.text.encode()), "text": cite.text}
+        segment = {"startIndex": start, "endIndex": start + len(passage.text.encode()), "text": passage.text}
         support = {"segment": segment, "groundingChunkIndices": [self._sources.index(source)]}
-        grounding = {"groundingChunks": self._sources, "groundingSupports": [support] if cite.text else []}
+        grounding = {"groundingChunks": self._sources, "groundingSupports": [support] if passage.text else []}
         yield self._chunk({"text": ""}, groundingMetadata=grounding)
 
     def half_call(self, part: Part) -> Events:
@@ -386,3 +389,112 @@ class Gemini(Dialect):
             503: "UNAVAILABLE",
         }
         return {"error": {"code": status, "message": message, "status": names.get(status, "UNKNOWN")}}
+
+
+_EXCEPTIONS = {
+    401: "UnrecognizedClient",
+    402: "ServiceQuotaExceeded",
+    403: "AccessDenied",
+    404: "ResourceNotFound",
+    408: "ModelTimeout",
+    424: "ModelStreamError",
+    429: "Throttling",
+    500: "InternalServer",
+}
+
+
+def _frame(message_type: str, name: str, payload: Json) -> bytes:
+    fields = {
+        f":{message_type}-type": name,
+        ":content-type": "application/json",
+        ":message-type": message_type,
+    }
+    headers = b"".join(
+        bytes([len(field)]) + field.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for field, value in fields.items()
+    )
+    body = json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode()
+    lengths = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    frame = lengths + struct.pack(">I", crc32(lengths)) + headers + body
+    return frame + struct.pack(">I", crc32(frame))
+
+
+def _event(name: str, **payload: Any) -> bytes:
+    return _frame("event", name, payload)
+
+
+def _exception_name(status: int) -> str:
+    return _EXCEPTIONS.get(status, "ServiceUnavailable" if status > 500 else "Validation") + "Exception"
+
+
+class Converse(Dialect):
+    content_type = "application/vnd.amazon.eventstream"
+    request_id_header = "x-amzn-requestid"
+    # The format has no keep-alive, but its readers skip an event that they do not know.
+    ping = _event("ping")
+    cites_whole_blocks = True
+    reasons: ClassVar = {
+        "stop": "end_turn",
+        "tool_calls": "tool_use",
+        "length": "max_tokens",
+        "content_filter": "content_filtered",
+        "error": "malformed_model_output",
+    }
+
+    def start(self, input_tokens: int) -> Events:
+        yield _event("messageStart", role="assistant")
+
+    def open(self, part: Part) -> Events:
+        if part.kind == "tool_call":
+            start = {"toolUse": {"toolUseId": part.id, "name": part.name}}
+            yield _event("contentBlockStart", contentBlockIndex=part.index, start=start)
+
+    def delta(self, part: Part, text: str) -> Events:
+        deltas = {
+            "reasoning": {"reasoningContent": {"text": text}},
+            "tool_call": {"toolUse": {"input": text}},
+        }
+        yield _event(
+            "contentBlockDelta", contentBlockIndex=part.index, delta=deltas.get(part.kind, {"text": text})
+        )
+
+    def cite(self, part: Part, passage: Passage) -> Events:
+        url, title, quote = passage.url, passage.title, passage.quote
+        location = {"web": {"url": url}} if url else {"documentChar": {"documentIndex": passage.document}}
+        citation = {"title": title, "sourceContent": [{"text": quote or ""}], "location": location}
+        yield _event("contentBlockDelta", contentBlockIndex=part.index, delta={"citation": citation})
+
+    def close(self, part: Part) -> Events:
+        if part.kind == "reasoning":
+            signature = {"reasoningContent": {"signature": f"signed-{part.id}"}}
+            yield _event("contentBlockDelta", contentBlockIndex=part.index, delta=signature)
+        yield _event("contentBlockStop", contentBlockIndex=part.index)
+
+    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+        yield _event("messageStop", stopReason=reason, **self.extra)
+        counts = {"inputTokens": input_tokens, "outputTokens": output_tokens}
+        yield _event(
+            "metadata",
+            usage={**counts, "totalTokens": sum(counts.values()), **self.cost},
+            metrics={"latencyMs": 1},
+        )
+
+    def error_headers(self, status: int) -> Mapping[str, str]:
+        is_named = status in _EXCEPTIONS or status in (400, 503)
+        return {"x-amzn-errortype": _exception_name(status)} if is_named else {}
+
+    def error_body(self, status: int, message: str) -> Json:
+        return {"message": message}
+
+    def error(self, status: int, message: str) -> bytes:
+        name = _exception_name(status)
+        return _frame("exception", name[0].lower() + name[1:], self.error_body(status, message))
+
+
+DIALECTS: dict[str, Callable[[str, str], Dialect]] = {
+    "openai-chat": Chat,
+    "openai-responses": Responses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "bedrock-converse": Converse,
+}

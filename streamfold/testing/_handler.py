@@ -17,10 +17,10 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from .._engine.threads import monotonic
+from ._dialects import DIALECTS
 from ._job import Job
 from ._request import RecordedRequest
-from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Reply, Stall, WireStep
-from ._wire import DIALECTS, Performance
+from ._script import Cut, ErrorReply, Framing, HttpReply, Pause, Performance, Reply, Stall, WireStep
 
 _FORMATS_BY_PATH = {
     "/responses": "openai-responses",

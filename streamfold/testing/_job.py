@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 
-from ._script import Cut, Reply, Stall, WireStep
-from ._wire import Performance
+from ._script import Cut, Performance, Reply, Stall, WireStep
 
 
 class Job:

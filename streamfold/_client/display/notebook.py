@@ -1,22 +1,146 @@
-"""The entry to the live display, which is imported on demand, since most programs have no notebook."""
+"""An answer in a notebook's cell. Stop ends the cell and the cells queued after it, with no traceback."""
 
 from __future__ import annotations
 
-import sys
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import thread_time
+from typing import Any
 
+from ..._rendering.page import Page
+from ..._vocabulary.status import Status
 from ..state import StreamState
 
+_SHORTEST_INTERVAL = 0.1
+# Each update carries the whole answer, so a long one is sent less often.
+_CHARACTERS_A_SECOND = 200_000
+_LARGEST_SHARE_OF_CPU = 0.2
 
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+def _page(state: StreamState, status: str, *, live: bool) -> Page:
+    latest, source = state.snapshot(), state.source
+    return Page(
+        source.transcript(latest),
+        latest,
+        source.usage(latest),
+        status,
+        live=live,
+        unfinished=not state.over,
+        running=source.running_tools,
+        pending=source.pending,
+        duration=source.duration(latest),
+    )
 
 
-def display(state: StreamState) -> None:
-    from .live import showing
+class NotebookView:
+    """The reader only marks changes. A thread paints, so that text ahead of a stall still shows."""
 
-    with showing(state) as view:
-        if view:
-            state.claim()
-            for item in state.iterate_blocking():
-                view.note(item)
+    def __init__(self, state: StreamState) -> None:
+        from IPython.display import DisplayHandle
+
+        self._state = state
+        self._status = ""
+        self._changed = False
+        self._closed = threading.Event()
+        handle_class: Any = DisplayHandle
+        self._handle = handle_class()
+        self._handle.display(self._bundle(live=not state.claimed), raw=True)
+        run = contextvars.copy_context().run
+        self._painter = threading.Thread(
+            target=run, args=(self._paint,), name="streamfold-display", daemon=True
+        )
+        self._painter.start()
+
+    def _bundle(self, *, live: bool) -> dict[str, str]:
+        page = _page(self._state, self._status, live=live)
+        return {"text/html": page.html(), "text/plain": page.text()}
+
+    def note(self, item: Any) -> None:
+        self._status, self._changed = "", True
+
+    def say(self, status: Status) -> None:
+        self._status, self._changed = str(status), True
+
+    def _paint(self) -> None:
+        interval, shown_running = _SHORTEST_INTERVAL, self._state.source.running_tools
+        while not self._closed.wait(interval):
+            running = self._state.source.running_tools  # no chunk says that a tool has begun
+            if self._changed or running != shown_running:
+                shown_running = running
+                self._changed, began = False, thread_time()
+                self._handle.update(bundle := self._bundle(live=True), raw=True)
+                by_size = len(bundle["text/html"]) / _CHARACTERS_A_SECOND
+                interval = max(_SHORTEST_INTERVAL, by_size, (thread_time() - began) / _LARGEST_SHARE_OF_CPU)
+
+    def close(self, _: object) -> None:
+        self._closed.set()
+        self._painter.join()
+        self._status = ""
+        self._handle.update(self._bundle(live=False), raw=True)
+
+
+class _NoTraceback(BaseException):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of the traceback."""
+        return ["Interrupted"]
+
+
+class DisplayInterrupted(_NoTraceback, KeyboardInterrupt):
+    pass
+
+
+class DisplayCancelled(_NoTraceback, asyncio.CancelledError):
+    """For a cell that awaits. A `KeyboardInterrupt` in one of its tasks would end the kernel's event loop."""
+
+
+class _StopHandler:
+    """The SIGINT handler that all the displays of a cell share, since tasks may end in any order."""
+
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+        self.callbacks: list[Callable[[], object]] = []
+
+    def __call__(self, *_: object) -> None:
+        for callback in list(self.callbacks):
+            callback()
+
+
+@contextmanager
+def stoppable(cancel: Callable[[], None] | None) -> Iterator[None]:
+    """`cancel` ends a block that awaits. A blocking one is ended by an exception.
+
+    In a cell that awaits, the kernel's own handler acts only once the loop is idle, and prints a traceback.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    stopped = False
+    loop = asyncio.get_running_loop() if cancel else None
+
+    def stop() -> None:
+        nonlocal stopped
+        stopped = True
+        if not (loop and cancel):
+            raise KeyboardInterrupt
+        loop.call_soon_threadsafe(cancel)
+
+    current = signal.getsignal(signal.SIGINT)
+    handler = current if isinstance(current, _StopHandler) else _StopHandler(current)
+    handler.callbacks.append(stop)
+    try:
+        signal.signal(signal.SIGINT, handler)
+        yield
+    except KeyboardInterrupt:
+        stopped = True
+    finally:
+        handler.callbacks.remove(stop)
+        still_installed = signal.getsignal(signal.SIGINT) is handler
+        if still_installed and not handler.callbacks:
+            signal.signal(signal.SIGINT, handler.previous)
+    if stopped:
+        awaits = cancel or handler.previous is not signal.default_int_handler
+        raise (DisplayCancelled if awaits else DisplayInterrupted)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import ClassVar, Literal, get_args
+from typing import ClassVar
 
-from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json
 from .events import hide_tool_result
-
-ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
 
 _EARLY_ENDS = {
     "length": "The answer reached the length limit.",
@@ -107,20 +104,3 @@ class PlainTextEncoder(Encoder):
                 notes = [note for note in ("".join(self._refusal), reason and f"[{reason}]") if note]
                 return "\n\n".join([""] * self._has_written + notes)
         return ""
-
-
-def create_encoder(
-    *, protocol: ProtocolName = "events", plain_text: bool = False, tool_results: bool = False
-) -> Encoder:
-    """The encoder for the options of `stream_response`."""
-    if protocol not in get_args(ProtocolName):
-        raise ConfigError(f"unknown protocol {protocol!r}: use one of {', '.join(get_args(ProtocolName))}")
-    if plain_text:
-        if protocol != "events" or tool_results:
-            raise ConfigError("plain_text=True sends only text: leave out protocol= and tool_results=")
-        return PlainTextEncoder()
-    if protocol == "events":
-        return EventEncoder(tool_results=tool_results)
-    from .ai_sdk.encoder import UiMessageEncoder
-
-    return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")

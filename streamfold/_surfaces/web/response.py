@@ -7,7 +7,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import aclosing, closing
 from time import monotonic
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
@@ -19,9 +19,11 @@ from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
 from ..bridge import StreamBridge, Timeout
 from .answers.follower import Follower
-from .encoders import Encoder, ProtocolName, create_encoder
+from .encoders import Encoder, EventEncoder, PlainTextEncoder
 from .events import BEGIN, Page, end_event, to_events
 from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
+
+ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
 
 _DEFAULT_HEARTBEAT = 5.0
 _HEADERS = {
@@ -74,6 +76,23 @@ def stream_response(
     body = _Body(source, encoder, heartbeat or None)
     # Django buffers the wrong kind of iterator whole, so the server decides and not the view.
     return _Response(body.awaited() if hasattr(request, "scope") else body.blocking(), source, encoder)
+
+
+def create_encoder(
+    *, protocol: ProtocolName = "events", plain_text: bool = False, tool_results: bool = False
+) -> Encoder:
+    """The encoder for the options of `stream_response`."""
+    if protocol not in get_args(ProtocolName):
+        raise ConfigError(f"unknown protocol {protocol!r}: use one of {', '.join(get_args(ProtocolName))}")
+    if plain_text:
+        if protocol != "events" or tool_results:
+            raise ConfigError("plain_text=True sends only text: leave out protocol= and tool_results=")
+        return PlainTextEncoder()
+    if protocol == "events":
+        return EventEncoder(tool_results=tool_results)
+    from .ai_sdk.encoder import UiMessageEncoder
+
+    return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")
 
 
 class EventSource(Protocol):

@@ -24,9 +24,8 @@ from ..events import end_event
 from ..view_context import OnFinish, ViewContext, check_on_finish, close_connections
 from .follower import Follower, Reader, producer_gone, stopped_while_reserved
 from .records import accumulate, decode, encode_end, encode_item
-from .shutdown import STOP_WAIT
 from .store import LEASE, Head, Status, Store, new_answer_id
-from .writer import Journal, Writer
+from .writer import STOP_WAIT, Journal, Writer
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
 _MAX_KEY_LENGTH = 500

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._client.client import Client
+from .._engine.threads import start_thread
 from .._providers.adapter import Host
 from .._surfaces.aio.client import AsyncClient
 from .._vocabulary.hints import Self
@@ -83,8 +84,7 @@ class ScriptedProvider:
         self._lock = threading.Lock()
         self._server = _Server(port, self._answer, tls)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_address[1]}"
-        serve = self._server.serve_forever
-        threading.Thread(target=serve, args=(0.02,), name="scripted-provider", daemon=True).start()
+        start_thread("scripted-provider", lambda: self._server.serve_forever(0.02))
 
     def _answer(self, request: RecordedRequest, given: Answer | None) -> tuple[int, Answer]:
         """The request's number, and the script's next answer unless the server has `given` its own."""

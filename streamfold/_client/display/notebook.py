@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from time import thread_time
 from typing import Any
 
+from ..._engine.threads import Flag, start_thread
 from ..._rendering.page import Page
 from ..._vocabulary.status import Status
 from ..state import StreamState
@@ -45,15 +46,12 @@ class NotebookView:
         self._state = state
         self._status = ""
         self._changed = False
-        self._closed = threading.Event()
+        self._closed = Flag()
         handle_class: Any = DisplayHandle
         self._handle = handle_class()
         self._handle.display(self._bundle(live=not state.claimed), raw=True)
-        run = contextvars.copy_context().run
-        self._painter = threading.Thread(
-            target=run, args=(self._paint,), name="streamfold-display", daemon=True
-        )
-        self._painter.start()
+        context = contextvars.copy_context()
+        self._painted = start_thread("streamfold-display", lambda: context.run(self._paint))
 
     def _bundle(self, *, live: bool) -> dict[str, str]:
         page = _page(self._state, self._status, live=live)
@@ -78,7 +76,7 @@ class NotebookView:
 
     def close(self, _: object) -> None:
         self._closed.set()
-        self._painter.join()
+        self._painted.wait()
         self._status = ""
         self._handle.update(self._bundle(live=False), raw=True)
 

@@ -14,6 +14,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 
 from ..._client.state import StreamState
 from ..._client.stream import BaseStream
+from ..._engine.threads import start_thread
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
@@ -236,4 +237,4 @@ class _StreamSource:
 
         self._state.cancel()
         if self._on_finish and not self._once.locked():
-            threading.Thread(target=close_on_new_thread, name="streamfold-on-finish", daemon=False).start()
+            start_thread("streamfold-on-finish", close_on_new_thread, daemon=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +13,7 @@ import attrs
 from ...._client.state import StreamState
 from ...._client.stream import BaseStream
 from ...._engine.reporter import logger
+from ...._engine.threads import start_thread
 from ...._pipeline.accumulator import final_response
 from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError, StreamfoldError
 from ...._vocabulary.jsontext import Json
@@ -69,9 +69,8 @@ class Answers:
             StreamConsumedError: The stream has been read.
         """
         recording = self._begin(key, stream, on_finish, adopt=False)
-        thread = threading.Thread(target=_run, args=[recording], name="streamfold-answer", daemon=True)
         try:
-            thread.start()
+            start_thread("streamfold-answer", lambda: _run(recording))
         except RuntimeError as out_of_threads:
             recording.finish(out_of_threads)
             raise

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import re
-import threading
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 
 from ...._engine.reporter import logger
+from ...._engine.threads import Wakeup
 from ...._vocabulary.errors import (
     AnswerStoreError,
     SavedDataError,
@@ -84,8 +84,8 @@ class Cursor:
 
     def pages(self, timeout: Timeout) -> Generator[Page, None, None]:
         while not self._ended:
-            ready = threading.Event()
-            if self._must_wait(ready.set):
+            ready = Wakeup()
+            if self._must_wait(ready.send):
                 ready.wait(timeout())
             yield self._take()
 

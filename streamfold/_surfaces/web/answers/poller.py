@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 import weakref
 from typing import Any, Generic, TypeVar
 
 from ...._engine.reporter import logger
+from ...._engine.threads import on_fork, start_thread
 from ...._vocabulary.errors import AnswerStoreError
 from .store import Store
 
@@ -39,9 +39,9 @@ class Poller(Generic[Member]):
         with self._lock:
             self._members[member] = None
             must_start, self._running = not self._running, True
-        if must_start:  # outside the lock, since under gevent a start switches to the new thread
+        if must_start:
             try:
-                threading.Thread(target=self._run, name=self.thread_name, daemon=True).start()
+                start_thread(self.thread_name, self._run)
             except RuntimeError:  # out of threads
                 self._running = False
                 self.remove(member)
@@ -87,5 +87,4 @@ def _after_fork() -> None:
 
 
 _POLLERS: weakref.WeakSet[Poller[Any]] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

@@ -7,7 +7,6 @@ hundreds of busy threads a statement for each answer would hold the write lock f
 from __future__ import annotations
 
 import json
-import os
 import sqlite3
 import threading
 import time
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 import tenacity
 
+from ...._engine.threads import on_fork
 from ...._vocabulary.errors import AnswerStoreError
 from ...._vocabulary.jsontext import compact_json
 from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
@@ -262,5 +262,4 @@ def _after_fork() -> None:
 _CONNECTIONS: weakref.WeakSet[_SharedConnection] = weakref.WeakSet()
 _held_for_fork: list[_SharedConnection] = []
 _CREATION_LOCK, _FORK_LOCK = threading.Lock(), threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+on_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

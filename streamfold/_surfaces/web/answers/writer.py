@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import os
 import signal
@@ -16,6 +15,7 @@ from typing import Any
 from asgiref.sync import async_to_sync
 
 from ...._engine.reporter import logger
+from ...._engine.threads import on_fork, start_thread
 from .poller import Poller
 from .records import encode_batch
 from .store import Update
@@ -38,7 +38,7 @@ class Journal:
         #: How many of them the store has.
         self.stored = 0
         self.closed_at: float | None = None
-        #: Set once all is stored, or never will be.
+        #: Set once all is stored, or never will be. `record` and the shutdown may both wait for it.
         self.settled = threading.Event()
 
     def close(self) -> None:
@@ -156,7 +156,7 @@ class _Shutdown:
         if self.open_journals and not self._terminating:
             self._terminating = True
             # The interrupted code may hold a lock that `on_finish` needs, so the handler must not wait.
-            _thread.start_new_thread(self._stop_all_and_terminate, ())
+            start_thread("streamfold-answers-shutdown", self._stop_all_and_terminate)
         elif callable(self._previous_handler):
             self._terminating = False
             self._previous_handler(number, frame)
@@ -190,5 +190,4 @@ def _server_is_stopping() -> bool:
 
 
 _SHUTDOWN = _Shutdown()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_SHUTDOWN.reset)
+on_fork(after_in_child=_SHUTDOWN.reset)

@@ -19,7 +19,7 @@ from .jsontext import Json
 from .pickling import with_pickle_defaults
 from .saved import damaged, optional, required
 
-Source = bytes | os.PathLike[str] | str
+FileSource = bytes | os.PathLike[str] | str
 
 #: Enough base64 for the longest signature.
 _HEAD = 16
@@ -44,7 +44,7 @@ class Attachment:
 
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         *,
         media_type: str | None = None,
         filename: str | None = None,
@@ -150,7 +150,7 @@ class Document(Attachment):
 
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         *,
         media_type: str | None = None,
         filename: str | None = None,

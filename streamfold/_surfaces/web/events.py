@@ -17,7 +17,7 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 
 #: Events, and an id for each.
-Page = tuple[list[Json], list[str]]
+EventPage = tuple[list[Json], list[str]]
 
 BEGIN: Json = {"type": "begin"}
 

@@ -21,7 +21,7 @@ from ..._vocabulary.settings import is_set
 from ..bridge import StreamBridge, Timeout
 from .answers.follower import Follower
 from .encoders import Encoder, EventEncoder, PlainTextEncoder
-from .events import BEGIN, Page, end_event, to_events
+from .events import BEGIN, EventPage, end_event, to_events
 from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
 
 ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
@@ -99,11 +99,11 @@ def create_encoder(
 class EventSource(Protocol):
     """The events of one response. The last page ends with `end`, and a page is empty after a timeout."""
 
-    opening: Page
+    opening: EventPage
 
-    def pages(self, timeout: Timeout) -> Generator[Page, None, None]: ...
+    def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]: ...
 
-    def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]: ...
+    def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]: ...
 
     def close(self) -> None:
         """May block."""
@@ -181,7 +181,7 @@ class _Body:
     def _time_to_heartbeat(self) -> float | None:
         return self._heartbeat and max(0.0, self._last_write + self._heartbeat - monotonic())
 
-    def _encode(self, page: Page) -> bytes:
+    def _encode(self, page: EventPage) -> bytes:
         data = self._encoder.encode(*page)
         if data or self._time_to_heartbeat() == 0:
             self._last_write = monotonic()
@@ -196,19 +196,19 @@ class _StreamSource:
         check_on_finish(on_finish)
         state.claim()
         # With an id, an EventSource that reconnects says so, and the prompt is not run again.
-        self.opening: Page = ([BEGIN], ["streamfold"])
+        self.opening: EventPage = ([BEGIN], ["streamfold"])
         self._state = state
         self._on_finish = on_finish
         self._context = ViewContext()
         self._once = threading.Lock()
 
-    def pages(self, timeout: Timeout) -> Generator[Page, None, None]:
+    def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]:
         for batch in self._start().batches(timeout):
             yield to_events(batch), []
         self.close()
         yield self._ending()
 
-    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]:
+    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]:
         async for batch in self._start().async_batches(timeout):
             yield to_events(batch), []
         await sync_to_async(self.close)()
@@ -217,7 +217,7 @@ class _StreamSource:
     def _start(self) -> StreamBridge:
         return self._context.run(lambda: StreamBridge(self._state, statuses=True))
 
-    def _ending(self) -> Page:
+    def _ending(self) -> EventPage:
         return [end_event(self._state.snapshot())], []
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ from ..events import end_event
 from ..view_context import OnFinish, ViewContext, check_on_finish, close_connections
 from .follower import Follower, Reader, producer_gone, stopped_while_reserved
 from .records import accumulate, decode, encode_end, encode_item
-from .store import LEASE, Head, Status, Store, new_answer_id
+from .store import LEASE, Head, Stage, Store, new_answer_id
 from .writer import STOP_WAIT, Journal, Writer
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
@@ -209,7 +209,7 @@ class Answers:
         self._writer.add(recording.journal)
         return recording
 
-    def _claim(self, key: str, status: Status, lease: float, *, adopt: bool) -> Head:
+    def _claim(self, key: str, status: Stage, lease: float, *, adopt: bool) -> Head:
         head = self._store.claim(_check_key(key), new_answer_id(), status, lease, adopt=adopt)
         if head is None:
             raise AnswerInProgressError(f"the key {key!r} has an answer in progress: follow it or stop it")

@@ -21,11 +21,11 @@ from ...._vocabulary.errors import (
 from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
 from ...bridge import Timeout
-from ..events import BEGIN, Page, end_event
+from ..events import BEGIN, EventPage, end_event
 from ..view_context import release_request_thread
 from .poller import Poller
 from .records import decode
-from .store import LEASE, Batch, Head
+from .store import LEASE, Head, RecordBatch
 
 # After an outage, a lease may have run out under a producer that is alive and about to renew it.
 _RENEWAL_GRACE = 2.0
@@ -76,20 +76,20 @@ class Cursor:
         self.answer_id = answer_id
         self.position = position or 0
         self._ended = False
-        self.opening: Page = ([BEGIN], [f"{answer_id}-0"]) if position is None else ([], [])
+        self.opening: EventPage = ([BEGIN], [f"{answer_id}-0"]) if position is None else ([], [])
         self._reader = reader
-        self._delivery: list[Batch] | Response | None = None
+        self._delivery: list[RecordBatch] | Response | None = None
         self._wake: Callable[[], object] = lambda: None
         self._in_doubt_since: float | None = None
 
-    def pages(self, timeout: Timeout) -> Generator[Page, None, None]:
+    def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]:
         while not self._ended:
             ready = Wakeup()
             if self._must_wait(ready.send):
                 ready.wait(timeout())
             yield self._take()
 
-    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]:
+    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]:
         release_request_thread()
         loop = asyncio.get_running_loop()
         while not self._ended:
@@ -113,7 +113,7 @@ class Cursor:
             self._reader.add(self)
         return self._delivery is None
 
-    def _take(self) -> Page:
+    def _take(self) -> EventPage:
         delivery = self._delivery
         if delivery is None:
             return [], []
@@ -128,7 +128,7 @@ class Cursor:
             self._delivery = None  # last, because the reader's thread may then use the position
         return events, ids
 
-    def _records_of(self, delivery: list[Batch] | Response) -> list[Json]:
+    def _records_of(self, delivery: list[RecordBatch] | Response) -> list[Json]:
         if isinstance(delivery, list):
             try:
                 return decode(delivery, self.position)
@@ -146,7 +146,7 @@ class Cursor:
     def may_have_more(self, head: Head | None) -> bool:
         return head is None or head.answer_id != self.answer_id or head.length > self.position
 
-    def deliver(self, delivery: list[Batch] | Response) -> None:
+    def deliver(self, delivery: list[RecordBatch] | Response) -> None:
         self._in_doubt_since = None
         self._delivery = delivery
         with suppress(RuntimeError):  # its event loop is closed

@@ -23,7 +23,7 @@ from ...._vocabulary.response import Response
 from ...._vocabulary.saved import check_header, damaged, header, required
 from ...._vocabulary.usage import Usage
 from ..events import to_events
-from .store import Batch
+from .store import RecordBatch
 
 _KIND = "answer_batch"
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
@@ -48,7 +48,7 @@ def encode_batch(records: Sequence[str]) -> str:
     return f"{_BATCH_OPENING}{','.join(records)}]}}"
 
 
-def decode(batches: Iterable[Batch], after: int) -> list[Json]:
+def decode(batches: Iterable[RecordBatch], after: int) -> list[Json]:
     """The records that follow the first `after` of the answer."""
     records: list[Json] = []
     for batch in batches:

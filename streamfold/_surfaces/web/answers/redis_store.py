@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...._vocabulary.errors import AnswerStoreError, ConfigError
-from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
+from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
 
 # The number is the version of the layout.
 _HEAD_PREFIX = "streamfold:1:key:"
@@ -134,7 +134,7 @@ class RedisStore:
         scripts = (_CLAIM, _WRITE, _HEADS, _READ, _REQUEST_STOP)
         self._scripts = {script: client.register_script(_COMMON + script) for script in scripts}
 
-    def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
+    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
         fields = self._run(_CLAIM, [_HEAD_PREFIX + key], answer_id, status, _milliseconds(lease), int(adopt))
         return Head(*fields) if fields else None
 
@@ -149,10 +149,10 @@ class RedisStore:
         heads = self._run(_HEADS, [_HEAD_PREFIX + key for key in keys])
         return [Head(*fields) if fields else None for fields in heads]
 
-    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
+    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[RecordBatch]]:
         streams = [_BATCHES_PREFIX + answer_id for answer_id, _ in positions]
         pages = self._run(_READ, streams, json.dumps([after for _, after in positions]))
-        return [[Batch(*fields) for fields in page] for page in pages]
+        return [[RecordBatch(*fields) for fields in page] for page in pages]
 
     def request_stop(self, key: str, answer_id: str) -> None:
         self._run(_REQUEST_STOP, [_HEAD_PREFIX + key], answer_id)

@@ -21,7 +21,7 @@ import tenacity
 from ...._engine.threads import on_fork
 from ...._vocabulary.errors import AnswerStoreError
 from ...._vocabulary.jsontext import compact_json
-from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Batch, Head, Receipt, Status, Update
+from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
 
 _SCHEMA_VERSION = 1
 _SCHEMA = f"""
@@ -94,7 +94,7 @@ class SqliteStore:
         # Two, so that followers are served while a write waits for the file's lock.
         self._reading, self._writing = _SharedConnection(path), _SharedConnection(path)
 
-    def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
+    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
         with self._transaction() as db:
             db.execute(
                 "DELETE FROM streamfold_answers WHERE id IN "
@@ -145,10 +145,12 @@ class SqliteStore:
         with self._reading.use() as db:
             return _heads(db, keys)
 
-    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
+    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[RecordBatch]]:
         with self._reading.use() as db:
             pages = _fetch_json(db, _READ, (json.dumps(positions),))
-        return [sorted(Batch(*fields) for fields in pages[str(index)]) for index in range(len(positions))]
+        return [
+            sorted(RecordBatch(*fields) for fields in pages[str(index)]) for index in range(len(positions))
+        ]
 
     def request_stop(self, key: str, answer_id: str) -> None:
         with self._transaction() as db:

@@ -14,7 +14,7 @@ STORE_TIMEOUT = 3.0
 #: The most batches that one read returns for one answer.
 PAGE_SIZE = 200
 
-Status = Literal["reserved", "live", "ended"]
+Stage = Literal["reserved", "live", "ended"]
 
 
 def new_answer_id() -> str:
@@ -26,7 +26,7 @@ class Head(NamedTuple):
     """The latest answer under a key."""
 
     answer_id: str
-    status: Status
+    status: Stage
     #: The number of events stored.
     length: int
     stop_requested: bool
@@ -34,7 +34,7 @@ class Head(NamedTuple):
     held: bool
 
 
-class Batch(NamedTuple):
+class RecordBatch(NamedTuple):
     #: The answer's length with this batch.
     end: int
     data: str
@@ -61,7 +61,7 @@ class Receipt(NamedTuple):
 class Store(Protocol):
     """Each method is one round trip, is safe from any thread, and fails with `AnswerStoreError`."""
 
-    def claim(self, key: str, answer_id: str, status: Status, lease: float, *, adopt: bool) -> Head | None:
+    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
         """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held."""
 
     def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
@@ -73,7 +73,7 @@ class Store(Protocol):
     def heads(self, keys: Sequence[str]) -> list[Head | None]:
         """The latest answer under each key, unless it has expired."""
 
-    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[Batch]]:
+    def read(self, positions: Sequence[tuple[str, int]]) -> list[list[RecordBatch]]:
         """For each answer id and position, the next batches that end after that position."""
 
     def request_stop(self, key: str, answer_id: str) -> None:

@@ -11,7 +11,7 @@ from zlib import crc32
 
 import attrs
 
-from .._vocabulary.jsontext import Json, is_json, without_none
+from .._vocabulary.jsontext import Json, compact_json, is_json, without_none
 from .._vocabulary.logprobs import TokenLogprob
 
 Events = Iterator[bytes]
@@ -60,7 +60,7 @@ def _logprob(token: TokenLogprob) -> Json:
 
 
 def _data(payload: Json) -> bytes:
-    return f"data: {json.dumps(payload, ensure_ascii=False, separators=(',', ':'))}\n\n".encode()
+    return f"data: {compact_json(payload)}\n\n".encode()
 
 
 def _typed(kind: str, **fields: Any) -> bytes:
@@ -413,7 +413,7 @@ def _frame(message_type: str, name: str, payload: Json) -> bytes:
         bytes([len(field)]) + field.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
         for field, value in fields.items()
     )
-    body = json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode()
+    body = compact_json(payload).encode()
     lengths = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
     frame = lengths + struct.pack(">I", crc32(lengths)) + headers + body
     return frame + struct.pack(">I", crc32(frame))

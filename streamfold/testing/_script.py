@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
@@ -149,6 +149,7 @@ class Cut:
 WireStep = bytes | Pause | Stall | Cut | Callable[[], object]
 #: A string is answer text, sent a word at a time. A `TokenLogprob` is one token of it.
 Step = str | Cite | TokenLogprob | Think | Refuse | CallTool | End | Fail | WireStep
+_PLAIN_STEPS = tuple(kind for kind in get_args(Step) if get_origin(kind) is None)
 
 
 @with_pickle_defaults
@@ -180,21 +181,7 @@ class Reply:
         framing: Framing = "chunked",
     ) -> None:
         for step in steps:
-            if not isinstance(
-                step,
-                str
-                | bytes
-                | Cite
-                | TokenLogprob
-                | Think
-                | Refuse
-                | CallTool
-                | End
-                | Fail
-                | Pause
-                | Stall
-                | Cut,
-            ) and not callable(step):
+            if not isinstance(step, _PLAIN_STEPS) and not callable(step):
                 raise TypeError(f"{step!r} is not a step of a reply")
         self.__attrs_init__(steps, pace, headers or {}, framing)
 

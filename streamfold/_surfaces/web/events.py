@@ -15,6 +15,7 @@ from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
+from ..._vocabulary.usage import COUNTS
 
 #: Events, and an id for each.
 EventPage = tuple[list[Json], list[str]]
@@ -50,14 +51,7 @@ _BLOCK_FIELDS = {
     "tool_call": ("id", "name", "arguments", "complete"),
     "opaque": ("kind",),
 }
-_USAGE_FIELDS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "reasoning_tokens",
-    "total_tokens",
-)
+_USAGE_FIELDS = (*COUNTS, "total_tokens")
 
 
 def to_events(items: Iterable[Any]) -> list[Json]:

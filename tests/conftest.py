@@ -15,6 +15,23 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="run the long soak: 5,000 streams on 32 threads")
+    parser.addoption(
+        "--second-try",
+        action="store_true",
+        help="run a failed test again if it uses a kernel, a browser or a model; needs pytest-rerunfailures",
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # ahead of the selection by `-m`
+def pytest_collection_modifyitems(config, items):
+    """Those three can miss a deadline on shared cores. In any other test, one failure may be a race."""
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker("browser")
+        if config.getoption("--second-try") and any(
+            map(item.get_closest_marker, ("kernel", "browser", "model"))
+        ):
+            item.add_marker(pytest.mark.flaky(reruns=1))
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -8,7 +8,7 @@ from support import missing
 
 import streamfold as sf
 
-pytestmark = pytest.mark.xdist_group("real-ollama")
+pytestmark = [pytest.mark.model, pytest.mark.xdist_group("real-ollama")]
 
 MODEL = os.environ.get("STREAMFOLD_REAL_MODEL", "smol")
 SHORT = {"temperature": 0, "max_tokens": 12}

@@ -14,7 +14,7 @@ from support import SHARED, browser_events, django_site, eventually, free_port, 
 import streamfold as sf
 from streamfold.aio import AsyncClient
 
-pytestmark = pytest.mark.xdist_group("real-server")
+pytestmark = [pytest.mark.model, pytest.mark.xdist_group("real-server")]
 
 MODEL = os.environ.get("STREAMFOLD_REAL_MODEL", "smol")
 SHORT = {"temperature": 0, "max_tokens": 20}
@@ -178,6 +178,7 @@ def test_django(url, tmp_path):
     assert "text_delta" in [event["type"] for event in events] and events[-1]["partial"] is False
 
 
+@pytest.mark.kernel
 def test_a_notebook(url):
     cell = f"from streamfold import stream; stream('llama.cpp:{MODEL}', 'Hi', base_url='{url}', **{SHORT})"
     (output,) = executed([cell]).cells[0].outputs

@@ -190,6 +190,7 @@ def test_the_bar_counts_rows_that_do_not_fit_and_says_why_it_waits(serve, capsys
     assert "3/3" in last and "failed=1]" in last
 
 
+@pytest.mark.kernel
 def test_stop_in_a_notebook_is_prompt_and_names_where_the_rows_are(serve):
     provider = serve(stalls_after_five)
     cell = """

@@ -9,6 +9,8 @@ from support import missing, of_type, strings_under
 import streamfold as sf
 from streamfold.testing import Cut, HttpReply
 
+pytestmark = pytest.mark.model
+
 MODEL = os.environ.get("STREAMFOLD_REAL_MODEL", "smol")
 SERVERS = {"llama.cpp": "STREAMFOLD_REAL_SERVER", "ollama": "STREAMFOLD_REAL_OLLAMA"}
 GROUPS = {"llama.cpp": "real-server", "ollama": "real-ollama"}

@@ -10,7 +10,7 @@ from support import PATIENCE, ROOT
 
 from streamfold.testing import CallTool, Cut, ErrorReply, Pause, Reply, Stall, Think
 
-pytestmark = pytest.mark.xdist_group("kernel")
+pytestmark = [pytest.mark.kernel, pytest.mark.xdist_group("kernel")]
 
 WAYS = {
     "display": "stream = Client({}).stream('Hi'); stream.display()",

@@ -62,9 +62,9 @@ def test_an_awkward_history_with_a_text_document(client):
 
 def test_a_schema_and_a_seed(root):
     client = sf.Client(f"ollama:{MODEL}", base_url=root)
-    response = client.complete("I won!", schema=Literal["happy", "sad"], temperature=0, max_tokens=60)
-    # The tiny model may go on with blanks after the value, up to the cap.
-    assert "".join(response.text.split()) in ('{"value":"happy"}', '{"value":"sad"}')
+    # Ollama's grammar allows about 22 blanks in each of five gaps, and `parse` refuses a capped answer.
+    response = client.complete("I won!", schema=Literal["happy", "sad"], max_tokens=200)
+    assert response.parse() in ("happy", "sad")
     texts = [client.complete("Tell a story.", temperature=1.5, max_tokens=8, seed=n).text for n in (1, 1, 2)]
     assert texts[0] == texts[1] != texts[2]
 

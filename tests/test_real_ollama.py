@@ -26,14 +26,14 @@ def client(request, root):
         yield client
 
 
-def test_text_up_to_the_cap(client):
+def test_ollama_streams_text_up_to_the_cap(client):
     stream = client.stream("Why is the sky blue? Explain at length.", system="You are a teacher.", **SHORT)
     texts, response = list(stream.iter_text()), stream.result()
     assert len(texts) > 3 and "".join(texts) == response.text
     assert (response.finish_reason, response.usage.output_tokens) == ("length", SHORT["max_tokens"])
 
 
-def test_a_tool_loop(client):
+def test_ollama_calls_a_tool_and_takes_its_result(client):
     def weather(city: str = "", query: str = "") -> str:  # the tiny model may misname the argument
         """Look up the weather in a city."""
         return "It is snowing."
@@ -49,7 +49,7 @@ def test_a_tool_loop(client):
     assert client.complete(sf.loads(sf.dumps(messages + run.new_messages)), **SHORT).text.strip()
 
 
-def test_an_awkward_history_with_a_text_document(client):
+def test_ollama_accepts_an_awkward_history_with_a_text_document(client):
     call = {"id": "functions.look:0", "function": {"name": "garden.look", "arguments": "[1]"}}
     history = [
         {"role": "assistant", "content": None, "tool_calls": [call], "reasoning_content": "Hm"},
@@ -60,7 +60,7 @@ def test_an_awkward_history_with_a_text_document(client):
     assert client.complete(history, max_tokens=1, cache=True).usage.input_tokens > 100
 
 
-def test_a_schema_and_a_seed(root):
+def test_ollama_follows_a_schema_and_a_seed(root):
     client = sf.Client(f"ollama:{MODEL}", base_url=root)
     # Ollama's grammar allows about 22 blanks in each of five gaps, and `parse` refuses a capped answer.
     response = client.complete("I won!", schema=Literal["happy", "sad"], max_tokens=200)
@@ -69,7 +69,7 @@ def test_a_schema_and_a_seed(root):
     assert texts[0] == texts[1] != texts[2]
 
 
-def test_logprobs(root):
+def test_ollamas_logprobs_spell_its_text(root):
     client = sf.Client(f"ollama:{MODEL}", base_url=root)
     response = client.complete("Count to three.", logprobs=2, **SHORT)
     assert "".join(token.token for token in response.logprobs) == response.text != ""

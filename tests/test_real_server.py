@@ -38,21 +38,21 @@ def weather(city: Literal["Oslo", "Lima"]) -> str:
     return f"It is snowing in {city}."
 
 
-def test_text(client):
+def test_a_real_model_streams_text(client):
     stream = client.stream("Why is the sky blue?", system="Be brief.", **SHORT)
     texts, response = list(stream.iter_text()), stream.result()
     assert len(texts) > 3 and "".join(texts) == response.text
     assert response.finish_reason in ("stop", "length") and 0 < response.usage.output_tokens <= 20
 
 
-def test_reasoning(client):
+def test_a_real_model_streams_reasoning(client):
     thinking = {"chat_template_kwargs": {"enable_thinking": True}}
     stream = client.stream("What is 2 + 2?", extra_body=thinking, **SHORT)
     deltas = of_type(stream, sf.ReasoningDelta)
     assert deltas and "".join(delta.text for delta in deltas) == stream.result().reasoning
 
 
-def test_a_tool_call_and_the_turn_after_it(client):
+def test_a_real_model_calls_a_tool_and_takes_its_result(client):
     messages = ["What is the weather in Oslo?"]
     run = client.run(
         messages, tools=[weather], tool_choice="required", max_turns=1, temperature=0, max_tokens=80
@@ -66,7 +66,7 @@ def test_a_tool_call_and_the_turn_after_it(client):
     assert client.complete(sf.loads(sf.dumps(messages + run.new_messages)), **SHORT).text.strip()
 
 
-def test_a_tool_loop_with_approval(client):
+def test_a_real_models_tool_call_waits_for_approval(client):
     cities = []
 
     def forecast(city: Literal["Oslo", "Lima"]) -> str:
@@ -85,7 +85,7 @@ def test_a_tool_loop_with_approval(client):
     assert cities == [call.parse_arguments()["city"] for call in first.pending]
 
 
-def test_typed_rows_with_a_checkpoint(url, tmp_path):
+def test_a_real_model_answers_typed_rows_with_a_checkpoint(url, tmp_path):
     client = sf.Client(f"llama.cpp:{MODEL}", base_url=url)
     options = {"schema": Literal["happy", "sad"], "checkpoint": tmp_path / "rows.jsonl", **SHORT}
     options |= {"max_tokens": 80, "concurrency": 1}  # requests that share a batch vary more
@@ -99,7 +99,7 @@ def test_a_text_document_reaches_the_model(client):
     assert client.complete(question, max_tokens=1).usage.input_tokens > 100
 
 
-def test_a_schema_answer(url):
+def test_a_real_model_follows_a_schema(url):
     class Verdict(pydantic.BaseModel):
         mood: Literal["happy", "sad"]
         sure: bool | None = None
@@ -110,13 +110,13 @@ def test_a_schema_answer(url):
     assert isinstance(response.parse(), Verdict)
 
 
-def test_its_overflow_error_is_typed(client):
+def test_a_real_servers_overflow_error_is_typed(client):
     with pytest.raises(sf.ContextOverflowError) as caught:
         client.complete("word " * 200_000, **SHORT)
     assert caught.value.input_tokens > caught.value.context_limit > 0
 
 
-def test_a_cancel_stops_its_generation(client, url):
+def test_a_cancel_stops_a_real_servers_generation(client, url):
     def generating():
         slots = requests.get(url.removesuffix("/v1") + "/slots").json()
         return [slot for slot in slots if slot["is_processing"]]
@@ -131,7 +131,7 @@ def test_a_cancel_stops_its_generation(client, url):
     assert after["next_token"][0]["n_decoded"] < ENDLESS["max_tokens"] / 2
 
 
-def test_killing_it_mid_answer_keeps_the_text(url):
+def test_killing_a_real_server_mid_answer_keeps_the_text(url):
     if not (SHARED / "real-server").exists():
         missing("../shared/real-server is absent, and the test needs a server of its own to kill")
     port = free_port()
@@ -160,18 +160,18 @@ def test_killing_it_mid_answer_keeps_the_text(url):
     assert (response.finish_reason, response.text, response.attempts) == ("interrupted", "".join(texts), 1)
 
 
-def test_ask(url):
+def test_the_command_line_asks_a_real_model(url):
     status, out, _ = run_cli("ask", f"anthropic:{MODEL}", "Say hello.", "--base-url", url, "--max-tokens", 20)
     assert status == 0 and out.strip()
 
 
-def test_asyncio(url):
+def test_the_async_client_asks_a_real_model(url):
     client = AsyncClient(f"openai-responses:{MODEL}", base_url=url)
     responses = asyncio.run(client.map(["Name a fruit.", "Name a city."], **SHORT))
     assert [bool(response.text) and not response.partial for response in responses] == [True, True]
 
 
-def test_django(url, tmp_path):
+def test_a_django_view_streams_a_real_model(url, tmp_path):
     with django_site("uvicorn", tmp_path / "site.sqlite3") as site:
         response = requests.get(f"{site}/async", {"url": url, "model": f"anthropic:{MODEL}"}, stream=True)
         events = list(browser_events(response))
@@ -179,13 +179,13 @@ def test_django(url, tmp_path):
 
 
 @pytest.mark.kernel
-def test_a_notebook(url):
+def test_a_notebook_shows_a_real_models_answer(url):
     cell = f"from streamfold import stream; stream('llama.cpp:{MODEL}', 'Hi', base_url='{url}', **{SHORT})"
     (output,) = executed([cell]).cells[0].outputs
     assert output.data["text/plain"].strip() and "tokens in" in output.data["text/html"]
 
 
-def test_logprobs(url):
+def test_a_real_models_logprobs_spell_its_text(url):
     client = sf.Client(f"llama.cpp:{MODEL}", base_url=url)
     response = client.complete("Count to three.", logprobs=2, **SHORT)
     assert "".join(token.token for token in response.logprobs) == response.text != ""

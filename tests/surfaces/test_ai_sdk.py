@@ -136,7 +136,7 @@ def test_the_documented_view_streams_live_and_sends_the_history(site, node):
     assert state["messages"][-1]["metadata"] == {"finishReason": "stop", "partial": False, "notice": None}
 
 
-def test_a_run_with_reasoning_tools_and_sources(open_chat, serve):
+def test_the_client_gets_a_runs_reasoning_tools_and_sources(open_chat, serve):
     calls = CallTool("weather", {"city": "Oslo"}), CallTool("weather", {"city": "Nowhere"})
     cited = [Cite(text, url="https://example.com/a", title="A") for text in ("Snow", " falls")]
     provider = serve(Reply(Think("Hm"), *calls), Reply(*cited, Cite(".", url="javascript:run()", title="B")))
@@ -218,7 +218,7 @@ def test_an_answer_that_is_not_whole_says_so(open_chat, serve, steps, notice, is
 
 
 @on_the_latest
-def test_no_call_is_left_running(open_chat, serve):
+def test_no_tool_call_is_left_running_in_the_client(open_chat, serve):
     call = CallTool("weather", {"city": "Oslo"})
     chat = open_chat(serve(Reply(call, "Also", Cut())))
     chat.ask()
@@ -244,7 +244,7 @@ def test_a_new_client_reconnects_and_the_prompt_is_sent_once(open_chat, serve):
 
 
 @with_approvals
-def test_approvals(open_chat, serve, site):
+def test_calls_wait_for_the_clients_approval(open_chat, serve, site):
     account = 2**60 + 1  # JavaScript rounds it
     calls = CallTool("pay", {"account": account}), CallTool("pay", {"account": 2})
     provider = serve(Reply("I will pay.", *calls, CallTool("weather", {"city": "Oslo"})), "Done")

@@ -332,7 +332,7 @@ def test_a_wrong_setting_is_reported_at_the_start(model_name, cause, tmp_path):
     assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
 
 
-def test_it_starts_on_the_scripted_provider(page, tmp_path):  # noqa: F811
+def test_the_site_starts_on_the_scripted_provider(page, tmp_path):  # noqa: F811
     port = free_port()
     with chat_site(tmp_path, port):
         tab = Tab(page, f"http://127.0.0.1:{port}")

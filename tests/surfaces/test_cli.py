@@ -26,7 +26,7 @@ def ask(provider, *arguments, **options):
         (["\x1b]52;c;eA==\x07Red\r"], 0, "\\x1b]52;c;eA==\\x07Red\n", ""),
     ],
 )
-def test_ask(serve, answers, status, out, err):
+def test_ask_prints_the_answer_and_its_exit_status_says_how_it_ended(serve, answers, status, out, err):
     result = ask(serve(*answers), "Hi")
     assert result[:2] == (status, out) and result[2].startswith(err) and bool(result[2]) == bool(err)
 
@@ -65,13 +65,13 @@ def test_ask_prints_live_and_ctrl_c_hangs_up(serve):
         ([], "usage:"),
     ],
 )
-def test_wrong_usage(arguments, advice):
+def test_wrong_usage_exits_with_2_and_gives_advice(arguments, advice):
     status, out, err = run_cli(*arguments)
     assert (status, out) == (2, "") and advice in err and "Traceback" not in err
 
 
 @SSE_ONLY
-def test_fold(wire, tmp_path):
+def test_fold_prints_a_captured_body_as_a_response_or_as_text(wire, tmp_path):
     body, path = Reply("Wörds", CallTool("tool", {"a": 1})).body(wire), tmp_path / "capture.sse"
     path.write_bytes(b"\xef\xbb\xbf" + body.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
     status, out, _ = run_cli("fold", wire, path)
@@ -80,7 +80,7 @@ def test_fold(wire, tmp_path):
     assert (status, out) == (3, "Half\n") and "truncated" in err
 
 
-def test_the_demo():
+def test_the_demo_runs_its_scenes_without_a_key():
     status, out, err = run_cli("demo")
     assert (status, err) == (0, "")
     assert all(

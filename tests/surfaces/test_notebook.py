@@ -33,7 +33,9 @@ def cell_for(request):
     return lambda provider: WAYS[request.param].format(f"'anthropic:m', base_url='{provider.url}'")
 
 
-def test_live_at_no_more_than_ten_updates_a_second_and_shown_again_for_free(run_cell, serve, cell_for):
+def test_a_display_updates_at_most_ten_times_a_second_and_showing_it_again_sends_nothing(
+    run_cell, serve, cell_for
+):
     text = " ".join(map(str, range(1000)))
     provider, began = serve(Reply(text, pace=0.001)), time.monotonic()
     first, *updates = run_cell(cell_for(provider))
@@ -138,7 +140,7 @@ def test_a_retry_and_a_failure_show_beside_the_text(run_cell, serve, cell_for):
     assert shown[-1].startswith("Half\n[The answer is incomplete. TruncatedStreamError: anthropic:")
 
 
-def test_what_a_saved_notebook_holds(serve):
+def test_a_saved_notebook_holds_the_displayed_answers(serve):
     hostile = "<script>alert(1)</script> [x](javascript:alert(1)) ![x](http://127.0.0.1/x.png)"
     provider = serve(
         Reply(Think(hostile), CallTool("echo", {"text": hostile})), f"**Bold** {hostile}", "Whole"

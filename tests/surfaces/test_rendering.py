@@ -92,7 +92,7 @@ def test_formulas_are_typeset(written, shown):
     ],
     ids=lambda written: written[:30],
 )
-def test_shown_as_written(written):
+def test_text_that_only_looks_like_markup_is_shown_as_written(written):
     assert Shown(written).text == written
 
 
@@ -109,7 +109,7 @@ def test_shown_as_written(written):
         ("```python\nimport os\n```", 'keyword-color,#2e9b4e)">import</span>'),
     ],
 )
-def test_markdown(written, html):
+def test_markdown_becomes_html(written, html):
     assert html in Shown(written).html
 
 
@@ -231,7 +231,7 @@ def test_every_prefix_of_an_answer_keeps_its_letters():
         "\ufdd00\ufdd1 $x$ &#xFDD0;0&#xFDD1; \ud800 \x1b[2J",
     ],
 )
-def test_nothing_runs_or_links(written):
+def test_hostile_model_text_neither_runs_nor_links(written):
     shown = Shown(written)
     assert not {"script", "img", "a"} & set(shown.tags)
     assert not [

@@ -79,7 +79,7 @@ def test_sources_are_sent_as_a_label_and_a_web_link():
     assert sources == [{"label": "A B", "link": "https://example.com/a"}, {"label": "C", "link": None}]
 
 
-def test_the_events_of_an_approval(serve):
+def test_events_name_the_calls_that_wait_for_approval(serve):
     def pay(account: int) -> str:
         return "Paid."
 
@@ -129,7 +129,7 @@ def tool(state, **fields):
     return {"type": "tool-look", "toolCallId": "a", "state": state, "input": {"q": "é"}, **fields}
 
 
-def test_a_posted_history():
+def test_a_posted_history_is_read_as_messages():
     image, report = "data:image/png;base64,iVBORw0KGgo=", "https://example.com/report.pdf"
     step, call = {"type": "step-start"}, sf.ToolCall("a", "look", '{"q":"é"}')
     history = [
@@ -192,7 +192,7 @@ def test_a_bad_body_is_a_bad_request(body, problem):
 
 
 @pytest.mark.parametrize(("setting", "size"), [(1000, 1000), (None, 3_000_000)])
-def test_the_size_is_bounded(setting, size):
+def test_a_posted_body_over_djangos_size_limit_is_refused(setting, size):
     with override_settings(DATA_UPLOAD_MAX_MEMORY_SIZE=setting):
         assert read_ui_messages(post([user("x" * (size // 2))]))
         with pytest.raises(BadRequest, match="DATA_UPLOAD_MAX_MEMORY_SIZE"):

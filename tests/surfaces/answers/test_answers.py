@@ -77,7 +77,7 @@ def test_a_foreign_id_starts_from_the_top(tmp_path, serve, last_id):
     assert follow(answers, last_id=last_id).outcome == ("Whole", "stop", None)
 
 
-def test_a_key_with_no_answer(here):
+def test_a_key_with_no_answer_has_nothing_to_follow_show_or_stop(here):
     assert (respond(here).status_code, here.snapshot("chat"), here.stop("chat")) == (204, None, True)
 
 
@@ -249,7 +249,7 @@ def test_a_long_answer_is_written_in_few_batches(here, location, serve):
     assert stored_batches(location) < 600
 
 
-def test_an_answer_with_more_batches_than_one_read_returns(here, serve, gate, monkeypatch):
+def test_an_answer_with_more_batches_than_one_read_returns_is_read_whole(here, serve, gate, monkeypatch):
     monkeypatch.setattr("streamfold._surfaces.web.answers.writer._MAX_BATCH_RECORDS", 1)
     monkeypatch.setattr("streamfold._surfaces.web.answers.poller._INTERVAL", 0)
     text = " ".join(map(str, range(250)))
@@ -423,7 +423,7 @@ def test_a_wrong_argument_is_named(tmp_path, call, message):
     assert "secret" not in str(caught.value)
 
 
-def test_a_location_as_read_from_a_file(location, serve):
+def test_a_location_may_end_in_a_line_break(location, serve):
     Answers(f"{location}\r\n").record("chat", ask(serve("Whole")))
     assert Answers(location).snapshot("chat").text == "Whole"
 

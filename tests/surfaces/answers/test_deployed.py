@@ -118,7 +118,7 @@ def producer(request):
     return {"task": 1}
 
 
-def test_a_reload_and_a_second_tab_on_another_worker(site, key, producer, serve):
+def test_a_reload_and_a_second_tab_follow_from_another_worker(site, key, producer, serve):
     gate = threading.Event()
     provider = serve(Reply("One", gate.wait, " two"))
     first = site.open("ask", key, url=provider.url, **producer).read_text("One")
@@ -132,7 +132,7 @@ def test_a_reload_and_a_second_tab_on_another_worker(site, key, producer, serve)
     assert site.request("follow", key, reloaded.last_id).status_code == 204
 
 
-def test_the_same_post_twice_and_stop_from_another_worker(site, key, producer, serve):
+def test_a_doubled_post_asks_once_and_another_worker_can_stop_it(site, key, producer, serve):
     provider = serve(Reply("So far", Stall()), "Next")
     tab = site.open("ask", key, url=provider.url, **producer)
     assert site.request("ask", key, url=provider.url, not_on=tab.worker, **producer).status_code == 409

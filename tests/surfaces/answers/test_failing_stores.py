@@ -29,7 +29,7 @@ def locked(path):
 
 
 @pytest.mark.parametrize("survives", ["nothing", "the answer's start", "the answer before"])
-def test_redis_restarts_in_the_middle_of_an_answer(redis_server, serve, survives):
+def test_an_answer_survives_a_restart_of_redis(redis_server, serve, survives):
     second, third, saved = threading.Event(), threading.Event(), []
     provider = serve("Earlier", Reply("One", second.wait, " two", third.wait, " three"))
     here, there = Answers(redis_server.url), Answers(redis_server.url)
@@ -55,7 +55,9 @@ def test_redis_restarts_in_the_middle_of_an_answer(redis_server, serve, survives
     assert saved == [there.snapshot("chat")] and len(provider.requests) == 2
 
 
-def test_redis_stays_down(redis_server, serve, short_leases, caplog, monkeypatch):
+def test_redis_staying_down_ends_the_followers_and_on_finish_still_runs(
+    redis_server, serve, short_leases, caplog, monkeypatch
+):
     monkeypatch.setattr("streamfold._surfaces.web.answers.writer._PATIENCE", 0.1)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(redis_server.url)
@@ -71,7 +73,9 @@ def test_redis_stays_down(redis_server, serve, short_leases, caplog, monkeypatch
     assert [response.text for response in saved] == ["One two"] and len(provider.requests) == 1
 
 
-def test_a_locked_file(tmp_path, serve, short_leases, monkeypatch):
+def test_a_locked_file_ends_the_followers_and_the_answer_is_stored_afterwards(
+    tmp_path, serve, short_leases, monkeypatch
+):
     monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 1.0)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(tmp_path / "answers")
@@ -100,7 +104,7 @@ def test_a_queue_of_threads_that_is_moving_is_not_a_locked_file(tmp_path, monkey
     assert [future.exception(PATIENCE) for future in futures] == [None] * 50
 
 
-def test_a_fork_in_the_middle_of_a_write(tmp_path):
+def test_a_child_forked_in_the_middle_of_a_write_can_use_the_file(tmp_path):
     code = """
         import os, sys, threading, time
         from streamfold.django import Answers
@@ -122,7 +126,7 @@ def test_a_fork_in_the_middle_of_a_write(tmp_path):
     assert run_python(code, tmp_path / "answers") == "0 False\n"
 
 
-def test_a_full_disk(tmp_path, serve, short_leases):
+def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path, serve, short_leases):
     code = """
         import resource, sys, time, streamfold
         from streamfold._surfaces.web import answers
@@ -170,7 +174,7 @@ def load_sqlite_sample(path, *edits):
         db.executescript(";".join([(SAMPLES / "version-1.sql").read_text(), *edits]))
 
 
-def test_version_1_opens(location, request, short_leases):
+def test_a_store_of_version_1_opens(location, request, short_leases):
     if isinstance(location, str):
         for command in (SAMPLES / "version-1.redis.jsonl").read_text().splitlines():
             request.getfixturevalue("redis_server").client.execute_command(*json.loads(command))

@@ -116,7 +116,7 @@ def run_demo() -> None:
     print("This is the real client against a scripted provider on loopback: no model, key or network.")
     scenes = {
         "1. An overload, then a cut during reasoning (Anthropic format)": _recovery,
-        "2. A stall behind keep-alives, with the idle clock at 1 s (OpenAI Chat format)": _stall,
+        "2. A stall behind keep-alives, with the idle timeout at 1 s (OpenAI Chat format)": _stall,
         "3. A tool call cut in half is asked for again, and runs once (OpenAI Responses format)": _tools,
         "4. With resume=True, an answer cut inside a word is finished (Anthropic format)": _resume,
     }

@@ -12,12 +12,11 @@ from .._vocabulary.blocks import ToolCall, answer_text
 from .._vocabulary.chunks import Chunk, Finish, Restart, TextDelta
 from .._vocabulary.errors import StreamConsumedError
 from .._vocabulary.hints import Self
-from .._vocabulary.jsontext import parse_json
+from .._vocabulary.jsontext import parse_json, parse_partial_json, require_jiter
 from .._vocabulary.messages import ToolResult
-from .._vocabulary.partial_json import parse_partial_json, require_jiter
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
-from .display.notebook import display
+from .display.live import display
 from .state import StreamState
 
 if TYPE_CHECKING:

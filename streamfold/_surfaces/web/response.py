@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import aclosing, closing
 from time import monotonic
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
 
+from ..._client.state import StreamState
 from ..._client.stream import BaseStream
+from ..._engine.threads import start_thread
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.settings import is_set
-from ..bridge import Timeout
+from ..bridge import StreamBridge, Timeout
 from .answers.follower import Follower
-from .encoders import Encoder, ProtocolName, create_encoder
-from .events import Page
-from .stream_source import StreamSource
+from .encoders import Encoder, EventEncoder, PlainTextEncoder
+from .events import BEGIN, EventPage, end_event, to_events
+from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
+
+ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
 
 _DEFAULT_HEARTBEAT = 5.0
 _HEADERS = {
@@ -73,14 +79,31 @@ def stream_response(
     return _Response(body.awaited() if hasattr(request, "scope") else body.blocking(), source, encoder)
 
 
+def create_encoder(
+    *, protocol: ProtocolName = "events", plain_text: bool = False, tool_results: bool = False
+) -> Encoder:
+    """The encoder for the options of `stream_response`."""
+    if protocol not in get_args(ProtocolName):
+        raise ConfigError(f"unknown protocol {protocol!r}: use one of {', '.join(get_args(ProtocolName))}")
+    if plain_text:
+        if protocol != "events" or tool_results:
+            raise ConfigError("plain_text=True sends only text: leave out protocol= and tool_results=")
+        return PlainTextEncoder()
+    if protocol == "events":
+        return EventEncoder(tool_results=tool_results)
+    from .ai_sdk.encoder import UiMessageEncoder
+
+    return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")
+
+
 class EventSource(Protocol):
     """The events of one response. The last page ends with `end`, and a page is empty after a timeout."""
 
-    opening: Page
+    opening: EventPage
 
-    def pages(self, timeout: Timeout) -> Generator[Page, None, None]: ...
+    def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]: ...
 
-    def async_pages(self, timeout: Timeout) -> AsyncGenerator[Page, None]: ...
+    def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]: ...
 
     def close(self) -> None:
         """May block."""
@@ -90,7 +113,7 @@ class EventSource(Protocol):
 
 
 def _open_source(
-    request: HttpRequest, stream: object, on_finish: Callable[[Response], object] | None, encoder: Encoder
+    request: HttpRequest, stream: object, on_finish: OnFinish | None, encoder: Encoder
 ) -> EventSource | None:
     if isinstance(stream, Follower):
         if on_finish:
@@ -104,7 +127,7 @@ def _open_source(
     if "Last-Event-ID" in request.headers:  # a reconnect, which must not run the prompt again
         stream.cancel()
         return None
-    return StreamSource(stream._state, on_finish)
+    return _StreamSource(stream._state, on_finish)
 
 
 class _Response(StreamingHttpResponse):
@@ -158,9 +181,60 @@ class _Body:
     def _time_to_heartbeat(self) -> float | None:
         return self._heartbeat and max(0.0, self._last_write + self._heartbeat - monotonic())
 
-    def _encode(self, page: Page) -> bytes:
+    def _encode(self, page: EventPage) -> bytes:
         data = self._encoder.encode(*page)
         if data or self._time_to_heartbeat() == 0:
             self._last_write = monotonic()
             return data or self._encoder.heartbeat
         return b""
+
+
+class _StreamSource:
+    """The events of a stream that lives and ends with one response."""
+
+    def __init__(self, state: StreamState, on_finish: OnFinish | None) -> None:
+        check_on_finish(on_finish)
+        state.claim()
+        # With an id, an EventSource that reconnects says so, and the prompt is not run again.
+        self.opening: EventPage = ([BEGIN], ["streamfold"])
+        self._state = state
+        self._on_finish = on_finish
+        self._context = ViewContext()
+        self._once = threading.Lock()
+
+    def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]:
+        for batch in self._start().batches(timeout):
+            yield to_events(batch), []
+        self.close()
+        yield self._ending()
+
+    async def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]:
+        async for batch in self._start().async_batches(timeout):
+            yield to_events(batch), []
+        await sync_to_async(self.close)()
+        yield self._ending()
+
+    def _start(self) -> StreamBridge:
+        return self._context.run(lambda: StreamBridge(self._state, statuses=True))
+
+    def _ending(self) -> EventPage:
+        return [end_event(self._state.snapshot())], []
+
+    def close(self) -> None:
+        """Hang up if need be, and call `on_finish` unless that has been done."""
+        self._state.cancel()
+        if self._on_finish and self._once.acquire(blocking=False):
+            self._context.call_on_finish(self._on_finish, self._state.snapshot())
+
+    def close_soon(self) -> None:
+        """After an ASGI disconnect the request's thread may be gone, and nothing can be awaited."""
+
+        def close_on_new_thread() -> None:
+            try:
+                self.close()
+            finally:
+                close_connections()
+
+        self._state.cancel()
+        if self._on_finish and not self._once.locked():
+            start_thread("streamfold-on-finish", close_on_new_thread, daemon=False)

@@ -72,6 +72,7 @@ def test_the_option_is_checked_kept_and_passed_to_a_named_fallback(serve, monkey
     assert [client.complete("Hi").text for _ in range(2)] == ["Hi", "Hi"]
 
 
+@pytest.mark.filterwarnings("ignore::streamfold.PartialResponseWarning")
 @pytest.mark.parametrize("mode", [True, "open"])
 @pytest.mark.parametrize("ending", [Cut(), End("length")], ids=["cut", "capped"])
 @pytest.mark.parametrize("rest", [" <think> and goes on.", " <think>x</think> and goes on."])

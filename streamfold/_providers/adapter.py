@@ -315,16 +315,18 @@ def _spelling(name: str) -> str:
 _BY_SPELLING = {_spelling(name): ALIASES.get(name, name) for name in (*HOST_TABLE, *ALIASES)}
 
 
-def _rules(rules: HostRules | Mapping[str, Any]) -> HostRules:
-    try:
-        if isinstance(rules, HostRules):
-            return rules
-        # A `Host` is hashable, and a settings file has only lists.
-        given: Json = {name: tuple(rule) if type(rule) is list else rule for name, rule in {**rules}.items()}
-        return HostRules(**given)
-    except TypeError:
-        known = ", ".join(attrs.fields_dict(HostRules))
-        raise ConfigError(f"rules must be a dict with keys from {known}, not {rules!r}") from None
+_USUAL = HostRules()
+_RULE_NAMES = tuple(attrs.fields_dict(HostRules))
+
+
+def _rules(rules: HostRules | Mapping[str, Any]) -> Any:
+    """A dict stays one until `Host._join_rules`, which must know the keys that were given."""
+    if isinstance(rules, HostRules):
+        return rules
+    if not isinstance(rules, Mapping) or not set(rules) <= set(_RULE_NAMES):
+        raise ConfigError(f"rules must be a dict with keys from {', '.join(_RULE_NAMES)}, not {rules!r}")
+    # A `Host` is hashable, and a settings file has only lists.
+    return {name: tuple(rule) if type(rule) is list else rule for name, rule in rules.items()}
 
 
 def _cloud(cloud: Cloud | Mapping[str, Any] | None) -> Cloud | None:
@@ -357,8 +359,9 @@ class Host:
         cloud: For Bedrock, Vertex and Azure: where its region comes from, and how to sign in. Provisional.
         think_tags: `True` reads a leading `<think>...</think>` in the text as reasoning. `"open"` is for
             a chat template that opens the tag in the prompt.
-        rules: What else its requests must keep to, given as a dict. The keys are provisional. By
-            default they are those of the built-in host of this name.
+        rules: What its requests must keep to, given as a dict. The fields from `cap_field` to
+            `cumulative_text` are rules too. The other keys are provisional, and by default those of the
+            built-in host of this name.
     """
 
     name: str
@@ -369,21 +372,21 @@ class Host:
     key_optional: bool = attrs.field(default=False, kw_only=True)
     generic: bool = attrs.field(default=False, kw_only=True)
     base_path: str = attrs.field(default="", kw_only=True)
-    cap_field: str = attrs.field(default="max_tokens", kw_only=True)
-    include_usage: bool = attrs.field(default=True, kw_only=True)
-    call_id_pattern: str = attrs.field(default=r"[\w-]{1,40}", kw_only=True)
-    required_reasoning_field: str | None = attrs.field(default=None, kw_only=True)
-    openrouter_extensions: bool = attrs.field(default=False, kw_only=True)
-    accepts_schema: bool = attrs.field(default=True, kw_only=True)
-    accepts_pdf: bool = attrs.field(default=True, kw_only=True)
-    cumulative_text: bool = attrs.field(default=False, kw_only=True)
+    cap_field: str = attrs.field(default=_USUAL.cap_field, kw_only=True)
+    include_usage: bool = attrs.field(default=_USUAL.include_usage, kw_only=True)
+    call_id_pattern: str = attrs.field(default=_USUAL.call_id_pattern, kw_only=True)
+    required_reasoning_field: str | None = attrs.field(default=_USUAL.required_reasoning_field, kw_only=True)
+    openrouter_extensions: bool = attrs.field(default=_USUAL.openrouter_extensions, kw_only=True)
+    accepts_schema: bool = attrs.field(default=_USUAL.accepts_schema, kw_only=True)
+    accepts_pdf: bool = attrs.field(default=_USUAL.accepts_pdf, kw_only=True)
+    cumulative_text: bool = attrs.field(default=_USUAL.cumulative_text, kw_only=True)
     think_tags: ThinkTags = attrs.field(default=False, kw_only=True)
     cloud: Cloud | None = attrs.field(default=None, converter=_cloud, kw_only=True)
     rules: HostRules = attrs.field(converter=_rules, kw_only=True)
 
     @rules.default
     def _built_in_rules(self) -> HostRules:
-        return _rules(HOST_TABLE.get(str(self.name), {}).get("rules", {}))
+        return HostRules(**HOST_TABLE.get(str(self.name), {}).get("rules", {}))
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or "/" in self.name:
@@ -392,6 +395,19 @@ class Host:
             raise ConfigError(f"unknown format {self.format!r}: use {', '.join(FORMATS)} or an Adapter")
         if not isinstance(self.think_tags, bool) and self.think_tags != "open":
             raise ConfigError(f"think_tags must be True, False or 'open', not {self.think_tags!r}")
+        self._join_rules()
+
+    def _join_rules(self) -> None:
+        """Forward the fields that are rules to `rules`, where all other code reads them.
+
+        They stay fields so that `attrs.evolve(host, rules=...)` keeps them. Only a dict's key outranks one.
+        """
+        given: Any = self.rules
+        fields = {name: getattr(self, name) for name in _RULE_NAMES if hasattr(Host, name)}
+        rules = HostRules(**fields | given) if isinstance(given, dict) else attrs.evolve(given, **fields)
+        object.__setattr__(self, "rules", rules)
+        for name in fields:
+            object.__setattr__(self, name, getattr(rules, name))
 
     @classmethod
     def named(cls, name: str, /, **changes: Any) -> Host:
@@ -414,8 +430,9 @@ class Host:
             )
         row = HOST_TABLE[known]
         if isinstance(changes.get("rules"), Mapping):
-            changes["rules"] = {**row.get("rules", {}), **changes["rules"]}
-        return cls(**{"name": known, **row, **changes})
+            kept = {rule: value for rule, value in row.get("rules", {}).items() if rule not in changes}
+            changes["rules"] = {**kept, **changes["rules"]}
+        return attrs.evolve(cls(known, **row), **changes)
 
     @property
     def adapter(self) -> Adapter:
@@ -435,6 +452,18 @@ class Host:
 
     def __repr__(self) -> str:
         return f"Host({self.name!r}, {self.format!r})"
+
+
+_set_fields = vars(Host)["__setstate__"]
+
+
+def _unpickle_host(host: Host, state: Json) -> None:
+    """A pickle made by 0.2.0 or earlier has some rules only as fields."""
+    _set_fields(host, state)
+    host._join_rules()
+
+
+Host.__setstate__ = _unpickle_host  # type: ignore[attr-defined]
 
 
 @with_pickle_defaults

@@ -20,9 +20,8 @@ _OPENAI: Row = {
 _LOCAL: Row = {
     "key_optional": True,
     "base_path": "/v1",
-    "accepts_pdf": False,
-    # These servers render the model's own chat template, and many templates raise on either.
-    "rules": {"later_system": False, "repeated_roles": False},
+    # These servers render the model's own chat template, and many templates raise on the first two.
+    "rules": {"later_system": False, "repeated_roles": False, "accepts_pdf": False},
 }
 _AWS: Row = {"name": "aws", "region_env": ("AWS_REGION", "AWS_DEFAULT_REGION"), "service": "bedrock"}
 _MANTLE: Row = {
@@ -40,7 +39,11 @@ _AZURE_OPENAI: Row = {
 HOST_TABLE: dict[str, Row] = {
     "openai": {**_OPENAI, "format": "openai-responses", "rules": {**_OPENAI["rules"], "background": True}},
     "openai-responses": {**_OPENAI, "format": "openai-responses", "generic": True},
-    "openai-chat": {**_OPENAI, "generic": True, "cap_field": "max_completion_tokens"},
+    "openai-chat": {
+        **_OPENAI,
+        "generic": True,
+        "rules": {**_OPENAI["rules"], "cap_field": "max_completion_tokens"},
+    },
     "anthropic": {
         "format": "anthropic",
         "base_url": "https://api.anthropic.com",
@@ -58,9 +61,9 @@ HOST_TABLE: dict[str, Row] = {
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "key_env": "DEEPSEEK_API_KEY",
-        "required_reasoning_field": "reasoning_content",
-        "accepts_schema": False,
         "rules": {
+            "required_reasoning_field": "reasoning_content",
+            "accepts_schema": False,
             "prefill": "prefix",
             "prefill_path": "/beta",
             "reasoning_fields": ("reasoning_content",),
@@ -71,9 +74,9 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.groq.com/openai/v1",
         "key_env": "GROQ_API_KEY",
         "base_url_env": "GROQ_BASE_URL",
-        "include_usage": False,
-        "accepts_pdf": False,
         "rules": {
+            "include_usage": False,
+            "accepts_pdf": False,
             "prefill": "plain",
             "env_base_path": "/openai/v1",
             "custom_headers_env": "GROQ_CUSTOM_HEADERS",
@@ -87,9 +90,9 @@ HOST_TABLE: dict[str, Row] = {
     "mistral": {
         "base_url": "https://api.mistral.ai/v1",
         "key_env": "MISTRAL_API_KEY",
-        "include_usage": False,
-        "call_id_pattern": "[a-zA-Z0-9]{9}",
         "rules": {
+            "include_usage": False,
+            "call_id_pattern": "[a-zA-Z0-9]{9}",
             "prefill": "prefix",
             "prefill_echo": True,
             "message_names": False,
@@ -106,15 +109,14 @@ HOST_TABLE: dict[str, Row] = {
     "openrouter": {
         "base_url": "https://openrouter.ai/api/v1",
         "key_env": "OPENROUTER_API_KEY",
-        "openrouter_extensions": True,
-        "rules": {"prefill": "plain"},
+        "rules": {"prefill": "plain", "openrouter_extensions": True},
     },
     "together": {
         "base_url": "https://api.together.xyz/v1",
         "key_env": "TOGETHER_API_KEY",
         "base_url_env": "TOGETHER_BASE_URL",
-        "accepts_pdf": False,
         "rules": {
+            "accepts_pdf": False,
             "env_base_path": "/v1",
             "custom_headers_env": "TOGETHER_CUSTOM_HEADERS",
             "logprobs_field": "logprobs",
@@ -125,9 +127,9 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.cerebras.ai/v1",
         "key_env": "CEREBRAS_API_KEY",
         "base_url_env": "CEREBRAS_BASE_URL",
-        "cap_field": "max_completion_tokens",
-        "accepts_pdf": False,
         "rules": {
+            "cap_field": "max_completion_tokens",
+            "accepts_pdf": False,
             "env_base_path": "/v1",
             "custom_headers_env": "CEREBRAS_CUSTOM_HEADERS",
             "developer_role": True,
@@ -136,8 +138,7 @@ HOST_TABLE: dict[str, Row] = {
     },
     "azure": {
         **_AZURE_OPENAI,
-        "cap_field": "max_completion_tokens",
-        "accepts_pdf": False,
+        "rules": {"cap_field": "max_completion_tokens", "accepts_pdf": False},
         "cloud": {"name": "azure", "keyless_gateways": True},
     },
     "azure-responses": {

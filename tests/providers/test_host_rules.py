@@ -5,9 +5,10 @@ import pickle
 import re
 import typing
 
+import attrs
 import pytest
 from request_rules import check_request
-from support import chat, of_type, sse, strings_under
+from support import DATA, chat, of_type, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, HttpReply, Reply, Think
@@ -316,6 +317,49 @@ def test_rules_of_your_own():
     assert pickle.loads(pickle.dumps(host)) in {host}
     with pytest.raises(sf.ConfigError, match="later_system"):
         sf.Host("acme", rules={"late_system": False})
+
+
+RULE_FIELDS = {
+    "cap_field": "most",
+    "include_usage": False,
+    "call_id_pattern": "[a-z]{9}",
+    "required_reasoning_field": "reasoning",
+    "openrouter_extensions": True,
+    "accepts_schema": False,
+    "accepts_pdf": False,
+    "cumulative_text": True,
+}
+
+
+@pytest.mark.parametrize(("name", "value"), RULE_FIELDS.items())
+def test_a_hosts_field_and_the_rule_of_that_name_are_one_setting(name, value):
+    plain, change = sf.Host.named("xai"), {name: value}
+    hosts = {
+        sf.Host.named("xai", **change),
+        sf.Host.named("xai", rules=change),
+        attrs.evolve(plain, **change),
+        attrs.evolve(plain, rules=change),
+    }
+    (host,) = hosts | pickle.loads(pickle.dumps(hosts))
+    assert getattr(host, name) == getattr(host.rules, name) == value
+    assert attrs.evolve(host, **{name: getattr(plain, name)}) == plain != host
+
+
+def test_new_rules_leave_a_hosts_fields_as_they_were():
+    groq, other = sf.Host.named("groq"), sf.Host("acme").rules
+    for rules in (other, {"later_system": False}):
+        assert not attrs.evolve(groq, rules=rules).rules.include_usage
+        assert not sf.Host.named("groq", rules=rules).rules.include_usage
+        assert sf.Host.named("groq", include_usage=True, rules=rules).rules.include_usage
+    assert sf.Host("groq").rules.include_usage and sf.Host("acme", rules=groq.rules).rules.include_usage
+
+
+def test_a_host_pickled_by_0_2_0_keeps_the_rules_that_were_only_fields(serve):
+    host = pickle.loads((DATA / "hosts" / "mistral-0.2.0.pickle").read_bytes())
+    assert host == sf.Host.named("mistral", cap_field="most")
+    provider = serve("Ok")
+    sf.Client("m", host=host, base_url=provider.url, api_key="key").complete("Hi", max_tokens=5)
+    assert provider.requests[0].json["most"] == 5 and "stream_options" not in provider.requests[0].json
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ class GeminiAdapter(Adapter):
         return build_request(endpoint, prompt)
 
     def make_reader(self, draft: ResponseBuilder, host: Host) -> GeminiReader:
-        return GeminiReader(draft, cumulative_text=host.cumulative_text)
+        return GeminiReader(draft, cumulative_text=host.rules.cumulative_text)
 
 
 ADAPTER = GeminiAdapter()

@@ -15,7 +15,7 @@ def _refused(field: str) -> str:
     return rf"{field}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,60}}{field}"
 
 
-#: The error's pattern; the cure's name and description; the fields of `Host` or its rules that it sets.
+#: The error's pattern; the cure's name and description; the rules that it sets.
 _TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
     (
         r"'max_tokens' is not supported.*max_completion_tokens",
@@ -62,13 +62,10 @@ CURES = {words: Cure(name, description, remember=True) for words, name, descript
 
 
 def host_for(endpoint: Endpoint, cures: frozenset[str]) -> Host:
-    host = endpoint.host
-    if endpoint.is_compatible_server:  # they know the older name, and several ignore the newer one
-        host = attrs.evolve(host, cap_field="max_tokens")
+    # Compatible servers know the cap's older name, and several ignore the newer one.
+    changed: dict[str, Any] = {"cap_field": "max_tokens"} if endpoint.is_compatible_server else {}
     for _, name, _, changes in _TABLE:
         if name in cures:
-            is_rule = all(hasattr(host.rules, field) for field in changes)
-            host = attrs.evolve(
-                host, **({"rules": attrs.evolve(host.rules, **changes)} if is_rule else changes)
-            )
-    return host
+            changed |= changes
+    host = endpoint.host
+    return attrs.evolve(host, rules=attrs.asdict(host.rules, recurse=False) | changed) if changed else host

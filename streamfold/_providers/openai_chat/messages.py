@@ -33,11 +33,13 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
     host = endpoint.host
-    return (*host.rules.marks, "cache_control") if host.openrouter_extensions else host.rules.marks
+    return (*host.rules.marks, "cache_control") if host.rules.openrouter_extensions else host.rules.marks
 
 
 def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
-    turns = prepare(prompt.messages, endpoint, endpoint.host.call_id_pattern, marks=marks_taken(endpoint))
+    turns = prepare(
+        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=marks_taken(endpoint)
+    )
     messages: list[Json] = []
     for turn in turns:
         if turn.role == "tool":
@@ -73,7 +75,7 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
             written[-1:] = [{**last, **part.data} for last in written[-1:]]
         elif isinstance(part, Text | Refusal):
             # 0.1.0 saved a cache mark as the text's state.
-            mark = state_of(part).get("cache_control") if endpoint.host.openrouter_extensions else None
+            mark = state_of(part).get("cache_control") if endpoint.host.rules.openrouter_extensions else None
             written += [without_none(type="text", text=part.text, cache_control=mark)] if part.text else []
         elif isinstance(part, NativePart):
             written.append(part.data)
@@ -92,15 +94,15 @@ def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
         return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
     if text := as_prompt_text(part):
         return {"type": "text", "text": text}
-    if part.media_type != PDF and not (is_gateway and host.accepts_pdf and part.base64):
+    if part.media_type != PDF and not (is_gateway and host.rules.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
-    if not host.accepts_pdf:
+    if not host.rules.accepts_pdf:
         raise endpoint.cannot(f"a PDF{named(part.filename)}", "send its text, or its pages as images")
     if host.rules.pdf_part == "document_url":
         return without_none(
             type="document_url", document_url=part.url, document_name=part.title or part.filename
         )
-    if part.base64 is None and not host.openrouter_extensions:
+    if part.base64 is None and not host.rules.openrouter_extensions:
         raise endpoint.cannot("a PDF by URL", "pass its bytes or a pathlib.Path")
     return {"type": "file", "file": {"filename": file_name(part), "file_data": part.url}}
 
@@ -126,7 +128,7 @@ def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json |
     }
     message |= without_none(tool_calls=calls or None, name=_name(endpoint, turn))
     message |= _reasoning_fields(endpoint, thoughts)
-    if (field := endpoint.host.required_reasoning_field) and (calls or has_tools):
+    if (field := endpoint.host.rules.required_reasoning_field) and (calls or has_tools):
         message.setdefault(field, "")
     return message
 
@@ -140,7 +142,7 @@ def _call(endpoint: Endpoint, call: ToolCall) -> Json:
 def _signed_state(endpoint: Endpoint, part: Reasoning | ToolCall) -> Json:
     """A dict, or a body folded by its format's name, has no known issuer. Only a gateway signs them."""
     host = endpoint.host
-    may_be_gateway = host.generic or host.openrouter_extensions or host.name not in HOST_TABLE
+    may_be_gateway = host.generic or host.rules.openrouter_extensions or host.name not in HOST_TABLE
     return state_of(part) if _has_known_issuer(part) or may_be_gateway else {}
 
 

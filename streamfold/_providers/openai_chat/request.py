@@ -30,7 +30,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         model=endpoint.model,
         messages=write_messages(endpoint, prompt),
         stream=streams,
-        stream_options={"include_usage": True} if streams and host.include_usage else None,
+        stream_options={"include_usage": True} if streams and host.rules.include_usage else None,
         tools=[_tool(tool) for tool in prompt.tools] or None,
         tool_choice={"type": "function", "function": {"name": choice.name}}
         if isinstance(choice, Tool)
@@ -39,15 +39,15 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         temperature=prompt.temperature,
         top_p=prompt.top_p,
         stop=list(prompt.stop) or None,
-        **{host.cap_field: prompt.max_tokens, host.rules.seed_field: prompt.seed},
+        **{host.rules.cap_field: prompt.max_tokens, host.rules.seed_field: prompt.seed},
         **_reasoning(endpoint, prompt),
         **_logprobs(endpoint, prompt.logprobs),
     )
-    if host.openrouter_extensions:
+    if host.rules.openrouter_extensions:
         drop_excess_marks(body)
     if prompt.cache:
         body |= _caching(endpoint, body)
-    cap_paths = (host.cap_field, "reasoning.max_tokens")
+    cap_paths = (host.rules.cap_field, "reasoning.max_tokens")
     return HttpRequest.from_json(
         endpoint.url("/chat/completions"), endpoint.key_header(), body, prompt, cap_paths
     )
@@ -63,7 +63,7 @@ def _tool(tool: Tool | Json) -> Json:
 def _response_format(endpoint: Endpoint, prompt: Prompt) -> Json | None:
     if prompt.schema is None:
         return None
-    if not endpoint.host.accepts_schema:
+    if not endpoint.host.rules.accepts_schema:
         advice = 'ask for JSON in the prompt, with extra_body={"response_format": {"type": "json_object"}}'
         raise endpoint.cannot("a schema", advice)
     if prompt.tools and not endpoint.host.rules.schema_with_tools:
@@ -74,7 +74,7 @@ def _response_format(endpoint: Endpoint, prompt: Prompt) -> Json | None:
 def _reasoning(endpoint: Endpoint, prompt: Prompt) -> Json:
     if prompt.reasoning is None:
         return {}
-    if endpoint.host.openrouter_extensions:
+    if endpoint.host.rules.openrouter_extensions:
         budget = prompt.reasoning_budget
         return {"reasoning": {"max_tokens": budget} if budget else {"effort": prompt.reasoning}}
     if prompt.reasoning_budget:
@@ -98,7 +98,7 @@ def _logprobs(endpoint: Endpoint, alternatives: int | None) -> Json:
 
 
 def _caching(endpoint: Endpoint, body: Json) -> Json:
-    if endpoint.host.openrouter_extensions:
+    if endpoint.host.rules.openrouter_extensions:
         return {"cache_control": {"type": "ephemeral"}} if has_room_for_last_mark(body) else {}
     if not endpoint.host.rules.needs_cache_key:
         return {}

@@ -13,7 +13,7 @@ def for_another_format(prompt: Prompt, fallback: Endpoint) -> Prompt:
     """Without what is only passed through. Raises `ConfigError` if the answer would need a built-in tool."""
     host = fallback.host
     # A cache mark on a tool is for whichever of the hosts takes it.
-    takes_marks = host.adapter.format in ("anthropic", "bedrock-converse") or host.openrouter_extensions
+    takes_marks = host.adapter.format in ("anthropic", "bedrock-converse") or host.rules.openrouter_extensions
     tools: list[Tool | Json] = []
     for tool in prompt.tools:
         if not isinstance(tool, Tool):

@@ -10,8 +10,8 @@ from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..request.caching import drop_excess_marks, has_room_for_last_mark
-from ..request.history import HistoryTurn, asks_for_citations, prepare, refuse_blank_ending, state_of
+from ..request.claude import cites_documents, drop_excess_marks, has_room_for_last_mark, thinking_for
+from ..request.history import HistoryTurn, prepare, refuse_blank_ending, state_of
 from ..request.tool_definitions import with_fitting_tools
 from ..request.tool_names import ANTHROPIC_NAMES
 from .messages import MessageWriter
@@ -27,7 +27,6 @@ CURES = {
 }
 
 DEFAULT_CAP = 32_000
-_SMALLEST_BUDGET = 1024
 _SAMPLING = ("temperature", "top_p", "top_k")
 
 
@@ -50,7 +49,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     schema = None if prompt.schema is None else anthropic_strict(prompt.schema)
     check_anthropic_limits([tool.get("input_schema", {}) for tool in tools if tool.get("strict")], schema)
     cap = prompt.max_tokens or DEFAULT_CAP
-    thinking = _thinking(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
+    thinking = thinking_for(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
     output_config = without_none(
         effort=prompt.reasoning if thinking and thinking["type"] == "adaptive" else None,
         format=None if schema is None else {"type": "json_schema", "schema": schema},
@@ -91,14 +90,11 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
 def _write_history(
     endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]
 ) -> tuple[list[Json], list[Json]]:
-    cites = asks_for_citations(turns)
-    if cites and prompt.schema is not None:
-        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
     writer = MessageWriter(
         endpoint,
         later_system=endpoint.host.rules.later_system and _SYSTEM_FIRST.name not in prompt.cures,
         thinking=_DROP_THINKING.name not in prompt.cures,
-        cites=cites,
+        cites=cites_documents(endpoint, prompt, turns),
     )
     system, messages = writer.write(_without_unfinished_server_calls(turns))
     last = messages[-1]["content"]
@@ -109,24 +105,6 @@ def _write_history(
             last.append({**block, "text": text})
             break
     return system, messages
-
-
-def _thinking(endpoint: Endpoint, prompt: Prompt, cap: int) -> Json | None:
-    if prompt.reasoning is None:
-        return None
-    if prompt.reasoning == "none":
-        return {"type": "disabled"}
-    if prompt.reasoning == "minimal":
-        raise endpoint.cannot('reasoning="minimal"', 'the lowest effort is "low"')
-    budget = prompt.reasoning_budget
-    if budget is None:
-        return {"type": "adaptive", "display": "summarized"}
-    if prompt.cap_was_lowered:
-        budget = max(budget, _SMALLEST_BUDGET)
-    if not _SMALLEST_BUDGET <= budget < cap:
-        advice = f"it must be at least {_SMALLEST_BUDGET}, and below max_tokens ({cap})"
-        raise endpoint.cannot(f"a reasoning budget of {budget}", advice)
-    return {"type": "enabled", "budget_tokens": budget}
 
 
 def _tool(tool: Tool | Json) -> Json:

@@ -9,8 +9,8 @@ from ..._schema.strict import anthropic_strict
 from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..request.caching import drop_excess_marks, has_room_for_last_mark
-from ..request.history import SYSTEM_ROLES, asks_for_citations, prepare, refuse_blank_ending
+from ..request.claude import cites_documents, drop_excess_marks, has_room_for_last_mark, thinking_for
+from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending
 from ..request.tool_definitions import with_fitting_tools
 from .content import ContentWriter, append_cache_point
 
@@ -22,7 +22,6 @@ CURES = {
     "allow prompt caching": _NO_CACHE,
 }
 _CAP_PATHS = ("inferenceConfig.maxTokens", "additionalModelRequestFields.thinking.budget_tokens")
-_SMALLEST_BUDGET = 1024
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
@@ -37,9 +36,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     refuse_blank_ending(turns, endpoint)
     if prompt.temperature is not None and prompt.temperature > 1:
         raise endpoint.cannot(f"temperature={prompt.temperature}", "this host takes at most 1")
-    cites = asks_for_citations(turns)
-    if cites and prompt.schema is not None:
-        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
+    cites = cites_documents(endpoint, prompt, turns)
     tool_config = _tool_config(prompt)
     writer = ContentWriter(
         endpoint,
@@ -86,25 +83,16 @@ def _reasoning(endpoint: Endpoint, prompt: Prompt) -> tuple[Json | None, str | N
     effort, budget = prompt.reasoning, prompt.reasoning_budget
     if effort is None:
         return None, None
-    is_claude = _is_by(endpoint, "anthropic.")
+    if _is_by(endpoint, "anthropic.") or (budget is not None and _names_no_maker(endpoint)):
+        thinking = thinking_for(endpoint, prompt, prompt.max_tokens)
+        has_effort = budget is None and effort != "none"
+        return without_none(thinking=thinking, output_config={"effort": effort} if has_effort else None), None
     if budget is not None:
-        if not (is_claude or _names_no_maker(endpoint)):
-            raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
-        if prompt.cap_was_lowered:
-            budget = max(budget, _SMALLEST_BUDGET)
-        if budget < _SMALLEST_BUDGET or (prompt.max_tokens and budget >= prompt.max_tokens):
-            advice = f"it must be at least {_SMALLEST_BUDGET}, and below max_tokens"
-            raise endpoint.cannot(f"a reasoning budget of {budget}", advice)
-        return {"thinking": {"type": "enabled", "budget_tokens": budget}}, None
+        raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
     if _is_by(endpoint, "openai."):
         return {"reasoning_effort": effort}, None
-    if is_claude and effort == "none":
-        return {"thinking": {"type": "disabled"}}, None
     if effort in ("none", "minimal"):
         raise endpoint.cannot(f'reasoning="{effort}"', 'the lowest effort is "low"')
-    if is_claude:
-        thinking = {"type": "adaptive", "display": "summarized"}
-        return {"thinking": thinking, "output_config": {"effort": effort}}, None
     return None, str(effort)
 
 

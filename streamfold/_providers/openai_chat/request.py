@@ -12,7 +12,7 @@ from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
-from ..request.caching import drop_excess_marks, has_room_for_last_mark
+from ..request.claude import drop_excess_marks, has_room_for_last_mark
 from ..request.tool_definitions import with_fitting_tools
 from .cures import host_for
 from .messages import marks_taken, write_messages

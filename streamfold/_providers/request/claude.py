@@ -1,16 +1,45 @@
-"""Cache marks: Anthropic's `cache_control`, which OpenRouter takes too, and Converse's `cachePoint`."""
+"""Claude's rules for thinking, citations and cache marks, which hold in each format that reaches it."""
 
 from __future__ import annotations
 
 import logging
 
 from ..._vocabulary.jsontext import Json
+from ..._vocabulary.prompt import Prompt
+from ..adapter import Endpoint
+from .history import HistoryTurn, asks_for_citations
 
 _MOST_MARKS = 4
+_SMALLEST_BUDGET = 1024
+
+
+def thinking_for(endpoint: Endpoint, prompt: Prompt, cap: int | None) -> Json | None:
+    if prompt.reasoning is None:
+        return None
+    if prompt.reasoning == "none":
+        return {"type": "disabled"}
+    if prompt.reasoning == "minimal":
+        raise endpoint.cannot('reasoning="minimal"', 'the lowest effort is "low"')
+    budget = prompt.reasoning_budget
+    if budget is None:
+        return {"type": "adaptive", "display": "summarized"}
+    if prompt.cap_was_lowered:
+        budget = max(budget, _SMALLEST_BUDGET)
+    if budget < _SMALLEST_BUDGET or (cap and budget >= cap):
+        advice = f"it must be at least {_SMALLEST_BUDGET}, and below max_tokens"
+        raise endpoint.cannot(f"a reasoning budget of {budget}", f"{advice} ({cap})" if cap else advice)
+    return {"type": "enabled", "budget_tokens": budget}
+
+
+def cites_documents(endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]) -> bool:
+    cites = asks_for_citations(turns)
+    if cites and prompt.schema is not None:
+        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
+    return cites
 
 
 def _marks(body: Json) -> list[tuple[list[Json], int]]:
-    """Each mark's list and its place there, those of the oldest messages first."""
+    """The list and the place of each `cache_control` or `cachePoint`, those of the oldest messages first."""
     tools = body.get("toolConfig", body).get("tools")
     lists = [*(message["content"] for message in body["messages"]), tools, body.get("system")]
     return [

@@ -152,6 +152,31 @@ def test_a_dicts_signature_goes_to_a_gateway_only(serve, sent):
 
 
 @pytest.mark.parametrize(
+    ("host", "is_gateway"),
+    [
+        (sf.Host.named("openai-chat"), False),
+        (sf.Host.named("xai", base_url="http://127.0.0.1/v1"), False),
+        (sf.Host.named("openai-chat", base_url="http://127.0.0.1/v1"), True),
+        (sf.Host("acme", base_url="http://127.0.0.1/v1"), True),
+    ],
+)
+def test_the_same_hosts_get_unknown_signatures_and_any_file(host, is_gateway):
+    def body_for(*entries):
+        return host.adapter.build_request(
+            sf.Endpoint(host, "m", host.base_url), sf.Prompt(messages=entries)
+        ).body
+
+    call = sf.ToolCall("c1", "look", "{}", replay=sf.Replay("openai-chat", {"extra_content": "sig"}))
+    assert (b'"sig"' in body_for(sf.Message("user", "Hi"), sf.Message("assistant", [call]))) is is_gateway
+    with_audio = sf.Message("user", [sf.Document(b"RIFF", media_type="audio/wav")])
+    if is_gateway:
+        assert b"data:audio/wav" in body_for(with_audio)
+    else:
+        with pytest.raises(sf.ConfigError, match="audio/wav"):
+            body_for(with_audio)
+
+
+@pytest.mark.parametrize(
     ("host", "delta"),
     [
         (

@@ -31,9 +31,15 @@ from .order import in_accepted_order
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
+def _may_be_gateway(endpoint: Endpoint) -> bool:
+    """Whether the server is none that the table describes, and so may pass a request on to any model."""
+    row = HOST_TABLE.get(endpoint.host.name)
+    return row is None or (endpoint.host.generic and endpoint.base_url != row.get("base_url"))
+
+
 def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
-    host = endpoint.host
-    return (*host.rules.marks, "cache_control") if host.rules.openrouter_extensions else host.rules.marks
+    rules = endpoint.host.rules
+    return (*rules.marks, "cache_control") if rules.openrouter_extensions else rules.marks
 
 
 def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
@@ -87,7 +93,7 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
 def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
     host = endpoint.host
     # The vendors take only images and PDFs, but a gateway may pass any file on, in either kind of part.
-    is_gateway = endpoint.is_compatible_server or host.name not in HOST_TABLE
+    is_gateway = _may_be_gateway(endpoint)
     if isinstance(part, Image):
         if not is_gateway:
             check_image(endpoint, part)
@@ -141,13 +147,11 @@ def _call(endpoint: Endpoint, call: ToolCall) -> Json:
 
 def _signed_state(endpoint: Endpoint, part: Reasoning | ToolCall) -> Json:
     """A dict, or a body folded by its format's name, has no known issuer. Only a gateway signs them."""
-    host = endpoint.host
-    may_be_gateway = host.generic or host.rules.openrouter_extensions or host.name not in HOST_TABLE
-    return state_of(part) if _has_known_issuer(part) or may_be_gateway else {}
-
-
-def _has_known_issuer(part: Reasoning | ToolCall) -> bool:
-    return part.replay is not None and "/" in part.replay.origin
+    has_known_issuer = part.replay is not None and "/" in part.replay.origin
+    may_have_signed = (
+        has_known_issuer or endpoint.host.rules.openrouter_extensions or _may_be_gateway(endpoint)
+    )
+    return state_of(part) if may_have_signed else {}
 
 
 def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[Json]:

@@ -21,7 +21,7 @@ from .messages import marks_taken, write_messages
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     host = host_for(endpoint, prompt.cures)
     endpoint = attrs.evolve(endpoint, host=host)
-    # A gateway such as LiteLLM passes a tool's mark on to Claude.
+    # LiteLLM passes a tool's mark on to Claude. A host that the caller describes says so in its `marks`.
     takes_marks = "cache_control" in marks_taken(endpoint) or endpoint.is_compatible_server
     prompt = with_fitting_tools(prompt, cache_marks=takes_marks)
     streams = prompt.schema is None or host.rules.streams_schema

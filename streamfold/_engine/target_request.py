@@ -5,8 +5,7 @@ from __future__ import annotations
 import attrs
 
 from .._providers.adapter import Cure, HttpRequest
-from .._providers.request.fallback import for_another_format
-from .._providers.request.tool_names import names_by_alias
+from .._providers.request.tools import for_another_format, names_by_alias
 from .._vocabulary.chunks import Finish
 from .._vocabulary.errors import ConfigError, ContextOverflowError, StreamfoldError
 from .._vocabulary.prompt import Prompt

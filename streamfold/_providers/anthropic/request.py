@@ -12,8 +12,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request.claude import cites_documents, drop_excess_marks, has_room_for_last_mark, thinking_for
 from ..request.history import HistoryTurn, prepare, refuse_blank_ending, state_of
-from ..request.tool_definitions import with_fitting_tools
-from ..request.tool_names import ANTHROPIC_NAMES
+from ..request.tools import ANTHROPIC_NAMES, with_fitting_tools
 from .messages import MessageWriter
 
 _DROP_THINKING = Cure("drop_thinking", "dropping stale thinking")

@@ -9,9 +9,8 @@ from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.settings import Limits
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..response.builder import ResponseBuilder
-from .errors import read_exception
 from .framer import EventStreamFramer
-from .reader import ConverseReader
+from .reader import ConverseReader, read_exception
 from .request import CURES, build_request
 
 

@@ -8,14 +8,27 @@ from contextlib import suppress
 from typing import Any
 
 from ..._vocabulary.citations import Citation
-from ..._vocabulary.errors import ProtocolError
+from ..._vocabulary.errors import ProtocolError, QuotaExceededError, ServerError, StreamfoldError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json, without_none
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from ..response.errors import is_error
+from ..response.errors import is_error, read_http_error
 from ..response.reader import EventReader
-from .errors import read_exception
 from .framer import EXCEPTION
 
+#: By an exception's name, the HTTP status that has the same meaning elsewhere.
+_USUAL_STATUS = {
+    "throttling": 429,
+    "modelnotready": 429,
+    "modeltimeout": 408,
+    "internalserver": 500,
+    "internalfailure": 500,
+    "modelstreamerror": 500,
+    "serviceunavailable": 503,
+    "validation": 400,
+    "accessdenied": 403,
+    "resourcenotfound": 404,
+    "servicequotaexceeded": 402,
+}
 REDACTED = "redacted_thinking"
 #: `p` is padding of a random length.
 _NOT_EXTRA = ("p", "role", "stopReason", "usage", "output")
@@ -194,3 +207,19 @@ def _citation(wire: Json) -> Citation:
         data=wire,
         source_id=source or None if number is None else f"document {number + 1}",
     )
+
+
+def read_exception(name: str, body: str, status_code: int | None) -> StreamfoldError:
+    """Its name is in a header, over HTTP and in a stream alike. In a stream `status_code` is `None`."""
+    usual_status = _USUAL_STATUS.get(name.partition(":")[0].lower().removesuffix("exception"))
+    if "allow prompt caching" in body:  # an AccessDeniedException, though the fault is in the request
+        usual_status = 400
+    error = read_http_error(usual_status or status_code or 500, body)
+    if isinstance(error, ServerError) and not (usual_status or status_code):
+        error.transient = False
+    if usual_status == 429 and "per day" in error.message:
+        error = QuotaExceededError(error.message, body=body)
+    if error.message == body and name:  # it has no message
+        error.message = f"{name.partition(':')[0]}: {body}"
+    error.status_code = status_code
+    return error

@@ -11,7 +11,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request.claude import cites_documents, drop_excess_marks, has_room_for_last_mark, thinking_for
 from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending
-from ..request.tool_definitions import with_fitting_tools
+from ..request.tools import with_fitting_tools
 from .content import ContentWriter, append_cache_point
 
 _NO_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")

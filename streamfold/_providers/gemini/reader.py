@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from itertools import zip_longest
 from typing import Any
 
 from ..._vocabulary.jsontext import Json, compact_json
+from ..._vocabulary.usage import Usage
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
-from ..response.metadata import objects, read_logprob
+from ..response.metadata import objects, read_cost, read_logprob
 from ..response.reader import EventReader
 from .grounding import GroundingReader
-from .partial_args import PartialArguments
-from .usage import UsageCounts
 
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
+_PROMPT, _TOOL_PROMPT = "promptTokenCount", "toolUsePromptTokenCount"
+_ANSWER, _THOUGHTS, _CACHED = "candidatesTokenCount", "thoughtsTokenCount", "cachedContentTokenCount"
+_PARTS_OF_TOTAL = (_PROMPT, _ANSWER, _THOUGHTS, _TOOL_PROMPT)
 _ROUTINE_FIELDS = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId"})
 _READ_FIELDS = _ROUTINE_FIELDS | {"error"}
 _ROUTINE_CANDIDATE_FIELDS = frozenset({"content", "index"})
@@ -185,3 +189,82 @@ class GeminiReader(EventReader):
         self._grounding.flush()
         if self._skipped_usage:
             self._read_usage(self._skipped_usage)
+
+
+class UsageCounts:
+    """A report leaves out a count that is unchanged, but also one that is now zero."""
+
+    def __init__(self) -> None:
+        self._counts = dict.fromkeys((*_PARTS_OF_TOTAL, _CACHED), 0)
+
+    def merge(self, report: Json) -> Usage | None:
+        """The usage after this report. Vertex starts with one that counts nothing."""
+        counts, total = self._counts, int(report.get("totalTokenCount") or 0)
+        given = {name: int(report[name]) for name in counts if report.get(name) is not None}
+        if not (given or total):
+            return None
+        counts.update(given)
+        if total:
+            self._drop_stale([name for name in _PARTS_OF_TOTAL if name not in given], total)
+        inputs, outputs = counts[_PROMPT] + counts[_TOOL_PROMPT], counts[_ANSWER] + counts[_THOUGHTS]
+        # The total wins: some gateways count thoughts twice, and others not at all.
+        if total >= inputs > 0:
+            outputs = total - inputs
+        elif total >= outputs and not inputs:
+            inputs = total - outputs
+        return Usage(
+            inputs, outputs, counts[_CACHED], 0, counts[_THOUGHTS], cost=read_cost(report), raw=report
+        )
+
+    def _drop_stale(self, left_out: list[str], total: int) -> None:
+        """An earlier count is kept only if it fits within the total."""
+        counts = self._counts
+        room = total - sum(counts[name] for name in _PARTS_OF_TOTAL if name not in left_out)
+        for name in sorted(left_out, key=lambda name: counts[name] != room):
+            counts[name] = counts[name] if counts[name] <= room else 0
+            room -= counts[name]
+
+
+class PartialArguments:
+    """Vertex's streamed arguments: values addressed by JSON path."""
+
+    def __init__(self) -> None:
+        self._root: Json = {}
+        self._open_path = ""
+        self._pieces: list[str] = []
+
+    def add(self, argument: Json) -> None:
+        path = argument["jsonPath"]
+        if path != self._open_path:
+            self._end_string()
+        if "stringValue" in argument:
+            self._open_path = path
+            self._pieces.append(argument["stringValue"])
+        else:
+            self._set(path, argument.get("numberValue", argument.get("boolValue")))
+
+    def to_json(self) -> str:
+        self._end_string()
+        return compact_json(self._root)
+
+    def _end_string(self) -> None:
+        if self._open_path:
+            self._set(self._open_path, "".join(self._pieces))
+            self._open_path, self._pieces = "", []
+
+    def _set(self, path: str, value: Any) -> None:
+        steps = [
+            int(index) if index else dotted + single + double
+            for dotted, index, single, double in _PATH_STEP.findall(path)
+        ]
+        parent: Any = self._root
+        for position, step in enumerate(steps, 1):
+            if isinstance(step, int) and step == len(parent):
+                parent.append(None)
+            child = parent[step] if isinstance(step, int) else parent.get(step)
+            if position == len(steps):
+                child = child + value if isinstance(child, str) and isinstance(value, str) else value
+            elif child is None:
+                child = [] if isinstance(steps[position], int) else {}
+            parent[step] = child
+            parent = child

@@ -13,8 +13,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
-from ..request.tool_definitions import with_fitting_tools
-from ..request.tool_names import GEMINI_NAMES
+from ..request.tools import GEMINI_NAMES, with_fitting_tools
 from .contents import ContentWriter
 
 _ADD_FLAG = Cure("add_server_tool_flag", "asking for the built-in tools' calls", remember=True)

@@ -6,10 +6,8 @@ from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Adapter, Endpoint, Host, HttpRequest
 from ..response.builder import ResponseBuilder
-from .cures import CURES
-from .prefill import mark_prefill
 from .reader import ChatReader
-from .request import build_request
+from .request import CURES, build_request, mark_prefill
 
 
 class ChatAdapter(Adapter):

@@ -14,9 +14,12 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
+from ..host_rules import HostRules
 from ..host_table import HOST_TABLE
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import (
+    OPENING,
+    SYSTEM_ROLES,
     HistoryTurn,
     arguments_text,
     blank_prompt,
@@ -25,9 +28,10 @@ from ..request.history import (
     result_text,
     state_of,
 )
-from .details import FRAGMENT_FIELDS, join_details
-from .order import in_accepted_order
+from .thoughts import FRAGMENT_FIELDS, join_details
 
+#: The assistant's turn that goes between a tool's result and the user's next message, where a host needs one.
+_ACKNOWLEDGEMENT = "I have the tool results."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -60,7 +64,7 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
             messages.append(message)
     if all(message["role"] in ("system", "developer") for message in messages):
         raise blank_prompt(endpoint)
-    return in_accepted_order(messages, endpoint.host.rules)
+    return _in_accepted_order(messages, endpoint.host.rules)
 
 
 def _name(endpoint: Endpoint, turn: HistoryTurn) -> str | None:
@@ -185,3 +189,42 @@ def _reasoning_fields(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
     if came_in not in _REASONING_FIELDS or not taken:
         return {}
     return {came_in if came_in in taken else taken[0]: text}
+
+
+def _in_accepted_order(messages: list[Json], rules: HostRules) -> list[Json]:
+    """The messages in an order that the host, or its model's chat template, accepts."""
+    if not rules.later_system:
+        messages = sorted(messages, key=lambda message: message["role"] not in SYSTEM_ROLES)
+    runs: list[list[Json]] = []
+    for message in messages:
+        role, before = message["role"], runs[-1][0]["role"] if runs else None
+        if role == "system" and not rules.system_role:
+            role, message = "user", {**message, "role": "user"}
+        if role == "user" and before == "tool" and not rules.user_after_tool:
+            runs.append([{"role": "assistant", "content": _ACKNOWLEDGEMENT}])
+        if role == "assistant" and before in (None, *SYSTEM_ROLES) and not rules.repeated_roles:
+            runs.append([{"role": "user", "content": OPENING}])
+        # Many templates take one system message, whatever the server.
+        is_leading_system = role == "system" and len(runs) == 1
+        if role == before and (is_leading_system or (role != "tool" and not rules.repeated_roles)):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    ordered = [run[0] if len(run) == 1 else _joined(run) for run in runs]
+    if ordered[-1]["role"] == "assistant" and not rules.assistant_last:
+        ordered[-1] = {**ordered[-1], "prefix": True}
+    return ordered
+
+
+def _joined(run: list[Json]) -> Json:
+    """Only the last can have calls, since results would follow them."""
+    contents: list[Any] = [message["content"] for message in run if message["content"]]
+    joined = dict(run[-1])
+    if all(isinstance(content, str) for content in contents):
+        joined["content"] = "\n\n".join(contents)
+    else:
+        lists = ([{"type": "text", "text": some}] if isinstance(some, str) else some for some in contents)
+        joined["content"] = [part for parts in lists for part in parts]
+    if any(message.get("name") != joined.get("name") for message in run):
+        joined.pop("name", None)
+    return joined

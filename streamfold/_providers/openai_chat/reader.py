@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.citations import Citation
+from ..._vocabulary.jsontext import Json, compact_json
 from ..response.builder import OpenBlock, ResponseBuilder
 from ..response.errors import is_error
-from ..response.metadata import objects, read_logprobs
+from ..response.metadata import first_text, objects, read_annotation, read_logprobs
 from ..response.reader import EventReader
 from .calls import CallAssembler
-from .choices import ChoicePicker
-from .sources import SourceReader
 from .thoughts import THOUGHT_FIELDS, ThoughtAssembler
 
+#: More than the largest `n`, so that a first round of several choices cannot look like counting.
+_LONGEST_WAIT = 256
+#: A host that counts tokens can send 0 three times: with the role, the first token and the finish.
+_MOST_ZEROS = 3
 #: "obfuscation" and "p" are padding.
 _PLAIN_FIELDS = frozenset({"id", "object", "model", "choices", "usage", "obfuscation", "p"})
 _READ_FIELDS = _PLAIN_FIELDS | {"error", "citations", "search_results"}
@@ -203,3 +207,95 @@ class ChatReader(EventReader):
             self._read_choice(choice)
         self._thoughts.keep_fragments()
         self._calls.flush()
+
+
+class ChoicePicker:
+    """The answer is choice 0, unless the host numbers its only choice in another way.
+
+    Other choices are held back until it is plain whether they are other answers or this one.
+    """
+
+    def __init__(self) -> None:
+        #: Choice 0 is the answer, and it alone.
+        self.only_zero = False
+        self._zeros = 0
+        #: The indexes that came with a finish reason.
+        self._ended: set[int] = set()
+        self._held: list[Json] = []
+        self._counts_tokens = False
+        self._only_index: int | None = None
+
+    def take(self, choice: Json) -> list[Json]:
+        """The choices to read now."""
+        index = choice.get("index") or 0
+        if self._counts_tokens or self._only_index is not None:
+            return [choice] if self._counts_tokens or index == self._only_index else []
+        if choice.get("finish_reason"):
+            self._ended.add(index)
+        if not index:
+            self._zeros += 1
+            self.only_zero = self._zeros > _MOST_ZEROS
+            return [choice]
+        self._held.append(choice)
+        return self.release() if len(self._held) == _LONGEST_WAIT else []
+
+    def release(self) -> list[Json]:
+        """Decide, and return the held choices that belong to the answer."""
+        held, self._held = self._held, []
+        if self.only_zero or not held:
+            return []
+        if self._is_counting(held):
+            self._counts_tokens = True
+            return held
+        if self._zeros:
+            self.only_zero = True
+            return []
+        self._only_index = held[0]["index"]
+        return [choice for choice in held if choice["index"] == self._only_index]
+
+    def _is_counting(self, held: list[Json]) -> bool:
+        # The finish may repeat the number of the last token.
+        indexes = [choice["index"] for choice in held if not choice.get("finish_reason")]
+        if len(self._ended) > 1 or not self._ended <= {0, held[-1]["index"]}:
+            return False
+        # The first round of several choices rises too. If it was cut there, none of them has ended.
+        beyond_doubt = not self._zeros or len(held) == _LONGEST_WAIT or (self._ended and len(held) > 1)
+        return bool(beyond_doubt) and all(one < other for one, other in pairwise(indexes))
+
+
+class SourceReader:
+    """An answer's sources: annotations in its deltas, or lists beside its choices."""
+
+    def __init__(self, draft: ResponseBuilder) -> None:
+        self._draft = draft
+        self._annotations: set[str] = set()
+        self._lists: tuple[Any, Any] | None = None
+        self._listed: dict[str, Json] = {}
+
+    def read_annotations(self, annotations: Any) -> None:
+        for wire in objects(annotations):
+            # Gateways send them all again with the finish.
+            if (key := compact_json(wire)) not in self._annotations:
+                self._annotations.add(key)
+                if citation := read_annotation(wire, 0):
+                    self._draft.cite(citation)
+                else:
+                    self._draft.extra.setdefault("annotations", []).append(wire)
+
+    def read_lists(self, urls: Any, results: Any) -> None:
+        """Perplexity repeats both lists on every chunk. Its marks, such as [1], count along `urls`."""
+        if (urls, results) == self._lists:
+            return
+        self._lists = urls, results
+        entries = (
+            [{"url": url} if isinstance(url, str) else url for url in urls] if type(urls) is list else []
+        )
+        by_url = {
+            url: wire for wire in objects(entries) + objects(results) if (url := first_text(wire, "url"))
+        }
+        for url, wire in by_url.items():
+            if len(wire) > len(self._listed.get(url, ())):
+                self._listed[url] = wire
+                self._draft.cite(
+                    Citation(url, first_text(wire, "title"), first_text(wire, "snippet"), data=wire)
+                )

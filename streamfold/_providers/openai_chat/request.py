@@ -5,21 +5,83 @@ from __future__ import annotations
 import hashlib
 import json
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 
 from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
-from ..adapter import Endpoint, HttpRequest
+from ..adapter import Cure, Endpoint, Host, HttpRequest
 from ..request.claude import drop_excess_marks, has_room_for_last_mark
-from ..request.tool_definitions import with_fitting_tools
-from .cures import host_for
+from ..request.tools import with_fitting_tools
 from .messages import marks_taken, write_messages
+
+_REFUSED = r"(unsupported|not (supported|allowed|permitted|an accepted)|unknown|unrecognized|extra_forbidden)"
+
+
+def _refused(field: str) -> str:
+    return rf"{field}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,60}}{field}"
+
+
+#: The error's pattern; the cure's name and description; the rules that it sets.
+_CURE_TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
+    (
+        r"'max_tokens' is not supported.*max_completion_tokens",
+        "new_cap_field",
+        "renaming the output cap",
+        {"cap_field": "max_completion_tokens"},
+    ),
+    (
+        _refused("max_completion_tokens"),
+        "old_cap_field",
+        "renaming the output cap",
+        {"cap_field": "max_tokens"},
+    ),
+    (_refused("stream_options"), "no_usage", "leaving out stream_options", {"include_usage": False}),
+    (
+        _refused(r"\bdeveloper\b") + r"|invalid.{0,40}\bdeveloper\b|unexpected message role",
+        "no_developer_role",
+        "sending developer messages as system messages",
+        {"developer_role": False},
+    ),
+    (
+        _refused(r"\breasoning_content\b") + r"|\breasoning' is unsupported",
+        "no_reasoning_field",
+        "leaving out earlier reasoning",
+        {"reasoning_fields": ()},
+    ),
+    (
+        r"system (role|message)s? (is |are )?not supported",
+        "no_system_role",
+        "moving the system prompt into the first user message",
+        {"system_role": False, "developer_role": False, "later_system": False, "repeated_roles": False},
+    ),
+    (
+        r"roles must alternate|unexpected role '\w+' after role|system message.{0,40}(beginning|first)"
+        r"|user message (may|must|can) ?not follow",
+        "strict_order",
+        "putting the roles in strict order",
+        {"developer_role": False, "later_system": False, "repeated_roles": False, "user_after_tool": False},
+    ),
+    (_refused(r"\bname\b"), "no_names", "leaving out the speakers' names", {"message_names": False}),
+]
+
+CURES = {words: Cure(name, description, remember=True) for words, name, description, _ in _CURE_TABLE}
+
+
+def _cured_host(endpoint: Endpoint, cures: frozenset[str]) -> Host:
+    # Compatible servers know the cap's older name, and several ignore the newer one.
+    changed: dict[str, Any] = {"cap_field": "max_tokens"} if endpoint.is_compatible_server else {}
+    for _, name, _, changes in _CURE_TABLE:
+        if name in cures:
+            changed |= changes
+    host = endpoint.host
+    return attrs.evolve(host, rules=attrs.asdict(host.rules, recurse=False) | changed) if changed else host
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
-    host = host_for(endpoint, prompt.cures)
+    host = _cured_host(endpoint, prompt.cures)
     endpoint = attrs.evolve(endpoint, host=host)
     # LiteLLM passes a tool's mark on to Claude. A host that the caller describes says so in its `marks`.
     takes_marks = "cache_control" in marks_taken(endpoint) or endpoint.is_compatible_server
@@ -104,3 +166,17 @@ def _caching(endpoint: Endpoint, body: Json) -> Json:
         return {}
     # Requests that can share a prefix start with the same message.
     return {"prompt_cache_key": hashlib.sha256(json.dumps(body["messages"][0]).encode()).hexdigest()[:32]}
+
+
+def mark_prefill(endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
+    """Tell the host that the last message is to be continued."""
+    rules, body = endpoint.host.rules, json.loads(request.body)
+    if rules.prefill == "prefix":
+        body["messages"][-1]["prefix"] = True
+    elif rules.prefill == "continue_final_message":
+        body.update(continue_final_message=True, add_generation_prompt=False)
+    url = urlsplit(request.url)
+    if rules.prefill_path:
+        root = url.path.removesuffix("/chat/completions").removesuffix("/v1").removesuffix(rules.prefill_path)
+        url = url._replace(path=f"{root}{rules.prefill_path}/chat/completions")
+    return attrs.evolve(request, url=url.geturl(), body=json.dumps(body, separators=(",", ":")).encode())

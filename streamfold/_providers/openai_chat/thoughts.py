@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import groupby
+
 from ..._vocabulary.jsontext import Json
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from .details import FRAGMENT_FIELDS, PROSE_FIELDS, join_details
 
+#: Lists of fragments: OpenRouter's, and those of litellm's proxy.
+FRAGMENT_FIELDS = ("reasoning_details", "thinking_blocks")
+_PROSE_FIELDS = ("text", "summary", "thinking")
 _PLAIN_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _SIGNED_FIELDS = frozenset({*FRAGMENT_FIELDS, "reasoning_opaque"})
 THOUGHT_FIELDS = _SIGNED_FIELDS.union(_PLAIN_FIELDS)
@@ -60,7 +65,7 @@ class ThoughtAssembler:
 
     def _read_fragment(self, field: str, fragment: Json, *, mirrored: bool) -> bool:
         """Returns whether it held text."""
-        text = "".join([string(fragment.get(name)) for name in PROSE_FIELDS])
+        text = "".join([string(fragment.get(name)) for name in _PROSE_FIELDS])
         if text or fragment.get("signature") or fragment.get("data"):
             self._write("" if mirrored else text, None)
             self._draft.progress += 1
@@ -82,3 +87,29 @@ class ThoughtAssembler:
             self.keep_fragments()
             self._draft.close(self.block)
             self.block = None
+
+
+def join_details(fragments: Iterable[Json]) -> list[Json]:
+    """Join neighbours of equal type and index. An encrypted entry is never a fragment."""
+    joined: list[Json] = []
+    for _, group in groupby(fragments, lambda fragment: (fragment.get("type"), fragment.get("index"))):
+        run: list[Json] = []
+        for fragment in group:
+            # The signature comes last, so text after it belongs to another thought.
+            signed = run and run[-1].get("signature") and (fragment.get("text") or fragment.get("thinking"))
+            if run and (signed or fragment.get("data")):
+                joined.append(_join(run))
+                run = []
+            run.append(fragment)
+        joined.append(_join(run))
+    return joined
+
+
+def _join(run: list[Json]) -> Json:
+    whole = dict(run[0])
+    for fragment in run:
+        whole.update({name: value for name, value in fragment.items() if value})
+    for field in _PROSE_FIELDS:
+        if isinstance(whole.get(field), str):
+            whole[field] = "".join([string(fragment.get(field)) for fragment in run])
+    return whole

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from typing import Any
 
+from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import COUNTS
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
-from ..response.metadata import read_logprobs
+from ..response.metadata import objects, read_annotation, read_logprobs
 from ..response.reader import EventReader
-from .message import MessageItem
-from .thoughts import ReasoningItem
 
+_REASONING_FIELDS = ("summary", "content")
 #: By event: the type of the item, what the delta adds to, and the field that numbers the item's parts.
 _DELTAS = {
     "response.output_text.delta": ("message", "text", "content_index"),
@@ -258,3 +258,124 @@ class ResponsesReader(EventReader):
             reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
         )
         self.report_usage(usage, *(counts[name] for name in COUNTS))
+
+
+class MessageItem:
+    """A message's text, its refusal, and the annotations of its parts."""
+
+    def __init__(self, draft: ResponseBuilder) -> None:
+        self._draft = draft
+        self._blocks: dict[str, OpenBlock] = {}
+        #: By content index: where that part begins in the text block. Annotations count from there.
+        self._part_starts: dict[Any, int] = {}
+        self._cited: set[object] = set()
+        self.phase: str | None = None
+        self.logprobs_read = 0
+
+    def block_for(self, block_type: str, part: Any) -> OpenBlock:
+        if block_type not in self._blocks:
+            self._blocks[block_type] = self._draft.open(block_type)
+        if block_type == "text":
+            self._part_starts.setdefault(part or 0, self._blocks["text"].buffer.length)
+        return self._blocks[block_type]
+
+    def annotate(self, part: Any, annotations: Any) -> None:
+        block = self._blocks.get("text")
+        start = self._part_starts.get(part or 0)
+        offset = block.offset + start if block and start is not None else self._draft.text_length
+        for wire in objects(annotations):
+            # Each comes as an event, and again in the finished item.
+            citation = read_annotation(wire, offset)
+            key = citation and (citation.url, citation.source_id, citation.start, citation.end)
+            if citation and key not in self._cited:
+                self._cited.add(key)
+                self._draft.cite(citation)
+
+    def end(self, wire: Json) -> None:
+        parts = wire.get("content") or ()
+        state = {"id": wire.get("id"), "phase": wire.get("phase") or self.phase}
+        state["annotations"] = [found for part in parts for found in part.get("annotations") or ()]
+        text, length = self._blocks.get("text"), sum(len(string(part.get("text"))) for part in parts)
+        if not self.logprobs_read or (text and text.buffer.length < length):
+            tokens = [token for part in parts for token in read_logprobs(part.get("logprobs"))]
+            self._draft.add_logprobs(tokens[self.logprobs_read :])
+        for block_type in ("text", "refusal"):
+            whole = "".join([part.get(block_type) or "" for part in parts])
+            if whole or block_type in self._blocks:
+                block = self.block_for(block_type, 0)
+                self._draft.settle(block, whole)
+                block.state = {name: value for name, value in state.items() if value}
+        start = 0
+        for index, part in enumerate(parts):
+            self._part_starts[index] = start
+            self.annotate(index, part.get("annotations"))
+            start += len(string(part.get("text")))
+        for block in self._blocks.values():
+            self._draft.close(block)
+
+
+class ReasoningItem:
+    """A summary in parts, the raw reasoning, or both.
+
+    Each part is a block, since a part is a paragraph with no line break at its ends.
+    Some hosts send the same text in both fields. So the field that streams first is shown at once, and
+    the other at the end, if it differs.
+    """
+
+    def __init__(self, draft: ResponseBuilder) -> None:
+        self._draft = draft
+        self._blocks = [draft.open("reasoning")]
+        self._field = ""
+        self._part: Any = None
+        self._held: dict[Any, TextBuffer] = defaultdict(TextBuffer)
+
+    def write(self, field: str, part: Any, text: str) -> OpenBlock | None:
+        """Returns the block that took the text, unless the text is held."""
+        self._field = self._field or field
+        if field != self._field:
+            self._held[part].append(string(text))
+            self._draft.progress += 1
+            return None
+        if part != self._part:
+            self._part = part
+            self._next_block()
+        self._draft.write(self._blocks[-1], text)
+        return self._blocks[-1]
+
+    def _next_block(self) -> None:
+        if self._blocks[-1].buffer.length:
+            self._draft.close(self._blocks[-1])
+            self._blocks.append(self._draft.open("reasoning"))
+
+    def settle(self, wire: Json) -> OpenBlock:
+        """Add what the deltas left out. Returns the last block, which is to hold the item's state."""
+        parts = {
+            field: [string(part.get("text")) for part in wire.get(field) or ()] for field in _REASONING_FIELDS
+        }
+        first = parts.pop(self._field or "summary")
+        (second,) = parts.values()
+        self._complete(first)
+        second = second if any(second) else [buffer.read() for buffer in self._held.values()]
+        self._held.clear()
+        if "".join(second) not in self._text():
+            self._complete(second, otherwise_append=True)
+        return self._blocks[-1]
+
+    def _text(self) -> str:
+        return "".join([block.buffer.read() for block in self._blocks])
+
+    def _complete(self, parts: list[str], *, otherwise_append: bool = False) -> None:
+        shown, whole = self._text(), "".join(parts)
+        if whole.startswith(shown):
+            self._append(parts, skip=len(shown))
+        elif otherwise_append:
+            self._append(parts, skip=0)
+        elif len(self._blocks) == 1:
+            self._draft.settle(self._blocks[0], whole)
+
+    def _append(self, parts: list[str], *, skip: int) -> None:
+        for text in filter(None, parts):
+            if skip == 0:
+                self._next_block()
+            self._draft.write(self._blocks[-1], text[skip:])
+            skip = max(skip - len(text), 0)

@@ -9,7 +9,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request.history import prepare
-from ..request.tool_definitions import with_fitting_tools
+from ..request.tools import with_fitting_tools
 from .items import ItemWriter
 
 _RAISE_CAP = Cure("raise_cap", "raising the output cap to the host's minimum", remember=True)

@@ -19,7 +19,7 @@ from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.response import Response
 from ..adapter import Endpoint
 from .pairing import CallPairing, is_half_call, is_native_result
-from .tool_names import COMMON_NAMES, NameRule
+from .tools import COMMON_NAMES, NameRule
 
 SYSTEM_ROLES = ("system", "developer")
 #: The user's turn that goes before a history which opens with the assistant's, where a host needs one.

@@ -15,7 +15,7 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
 from ..response.builder import MADE_UP_ID
-from .tool_names import NameRule
+from .tools import NameRule
 
 NOT_RUN = "The tool was not run."
 FAILED = "The tool failed, and gave no reason."

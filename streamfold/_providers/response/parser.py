@@ -8,20 +8,69 @@ from typing import Any
 
 from ..._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, ServerSentEvent, split_piece
 from ..._pipeline.pull import cut_short, pull
+from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.chunks import Chunk, Finish
-from ..._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
-from ..._vocabulary.jsontext import MAX_DEPTH, check_depth
+from ..._vocabulary.errors import LimitExceededError, ProtocolError, StreamfoldError, TruncatedStreamError
+from ..._vocabulary.jsontext import MAX_DEPTH, check_depth, is_json
 from ..._vocabulary.settings import Limits
 from ..adapter import FORMATS, Host
 from .builder import ResponseBuilder
-from .non_sse import NonSseLines
+from .errors import describe_page
 
+_LONGEST_PAGE = 16384
+_SSE_FIELDS = ("data", "event", "error", "id", "retry")
 _DECODER = json.JSONDecoder(strict=False)
 _decode = _DECODER.raw_decode
 #: What `raw_decode` calls. Text that is no JSON value raises `StopIteration`.
 _scan = _DECODER.scan_once  # type: ignore[attr-defined]
 _TOO_SHORT_TO_BE_DEEP = 2 * MAX_DEPTH
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
+
+
+class NonSseLines:
+    """Collects the lines that are no SSE field: a JSON document, or a page that is no stream at all."""
+
+    def __init__(self, event_bytes: int) -> None:
+        self._event_bytes = event_bytes
+        self._document = TextBuffer()
+        self._next_try = 0
+        self._page = ""
+
+    def add(self, line: str) -> str | None:
+        """Take a line, and return a JSON document if that line completes one."""
+        first = not self._document.length
+        if first and (self._page.startswith("<") or not line.lstrip().startswith(("{", "["))):
+            if len(self._page) < _LONGEST_PAGE and line.strip():
+                self._page += line.strip()[:_LONGEST_PAGE] + "\n"
+            return None
+        self._document.append(line if first else f"\n{line}")
+        if 0 < self._event_bytes < self._document.length:
+            raise LimitExceededError(f"one document is larger than Limits(event_bytes={self._event_bytes})")
+        if (first or line.startswith(("}", "]"))) and self._document.length >= self._next_try:
+            if is_json(self._document.read()):
+                return self.take_rest()
+            # Parsing only when the size has doubled keeps the cost linear. The end is parsed too.
+            self._next_try = 2 * self._document.length
+        return None
+
+    def take_rest(self) -> str:
+        text, self._document, self._next_try = self._document.read(), TextBuffer(), 0
+        return text
+
+    @property
+    def page_is_full(self) -> bool:
+        return len(self._page) >= _LONGEST_PAGE
+
+    def not_a_stream(self) -> ProtocolError | None:
+        """The error for a body that held other text and no events."""
+        page = self._page.strip()
+        # A stream that was cut inside its first word or its BOM is not a page.
+        if any(field.startswith(page.removeprefix("\ufffd")) for field in _SSE_FIELDS):
+            return None
+        found = describe_page(page) if page.startswith("<") else repr(page[:200])
+        if "\0" in page:
+            found = "bytes that are not UTF-8 text"
+        return ProtocolError(f"expected an event stream, but got {found}", body=page)
 
 
 def make_builder(host: Host, origin: str, /, **options: Any) -> ResponseBuilder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Container, Mapping
@@ -16,13 +17,39 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.usage import Usage
 from .builder import ResponseBuilder, string
 from .errors import read_in_band_error
-from .finish_words import reason_for
 from .metadata import read_cost
 
+#: The hosts' finish reasons. Gateways pass them on unchanged, so all formats read all of them.
+_FINISH_WORDS: dict[FinishReason, str] = {
+    "stop": "stop eos eos_token end_turn stop_sequence complete completed finished",
+    "tool_calls": "tool_calls tool_call function_call tool_use",
+    "length": "length model_length max_length max_tokens max_output_tokens max_completion_tokens "
+    "max_new_tokens token_limit max_messages reasoning_deadline_exceeded context_length "
+    "context_length_exceeded model_context_window_exceeded",
+    "content_filter": "content_filter content_filtered guardrail_intervened sensitive safety recitation "
+    "prohibited_content image_safety image_recitation image_prohibited_content blocklist spii model_armor "
+    "escalation",
+    "refusal": "refusal",
+    "pause": "pause_turn compaction server_timeout continuation",
+    "error": "error failed cancelled canceled repetition insufficient_system_resource "
+    "schema_enforcement_failed malformed_function_call malformed_response malformed_model_output "
+    "malformed_tool_use unexpected_tool_call too_many_tool_calls missing_thought_signature "
+    "pup_limited_disabled",
+}
+#: The host stopped before the model did, as in "abort" or "network_error".
+_BROKE_OFF = "abort|error|fail|timeout|timedout|interrupt|disconnect|cancel|overload|preempt|terminated"
 #: Gateways append their usual "stop" to any ending, which must not replace a more severe one.
 _SEVERITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
 #: OpenRouter sends its finish reason twice. A host that sends it more often does so while it still writes.
 _MOST_FINISHES = 2
+
+
+def _spelling(word: str) -> str:
+    """So that "MAX_TOKENS", "maxTokens" and "FINISH_REASON_MAX_TOKENS" are one word."""
+    return word.lower().replace("_", "").replace("-", "").replace(" ", "").removeprefix("finishreason")
+
+
+_REASONS = {_spelling(word): reason for reason, words in _FINISH_WORDS.items() for word in words.split()}
 
 
 class EventReader(ABC):
@@ -78,7 +105,9 @@ class EventReader(ABC):
         Returns:
             Our reason. It is `other` for an unknown word, and `interrupted` for one such as "abort".
         """
-        return self.finish_reasons.get(string(raw_reason)) or reason_for(string(raw_reason))
+        word = string(raw_reason)
+        known = self.finish_reasons.get(word) or _REASONS.get(_spelling(word))
+        return known or ("interrupted" if re.search(_BROKE_OFF, _spelling(word)) else "other")
 
     def finish(self, raw_reason: Any, explanation: Any = None, *, reason: FinishReason | None = None) -> None:
         """Note a finish reason.

@@ -1,0 +1,92 @@
+"""A prompt's tools, with names, schemas and keys that the host takes."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import attrs
+
+from ..._schema.rewrites import as_parameters
+from ..._vocabulary.errors import ConfigError
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.prompt import Prompt, Tool
+from ..adapter import Endpoint
+
+
+class NameRule(NamedTuple):
+    """A name that a format would refuse goes out under an alias, and comes back as the caller's."""
+
+    longest: int
+    #: Patterns for a character that a name cannot hold, and for one that it cannot start with.
+    refused: str = r"[^a-zA-Z0-9_-]"
+    refused_first: str | None = None
+
+    def alias(self, name: str) -> str:
+        """The name itself if it fits. It depends on nothing else, so that it is stable across turns."""
+        alias = re.sub(self.refused, "_", name) or "_"
+        if self.refused_first and re.match(self.refused_first, alias):
+            alias = f"_{alias}"
+        if len(alias) > self.longest:
+            digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+            alias = f"{alias[: self.longest - len(digest) - 1]}_{digest}"
+        return alias
+
+
+COMMON_NAMES = NameRule(64)
+ANTHROPIC_NAMES = NameRule(128)
+GEMINI_NAMES = NameRule(128, r"[^a-zA-Z0-9_.:-]", r"[^a-zA-Z_]")
+
+
+def names_by_alias(tools: Iterable[Tool | Json]) -> dict[str, str]:
+    """The caller's names, by each alias that they may have been sent under."""
+    names = {tool.name for tool in tools if isinstance(tool, Tool)}
+    rules = (COMMON_NAMES, ANTHROPIC_NAMES, GEMINI_NAMES)
+    return {alias: name for name in names for rule in rules if (alias := rule.alias(name)) not in names}
+
+
+def with_fitting_tools(
+    prompt: Prompt, names: NameRule = COMMON_NAMES, *, cache_marks: bool = False
+) -> Prompt:
+    """`cache_marks` says whether the host takes `cache_control` on a tool."""
+    tools: list[Tool | Json] = []
+    originals: dict[str, str] = {}
+    for tool in prompt.tools:
+        if isinstance(tool, Tool):
+            alias = names.alias(tool.name)
+            if originals.setdefault(alias, tool.name) != tool.name:
+                raise ConfigError(
+                    f"the tools {originals[alias]!r} and {tool.name!r} would both be sent as {alias!r}: "
+                    "rename one"
+                )
+            extra = {key: value for key, value in tool.extra.items() if cache_marks or key != "cache_control"}
+            tool = attrs.evolve(tool, name=alias, parameters=_parameters(tool), extra=extra)
+        tools.append(tool)
+    choice = prompt.tool_choice
+    if isinstance(choice, Tool):
+        choice = attrs.evolve(choice, name=names.alias(choice.name))
+    return attrs.evolve(prompt, tools=tuple(tools), tool_choice=choice) if tools else prompt
+
+
+def _parameters(tool: Tool) -> Json:
+    try:
+        return as_parameters(tool.parameters)
+    except ConfigError as error:
+        raise ConfigError(f"the tool {tool.name!r}: {error.message}") from None
+
+
+def for_another_format(prompt: Prompt, fallback: Endpoint) -> Prompt:
+    """For a fallback: without what is only passed through. Raises `ConfigError` for a built-in tool."""
+    host = fallback.host
+    # A cache mark on a tool is for whichever of the hosts takes it.
+    takes_marks = host.adapter.format in ("anthropic", "bedrock-converse") or host.rules.openrouter_extensions
+    tools: list[Tool | Json] = []
+    for tool in prompt.tools:
+        if not isinstance(tool, Tool):
+            name = tool.get("type") or next(iter(tool), "")
+            raise fallback.cannot(f"the built-in tool {name!r}", "it belongs to another format")
+        extra = {key: value for key, value in tool.extra.items() if takes_marks and key == "cache_control"}
+        tools.append(attrs.evolve(tool, extra=extra))
+    return attrs.evolve(prompt, tools=tuple(tools), extra_body={})

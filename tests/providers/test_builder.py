@@ -1,6 +1,7 @@
 """`ResponseBuilder` as the reader of a user's own format sees it."""
 
 import pytest
+from support import chat
 
 import streamfold as sf
 
@@ -34,6 +35,17 @@ def test_declared_output_is_never_taken_back(name):
     builder.open("reasoning")
     setattr(builder, name, False)
     assert builder.has_output and builder.useful
+
+
+@pytest.mark.parametrize("name", ["builder", "draft"])
+def test_a_readers_builder_can_be_read_and_replaced_under_either_name(name):
+    host, first, second = sf.Host.named("openai-chat"), sf.Draft("mine"), sf.Draft("mine")
+    reader = host.adapter.make_reader(draft=first, host=host)
+    assert reader.builder is reader.draft is first
+    setattr(reader, name, second)
+    reader.read("message", chat({"content": "Hi"}))
+    assert reader.builder is reader.draft is second
+    assert (first.text_from(0), second.text_from(0)) == ("", "Hi")
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,8 @@ def _counts_in(usage: Json) -> Json:
 
 
 class AnthropicReader(EventReader):
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
         #: By the wire's index: each unfinished block's start, and its block once it has one.
         self._starts: dict[Any, Json] = {}
         self._blocks: dict[Any, OpenBlock] = {}
@@ -51,7 +51,7 @@ class AnthropicReader(EventReader):
         if kind == "content_block_delta":
             delta, block = payload["delta"], self._blocks.get(payload["index"])
             if block and delta["type"] == "text_delta" and block.type == "text":
-                self.draft.write(block, delta["text"])
+                self.builder.write(block, delta["text"])
             else:
                 self._read_delta(payload["index"], delta)
         elif kind == "content_block_start":
@@ -77,9 +77,9 @@ class AnthropicReader(EventReader):
         self.recognised = True
 
     def _read_message(self, message: Json) -> None:
-        if self.draft.blocks:
+        if self.builder.blocks:
             raise ProtocolError("a second message began inside the stream")
-        self.draft.identify(message.get("id"), message.get("model"))
+        self.builder.identify(message.get("id"), message.get("model"))
         # A call made from the provider's code sandbox arrives whole, inside the start.
         for position, block in enumerate(message.get("content") or ()):
             self._start_block(("whole", position), block)
@@ -92,35 +92,35 @@ class AnthropicReader(EventReader):
         if kind == "text":
             self._cite(index, start.get("citations"))
             if start.get("text"):
-                self.draft.write(self._prose(index, "text"), start["text"])
+                self.builder.write(self._prose(index, "text"), start["text"])
         elif kind == "thinking":
-            self.draft.write(self._prose(index, "reasoning"), start.get("thinking") or "")
+            self.builder.write(self._prose(index, "reasoning"), start.get("thinking") or "")
         elif kind == "tool_use":
-            self._blocks[index] = self.draft.open_call(start.get("id"), start.get("name"))
+            self._blocks[index] = self.builder.open_call(start.get("id"), start.get("name"))
         else:
-            self._blocks[index] = self.draft.open_opaque(kind, start)
+            self._blocks[index] = self.builder.open_opaque(kind, start)
 
     def _prose(self, index: Any, block_type: str) -> OpenBlock:
         if index not in self._blocks or self._blocks[index].type != block_type:
             if index in self._blocks:  # a gateway that sends everything under one index
                 self._stop_block(index)
             self._starts.setdefault(index, {})
-            self._blocks[index] = self.draft.open(block_type)
+            self._blocks[index] = self.builder.open(block_type)
         return self._blocks[index]
 
     def _read_delta(self, index: Any, delta: Json) -> None:
         kind = delta["type"]
         if kind == "input_json_delta" and self._blocks[index].type == "tool_call":
-            self.draft.write(self._blocks[index], delta["partial_json"])
+            self.builder.write(self._blocks[index], delta["partial_json"])
         elif kind == "thinking_delta":
-            self.draft.write(self._prose(index, "reasoning"), delta["thinking"])
+            self.builder.write(self._prose(index, "reasoning"), delta["thinking"])
         elif kind == "text_delta":
             if delta["text"] != "":
-                self.draft.write(self._prose(index, "text"), delta["text"])
+                self.builder.write(self._prose(index, "text"), delta["text"])
         elif kind == "signature_delta":
             self._prose(index, "reasoning")
             self._starts[index]["signature"] = string(delta["signature"])
-            self.draft.progress += 1
+            self.builder.progress += 1
         elif kind == "citations_delta":
             start = self._starts[index]
             start["citations"] = start.get("citations") or []
@@ -131,10 +131,10 @@ class AnthropicReader(EventReader):
 
     def _cite(self, index: Any, citations: Any) -> None:
         for wire in objects(citations):
-            self.draft.cite(_read_citation(wire), block=self._prose(index, "text"))
+            self.builder.cite(_read_citation(wire), block=self._prose(index, "text"))
 
     def _extend_opaque(self, block: OpenBlock, delta: Json) -> None:
-        self.draft.progress += 1
+        self.builder.progress += 1
         if delta["type"] == "input_json_delta":
             block.buffer.append(string(delta["partial_json"]))
         elif delta["type"] == "compaction_delta":
@@ -147,7 +147,7 @@ class AnthropicReader(EventReader):
             return
         if block.type == "tool_call":
             if start.get("input") and not block.buffer.length:
-                self.draft.write(block, compact_json(start["input"]))
+                self.builder.write(block, compact_json(start["input"]))
             block.state = {
                 name: start[name] for name in start if start[name] and name not in _TOOL_USE_FIELDS
             }
@@ -159,7 +159,7 @@ class AnthropicReader(EventReader):
             block.cut = True
             with suppress(ValueError):
                 block.state["input"], block.cut = parse_json(block.buffer.read()), False
-        self.draft.close(block, empty_arguments="{}")
+        self.builder.close(block, empty_arguments="{}")
 
     def _read_ending(self, ending: Json, usage: Json | None) -> None:
         self.keep_extra(ending, _READ_FIELDS)
@@ -172,7 +172,7 @@ class AnthropicReader(EventReader):
             for index in list(self._starts):
                 self._stop_block(index)
             if self._container:
-                self.draft.close(self.draft.open_opaque("container", dict(self._container)))
+                self.builder.close(self.builder.open_opaque("container", dict(self._container)))
                 self._container = None
         for block in self._blocks.values():
             block.cut = block.type == "tool_call"
@@ -191,7 +191,7 @@ class AnthropicReader(EventReader):
             )
             billed, reported = (
                 Usage(inputs, sums["output"], sums["read"], sums["write"], thinking),
-                self.draft.usage,
+                self.builder.usage,
             )
             if reported and billed.total_tokens > reported.total_tokens:
-                self.draft.billed_usage = attrs.evolve(billed, cost=reported.cost)
+                self.builder.billed_usage = attrs.evolve(billed, cost=reported.cost)

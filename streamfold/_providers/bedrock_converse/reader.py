@@ -37,12 +37,12 @@ _NOT_EXTRA = ("p", "role", "stopReason", "usage", "output")
 class ConverseReader(EventReader):
     """An opaque block's kind is Converse's key for it, and its data the object under that key."""
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
-        draft.identify(None, draft.asked_model)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
+        builder.identify(None, builder.asked_model)
         #: The unfinished blocks, by the wire's index.
         self._blocks: dict[Any, OpenBlock] = {}
-        #: The pieces of their binary content, in base64.
+        #: The fragments of their binary content, in base64.
         self._blobs: dict[Any, list[str]] = defaultdict(list)
 
     def read(self, event: str, payload: Json) -> None:
@@ -50,7 +50,7 @@ class ConverseReader(EventReader):
             index, delta = payload.get("contentBlockIndex"), payload.get("delta") or {}
             block = self._blocks.get(index)
             if block and block.type == "text" and (text := delta.get("text")):
-                self.draft.write(block, text)
+                self.builder.write(block, text)
             else:
                 for kind, value in delta.items():
                     self._read_delta(index, kind, value)
@@ -60,9 +60,9 @@ class ConverseReader(EventReader):
         elif event == "contentBlockStop":
             self._stop_block(payload.get("contentBlockIndex"))
         elif event == "messageStart":
-            if self.draft.blocks:
+            if self.builder.blocks:
                 raise ProtocolError("a second message began inside the stream")
-            self.draft.start()
+            self.builder.start()
         elif event in ("messageStop", "metadata"):
             self._read_ending(payload)
             self.over = self.terminal and event == "metadata" and "usage" in payload
@@ -80,38 +80,38 @@ class ConverseReader(EventReader):
     def _start_block(self, index: Any, kind: str, start: Json) -> None:
         self._stop_block(index)
         if kind == "toolUse" and start.get("type") != "server_tool_use":
-            self._blocks[index] = self.draft.open_call(start.get("toolUseId"), start.get("name"))
+            self._blocks[index] = self.builder.open_call(start.get("toolUseId"), start.get("name"))
         else:
-            self._blocks[index] = self.draft.open_opaque(kind, dict(start))
+            self._blocks[index] = self.builder.open_opaque(kind, dict(start))
 
     def _prose(self, index: Any, block_type: str) -> OpenBlock:
         """Text and reasoning have no start event."""
         if index not in self._blocks or self._blocks[index].type != block_type:
             self._stop_block(index)
-            self._blocks[index] = self.draft.open(block_type)
+            self._blocks[index] = self.builder.open(block_type)
         return self._blocks[index]
 
     def _opaque(self, index: Any, kind: str) -> OpenBlock:
         block = self._blocks.get(index)
         if not (block and block.type == "opaque" and block.name == kind):
             self._start_block(index, kind, {})
-        self.draft.progress += 1
+        self.builder.progress += 1
         return self._blocks[index]
 
     def _read_delta(self, index: Any, kind: str, value: Any) -> None:
         if value is None or value == "":
             return
         if kind == "text":
-            self.draft.write(self._prose(index, "text"), value)
+            self.builder.write(self._prose(index, "text"), value)
         elif kind == "reasoningContent":
             self._read_reasoning(index, value)
         elif kind == "citation":
-            self.draft.cite(_citation(value), block=self._prose(index, "text"))
+            self.builder.cite(_citation(value), block=self._prose(index, "text"))
         elif kind == "toolUse" and self._blocks[index].type == "tool_call":
-            self.draft.write(self._blocks[index], value.get("input") or "")
+            self.builder.write(self._blocks[index], value.get("input") or "")
         elif kind == "toolUse":
             self._blocks[index].buffer.append(string(value.get("input")))
-            self.draft.progress += 1
+            self.builder.progress += 1
         elif kind == "toolResult":
             self._opaque(index, kind).state.setdefault("content", []).extend(value)
         elif kind == "image":
@@ -119,15 +119,15 @@ class ConverseReader(EventReader):
             if blob := (value.get("source") or {}).get("bytes"):
                 self._blobs[index].append(blob)
         else:  # a kind that is newer than this code, which must not end the block that it is part of
-            self.draft.extra.setdefault(kind, []).append(value)
+            self.builder.extra.setdefault(kind, []).append(value)
 
     def _read_reasoning(self, index: Any, delta: Json) -> None:
         if delta.get("text"):
-            self.draft.write(self._prose(index, "reasoning"), delta["text"])
+            self.builder.write(self._prose(index, "reasoning"), delta["text"])
         if delta.get("signature"):
             state = self._prose(index, "reasoning").state
             state["signature"] = state.get("signature", "") + string(delta["signature"])
-            self.draft.progress += 1
+            self.builder.progress += 1
         if delta.get("redactedContent"):
             self._opaque(index, REDACTED)
             self._blobs[index].append(string(delta["redactedContent"]))
@@ -144,10 +144,10 @@ class ConverseReader(EventReader):
             block.cut = True
             with suppress(ValueError):
                 block.state["input"], block.cut = parse_json(block.buffer.read() or "{}"), False
-        self.draft.close(block, empty_arguments="{}")
+        self.builder.close(block, empty_arguments="{}")
 
     def _read_ending(self, payload: Json) -> None:
-        self.draft.extra.update({name: value for name, value in payload.items() if name not in _NOT_EXTRA})
+        self.builder.extra.update({name: value for name, value in payload.items() if name not in _NOT_EXTRA})
         if usage := payload.get("usage"):
             counts = self.count(
                 uncached=usage.get("inputTokens"),
@@ -191,9 +191,11 @@ def _joined_text(parts: list[Json] | None) -> str:
     return "".join(string(part.get("text")) for part in parts or ())
 
 
-def _join_base64(pieces: list[str]) -> str:
+def _join_base64(fragments: list[str]) -> str:
     return (
-        pieces[0] if len(pieces) == 1 else base64.b64encode(b"".join(map(base64.b64decode, pieces))).decode()
+        fragments[0]
+        if len(fragments) == 1
+        else base64.b64encode(b"".join(map(base64.b64decode, fragments))).decode()
     )
 
 

@@ -12,33 +12,33 @@ from ..._vocabulary.jsontext import Json, compact_json
 from ..response.builder import ResponseBuilder
 from ..response.metadata import first_text, objects
 
-_CHARACTERS_A_PIECE = 1024
+_CHARACTERS_A_FRAGMENT = 1024
 
 
 class _ByteOffsets:
     """Turns byte offsets into indexes, at a cost that does not grow with the text."""
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
-        self._pieces: list[bytes] = []
-        #: Where each piece begins, and last where the text ends.
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
+        self._fragments: list[bytes] = []
+        #: Where each fragment begins, and last where the text ends.
         self._bytes, self._characters = [0], [0]
 
     def text_bytes(self) -> int:
         """Take in the text that has arrived, and return its length."""
-        text = self._draft.text_from(self._characters[-1])
-        for start in range(0, len(text), _CHARACTERS_A_PIECE):
-            piece = text[start : start + _CHARACTERS_A_PIECE]
-            self._pieces.append(piece.encode())
-            self._bytes.append(self._bytes[-1] + len(self._pieces[-1]))
-            self._characters.append(self._characters[-1] + len(piece))
+        text = self._builder.text_from(self._characters[-1])
+        for start in range(0, len(text), _CHARACTERS_A_FRAGMENT):
+            fragment = text[start : start + _CHARACTERS_A_FRAGMENT]
+            self._fragments.append(fragment.encode())
+            self._bytes.append(self._bytes[-1] + len(self._fragments[-1]))
+            self._characters.append(self._characters[-1] + len(fragment))
         return self._bytes[-1]
 
     def index(self, offset: int) -> int:
         position = bisect_right(self._bytes, max(offset, 0)) - 1
-        if position == len(self._pieces):
+        if position == len(self._fragments):
             return self._characters[-1]
-        before = self._pieces[position][: max(offset, 0) - self._bytes[position]]
+        before = self._fragments[position][: max(offset, 0) - self._bytes[position]]
         return self._characters[position] + len(before.decode(errors="ignore"))
 
 
@@ -54,9 +54,9 @@ def _describe(chunk: Json) -> Citation:
 
 
 class GroundingReader:
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
-        self._offsets = _ByteOffsets(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
+        self._offsets = _ByteOffsets(builder)
         #: Indexes in supports count along the chunks of all events.
         self._chunks: list[Json] = []
         self._cited_chunks: set[int] = set()
@@ -88,14 +88,14 @@ class GroundingReader:
         span = segment if isinstance(segment, dict) else {}
         start, end = span.get("startIndex") or 0, span.get("endIndex")
         if type(start) is not int or type(end) is not int:
-            self._draft.cite(citation)
+            self._builder.cite(citation)
         elif end > self._offsets.text_bytes():
             self._early.append((citation, start, end))
         else:
             self._cite_bytes(citation, start, end)
 
     def _cite_bytes(self, citation: Citation, start: int, end: int) -> None:
-        self._draft.cite(
+        self._builder.cite(
             attrs.evolve(citation, start=self._offsets.index(start), end=self._offsets.index(end))
         )
 
@@ -106,4 +106,4 @@ class GroundingReader:
             self._cite_bytes(citation, start, end)
         for index, chunk in enumerate(self._chunks):
             if index not in self._cited_chunks:
-                self._draft.cite(_describe(chunk))
+                self._builder.cite(_describe(chunk))

@@ -35,11 +35,11 @@ _USAGE_STEP = 1 / 32
 class GeminiReader(EventReader):
     finish_may_come_early = True
 
-    def __init__(self, draft: ResponseBuilder, *, cumulative_text: bool = False) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder, *, cumulative_text: bool = False) -> None:
+        super().__init__(builder)
         self._prose: OpenBlock | None = None
         self._streamed_call: tuple[OpenBlock, PartialArguments] | None = None
-        self._grounding = GroundingReader(draft)
+        self._grounding = GroundingReader(builder)
         self._usage = UsageCounts()
         self._skipped_usage: Json | None = None
         #: A report whose total is in this range is skipped.
@@ -73,7 +73,7 @@ class GeminiReader(EventReader):
                     and prose.type == "text"
                     and not self._text_so_far
                 ):
-                    self.draft.write(prose, part["text"])
+                    self.builder.write(prose, part["text"])
                 else:
                     self._read_part(part)
             if not routine:
@@ -85,23 +85,23 @@ class GeminiReader(EventReader):
                 self._read_usage(usage)
 
     def _read_envelope(self, payload: Json) -> None:
-        if not self.draft.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+        if not self.builder.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             self.recognised = True
-            self.draft.request_id = self.draft.request_id or string(payload.get("responseId")) or None
-            self.draft.identify(payload.get("responseId"), payload.get("modelVersion"))
+            self.builder.request_id = self.builder.request_id or string(payload.get("responseId")) or None
+            self.builder.identify(payload.get("responseId"), payload.get("modelVersion"))
         if payload.get("error") if payload.get("candidates") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)
-        if self.draft.started:  # Vertex repeats createTime on every chunk
-            self._routine = _ROUTINE_FIELDS | ({"createTime"} & self.draft.extra.keys())
+        if self.builder.started:  # Vertex repeats createTime on every chunk
+            self._routine = _ROUTINE_FIELDS | ({"createTime"} & self.builder.extra.keys())
         if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
             self.finish(feedback["blockReason"], reason="content_filter")
 
     def _read_logprobs(self, result: Any) -> None:
         for wire in objects(result):
             pairs = zip_longest(objects(wire.get("chosenCandidates")), objects(wire.get("topCandidates")))
-            self.draft.add_logprobs(
+            self.builder.add_logprobs(
                 [
                     read_logprob(token, top and top.get("candidates"))
                     for token, top in pairs
@@ -118,7 +118,7 @@ class GeminiReader(EventReader):
         if candidate.get("continuationToken"):
             self._close_prose()
             state = {"continuationToken": candidate["continuationToken"]}
-            self.draft.close(self.draft.open_opaque("continuation", state))
+            self.builder.close(self.builder.open_opaque("continuation", state))
         if candidate.get("finishReason"):
             self.finish(candidate["finishReason"], candidate.get("finishMessage"))
 
@@ -134,7 +134,7 @@ class GeminiReader(EventReader):
             self._read_prose(block_type, text, signature)
         else:
             self._close_prose()
-            self.draft.close(self.draft.open_opaque(kind, dict(part)))
+            self.builder.close(self.builder.open_opaque(kind, dict(part)))
 
     def _read_prose(self, block_type: str, text: str, signature: str) -> None:
         if self._text_so_far and text:
@@ -145,9 +145,9 @@ class GeminiReader(EventReader):
             return
         if self._prose is None or self._prose.type != block_type:
             self._close_prose()
-            self._prose = self.draft.open(block_type)
+            self._prose = self.builder.open(block_type)
         signed_from = self._prose.buffer.length
-        self.draft.write(self._prose, text)
+        self.builder.write(self._prose, text)
         if signature:
             # The signature covers only this part, which must go back unmerged.
             self._prose.state = {"thoughtSignature": signature, "signed_from": signed_from}
@@ -155,33 +155,33 @@ class GeminiReader(EventReader):
 
     def _close_prose(self) -> None:
         if self._prose:
-            self.draft.close(self._prose)
+            self.builder.close(self._prose)
             self._prose = None
 
     def _read_call(self, function: Json, signature: str) -> None:
         if function.get("name") or self._streamed_call is None:
-            call_id = function.get("id") or self.draft.make_up_id(len(self.draft.blocks))
-            self._streamed_call = self.draft.open_call(call_id, function.get("name")), PartialArguments()
+            call_id = function.get("id") or self.builder.make_up_id(len(self.builder.blocks))
+            self._streamed_call = self.builder.open_call(call_id, function.get("name")), PartialArguments()
         call, arguments = self._streamed_call
         if signature:
             call.state["thoughtSignature"] = signature
         for argument in function.get("partialArgs") or ():
             arguments.add(argument)
-            self.draft.progress += 1
+            self.builder.progress += 1
         call.cut = bool(function.get("willContinue"))
         if not call.cut:
             self._streamed_call = None
-            self.draft.write(
+            self.builder.write(
                 call, compact_json(function["args"]) if function.get("args") else arguments.to_json()
             )
-            self.draft.close(call)
+            self.builder.close(call)
 
     def _read_usage(self, report: Json) -> None:
         if self._skipped_usage:  # it may hold a count that this report leaves out
             self._usage.merge(self._skipped_usage)
             self._skipped_usage = None
         if usage := self._usage.merge(report):
-            self.draft.report(usage)
+            self.builder.report(usage)
             total = usage.total_tokens
             self._small_totals = range(total + 1, total + int(usage.output_tokens * _USAGE_STEP))
 
@@ -231,7 +231,7 @@ class PartialArguments:
     def __init__(self) -> None:
         self._root: Json = {}
         self._open_path = ""
-        self._pieces: list[str] = []
+        self._fragments: list[str] = []
 
     def add(self, argument: Json) -> None:
         path = argument["jsonPath"]
@@ -239,7 +239,7 @@ class PartialArguments:
             self._end_string()
         if "stringValue" in argument:
             self._open_path = path
-            self._pieces.append(argument["stringValue"])
+            self._fragments.append(argument["stringValue"])
         else:
             self._set(path, argument.get("numberValue", argument.get("boolValue")))
 
@@ -249,8 +249,8 @@ class PartialArguments:
 
     def _end_string(self) -> None:
         if self._open_path:
-            self._set(self._open_path, "".join(self._pieces))
-            self._open_path, self._pieces = "", []
+            self._set(self._open_path, "".join(self._fragments))
+            self._open_path, self._fragments = "", []
 
     def _set(self, path: str, value: Any) -> None:
         steps = [

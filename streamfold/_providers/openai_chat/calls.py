@@ -39,8 +39,8 @@ class _ObjectWatcher:
 
 
 class CallAssembler:
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
         self._by_index: dict[Any, OpenBlock] = {}
         self._by_id: dict[str, OpenBlock] = {}
         self._latest: OpenBlock | None = None
@@ -67,9 +67,9 @@ class CallAssembler:
             if not (call_id or name or arguments):
                 return
             self.close_whole_calls()
-            call = self._draft.open_call(call_id, name)
+            call = self._builder.open_call(call_id, name)
         elif (call_id and not call.id) or (name and not call.name):
-            self._draft.name_call(call, "" if call.id else call_id, "" if call.name else name)
+            self._builder.name_call(call, "" if call.id else call_id, "" if call.name else name)
         self._by_index[index] = self._by_id[call.id] = self._latest = self._grown[call.index] = call
         if fragment.get("extra_content"):  # Gemini's signature
             call.state["extra_content"] = fragment["extra_content"]
@@ -79,13 +79,13 @@ class CallAssembler:
         visible = arguments.strip()
         if visible == "{}" and not call.buffer.length:
             self._placeholders[call] = arguments
-            self._draft.progress += 1
+            self._builder.progress += 1
         elif visible == "{}" and self._is_whole_object(call):
             return
         elif visible or not (call.closed or call in self._placeholders):
             self._placeholders.pop(call, None)
             call.closed = False
-            self._draft.write(call, arguments)
+            self._builder.write(call, arguments)
 
     def _is_whole_object(self, call: OpenBlock) -> bool:
         return call in self._placeholders or self._watchers[call.buffer].is_whole(call.buffer)
@@ -120,17 +120,17 @@ class CallAssembler:
             self._grown = dict(sorted({**self._grown, **self._write_placeholders()}.items()))
         for call in self._grown.values():
             if call not in self._placeholders and self._is_whole_object(call):
-                self._draft.close(call)
+                self._builder.close(call)
         self._grown.clear()
 
     def _write_placeholders(self) -> dict[int, OpenBlock]:
         placeholders, self._placeholders = self._placeholders, {}
         for call, arguments in placeholders.items():
-            self._draft.write(call, arguments)
+            self._builder.write(call, arguments)
         return {call.index: call for call in placeholders}
 
     def flush(self) -> None:
         """At the end of the body "{}" is all there is, and a call that another followed is whole."""
         for call in self._write_placeholders().values():
             if call is not self._latest:
-                self._draft.close(call)
+                self._builder.close(call)

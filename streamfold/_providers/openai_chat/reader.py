@@ -47,18 +47,18 @@ class ChatReader(EventReader):
     done_is_terminal = True
     finish_may_come_early = True
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
         self._choices = ChoicePicker()
-        self._calls = CallAssembler(draft)
-        self._thoughts = ThoughtAssembler(draft)
-        self._sources = SourceReader(draft)
+        self._calls = CallAssembler(builder)
+        self._thoughts = ThoughtAssembler(builder)
+        self._sources = SourceReader(builder)
         self._text: OpenBlock | None = None
         self._refusal: OpenBlock | None = None
 
     def read(self, event: str, payload: Json) -> None:
         choices = payload.get("choices") or ()
-        if not (choices and self.draft.started and _ROUTINE_FIELDS.issuperset(payload)):
+        if not (choices and self.builder.started and _ROUTINE_FIELDS.issuperset(payload)):
             self._read_envelope(payload)
         for choice in choices:
             if not self._choices.only_zero:
@@ -73,8 +73,8 @@ class ChatReader(EventReader):
     def _read_envelope(self, payload: Json) -> None:
         if "choices" in payload:
             self.recognised = True
-            if not self.draft.started:
-                self.draft.identify(payload.get("id"), payload.get("model"))
+            if not self.builder.started:
+                self.builder.identify(payload.get("id"), payload.get("model"))
         if payload.get("error") if payload.get("choices") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
@@ -89,7 +89,7 @@ class ChatReader(EventReader):
 
     def _pick_choice(self, choice: Json) -> None:
         picked = self._choices.take(choice)
-        self.draft.progress += not picked
+        self.builder.progress += not picked
         for each in picked:
             self._read_choice(each)
 
@@ -101,14 +101,14 @@ class ChatReader(EventReader):
             only_text = len(delta) == 1 or (len(delta) == 2 and "role" in delta)
             thought = self._thoughts.block
             if only_text and type(content) is str and self._text and not thought:
-                self.draft.write(self._text, content)
+                self.builder.write(self._text, content)
             elif (
                 thought
                 and not content
                 and _PLAIN_THOUGHT_FIELDS.issuperset(delta)
                 and (text := delta.get(thought.state.get("field")))
             ):
-                self.draft.write(thought, text)
+                self.builder.write(thought, text)
             else:
                 self._read_delta(delta)
         elif choice.get("message"):
@@ -125,7 +125,7 @@ class ChatReader(EventReader):
 
     def _read_message(self, message: Json) -> None:
         """A whole answer. Perplexity also sends the `message` so far beside its deltas."""
-        if self.draft.blocks:
+        if self.builder.blocks:
             self._sources.read_annotations(message.get("annotations"))
         else:
             calls = [{**call, "index": n} for n, call in enumerate(message.get("tool_calls") or ())]
@@ -137,8 +137,8 @@ class ChatReader(EventReader):
         if content := delta.get("content"):
             self._read_content(content)
         if delta.get("refusal"):
-            self._refusal = self._refusal or self.draft.open("refusal")
-            self.draft.write(self._refusal, delta["refusal"])
+            self._refusal = self._refusal or self.builder.open("refusal")
+            self.builder.write(self._refusal, delta["refusal"])
         if delta.get("tool_calls") or delta.get("function_call"):
             self._thoughts.close()
             for fragment in delta.get("tool_calls") or [{"function": delta["function_call"]}]:
@@ -153,15 +153,15 @@ class ChatReader(EventReader):
             self._sources.read_annotations(value)
         elif name in _OPAQUE_FIELDS:
             for item in value:
-                self.draft.close(self.draft.open_opaque(name, dict(item)))
-        else:  # such as audio. It comes in pieces, so every piece is kept.
-            self.draft.extra.setdefault("deltas", []).append({name: value})
+                self.builder.close(self.builder.open_opaque(name, dict(item)))
+        else:  # such as audio. It comes in fragments, so every fragment is kept.
+            self.builder.extra.setdefault("deltas", []).append({name: value})
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, list):
             self._thoughts.close()
-            self._text = self._text or self.draft.open("text")
-            self.draft.write(self._text, content)
+            self._text = self._text or self.builder.open("text")
+            self.builder.write(self._text, content)
             return
         for part in content:
             if part["type"] in ("thinking", "reasoning"):
@@ -177,7 +177,7 @@ class ChatReader(EventReader):
             if type(wire.get("tokens")) is type(wire.get("token_logprobs")) is list:  # Together
                 pairs = zip(wire["tokens"], wire["token_logprobs"], strict=False)
                 tokens = tokens or [{"token": token, "logprob": logprob} for token, logprob in pairs]
-            self.draft.add_logprobs(read_logprobs(tokens))
+            self.builder.add_logprobs(read_logprobs(tokens))
 
     def _read_usage(self, usage: Json) -> None:
         prompt = usage.get("prompt_tokens_details") or {}
@@ -266,8 +266,8 @@ class ChoicePicker:
 class SourceReader:
     """An answer's sources: annotations in its deltas, or lists beside its choices."""
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
         self._annotations: set[str] = set()
         self._lists: tuple[Any, Any] | None = None
         self._listed: dict[str, Json] = {}
@@ -278,9 +278,9 @@ class SourceReader:
             if (key := compact_json(wire)) not in self._annotations:
                 self._annotations.add(key)
                 if citation := read_annotation(wire, 0):
-                    self._draft.cite(citation)
+                    self._builder.cite(citation)
                 else:
-                    self._draft.extra.setdefault("annotations", []).append(wire)
+                    self._builder.extra.setdefault("annotations", []).append(wire)
 
     def read_lists(self, urls: Any, results: Any) -> None:
         """Perplexity repeats both lists on every chunk. Its marks, such as [1], count along `urls`."""
@@ -296,6 +296,6 @@ class SourceReader:
         for url, wire in by_url.items():
             if len(wire) > len(self._listed.get(url, ())):
                 self._listed[url] = wire
-                self._draft.cite(
+                self._builder.cite(
                     Citation(url, first_text(wire, "title"), first_text(wire, "snippet"), data=wire)
                 )

@@ -18,8 +18,8 @@ _FRAGMENTS_PER_JOIN = 256
 
 
 class ThoughtAssembler:
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
         self.block: OpenBlock | None = None
         #: By field: the fragments, and how many there must be before they are joined again.
         self._fragments: dict[str, list[Json]] = {}
@@ -45,30 +45,32 @@ class ThoughtAssembler:
     def read_part(self, part: Json) -> None:
         """A typed part of `content`: Mistral's "thinking", or Databricks' "reasoning"."""
         field = "content" if part["type"] == "thinking" else None
-        pieces = part.get("thinking") or part.get("summary") or part.get("content") or part.get("text") or ()
-        for piece in [{"text": pieces}] if isinstance(pieces, str) else pieces:
-            self._write(piece.get("text") or "", field)
-            self._sign(piece.get("signature"), field)
+        fragments = (
+            part.get("thinking") or part.get("summary") or part.get("content") or part.get("text") or ()
+        )
+        for fragment in [{"text": fragments}] if isinstance(fragments, str) else fragments:
+            self._write(fragment.get("text") or "", field)
+            self._sign(fragment.get("signature"), field)
         self._sign(part.get("signature"), field)
 
     def _write(self, text: str, field: str | None) -> OpenBlock:
-        self.block = self.block or self._draft.open("reasoning")
+        self.block = self.block or self._builder.open("reasoning")
         if field:
             self.block.state["field"] = field
-        self._draft.write(self.block, text)
+        self._builder.write(self.block, text)
         return self.block
 
     def _sign(self, signature: str | None, field: str | None) -> None:
         if signature:
             self._write("", field).state["signature"] = string(signature)
-            self._draft.progress += 1
+            self._builder.progress += 1
 
     def _read_fragment(self, field: str, fragment: Json, *, mirrored: bool) -> bool:
         """Returns whether it held text."""
         text = "".join([string(fragment.get(name)) for name in _PROSE_FIELDS])
         if text or fragment.get("signature") or fragment.get("data"):
             self._write("" if mirrored else text, None)
-            self._draft.progress += 1
+            self._builder.progress += 1
             kept = self._fragments.setdefault(field, [])
             kept.append(fragment)
             # One dict for each token would take more memory than the text.
@@ -85,7 +87,7 @@ class ThoughtAssembler:
     def close(self) -> None:
         if self.block:
             self.keep_fragments()
-            self._draft.close(self.block)
+            self._builder.close(self.block)
             self.block = None
 
 

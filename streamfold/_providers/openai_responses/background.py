@@ -36,8 +36,8 @@ class _Position:
 class BackgroundReader(ResponsesReader):
     """It reads all the bodies of one job: the first stream, those of reconnections, and polled documents."""
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
         self.position = _Position()
 
     def read(self, event: str, payload: Json) -> None:

@@ -50,8 +50,8 @@ class _Item:
 
 
 class ResponsesReader(EventReader):
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
         self._items: list[_Item] = []
         self._by_index: dict[Any, _Item] = {}
         self._by_id: dict[Any, _Item] = {}
@@ -65,7 +65,7 @@ class ResponsesReader(EventReader):
             last_kind, index, part_field, part, block = self._last_delta
             same_place = payload.get("output_index") == index and payload.get(part_field) == part
             if kind == last_kind and same_place and not payload.get("logprobs"):
-                self.draft.write(block, payload["delta"])
+                self.builder.write(block, payload["delta"])
                 return
             self._last_delta = None
         if kind in _DELTAS:
@@ -93,20 +93,20 @@ class ResponsesReader(EventReader):
             block = self._reasoning(item).write(field, part, text)
         else:
             if tokens := read_logprobs(payload.get("logprobs")):
-                self.draft.add_logprobs(tokens)
+                self.builder.add_logprobs(tokens)
                 self._message(item).logprobs_read += len(tokens)
             block = (
                 self._message(item).block_for(field, part)
                 if item_type == "message"
                 else self._block(item, {})
             )
-            self.draft.write(block, text)
+            self.builder.write(block, text)
         if block and index is not None:
             self._last_delta = kind, index, part_field, part, block
 
     def _read_structure(self, kind: str, payload: Json) -> None:
         if response := payload.get("response"):
-            self.draft.identify(response.get("id"), response.get("model"))
+            self.builder.identify(response.get("id"), response.get("model"))
             self.keep_extra(response, _READ_FIELDS)
             self.keep_extra(payload, _READ_EVENT_FIELDS)
         if kind == "output_item.added":
@@ -117,17 +117,17 @@ class ResponsesReader(EventReader):
         elif kind == "function_call_arguments.done":
             item = self._item(payload, "function_call", payload.get("item_id"))
             if not item.done and item.block:
-                self.draft.settle(item.block, payload.get("arguments") or "")
+                self.builder.settle(item.block, payload.get("arguments") or "")
         elif kind == "output_text.annotation.added":
             item = self._item(payload, "message", payload.get("item_id"))
             self._message(item).annotate(payload.get("content_index"), payload.get("annotation"))
-            self.draft.progress += 1
+            self.builder.progress += 1
         elif kind in _ENDINGS:
             self._end_response(kind, response or {})
         elif kind == "error":
             self.fail(payload)
         elif not kind.startswith(_IDLE) and not kind.endswith(".done"):
-            self.draft.progress += 1  # a server tool at work
+            self.builder.progress += 1  # a server tool at work
 
     def _item(self, payload: Json, item_type: str, *ids: Any) -> _Item:
         """llama.cpp sends no index, and some gateways give every event a new id."""
@@ -163,17 +163,17 @@ class ResponsesReader(EventReader):
             self._block(item, wire)
 
     def _message(self, item: _Item) -> MessageItem:
-        item.message = item.message or MessageItem(self.draft)
+        item.message = item.message or MessageItem(self.builder)
         return item.message
 
     def _reasoning(self, item: _Item) -> ReasoningItem:
-        item.reasoning = item.reasoning or ReasoningItem(self.draft)
+        item.reasoning = item.reasoning or ReasoningItem(self.builder)
         return item.reasoning
 
     def _block(self, item: _Item, wire: Json) -> OpenBlock:
         if item.block is None and item.type == "function_call":
-            item.block = self.draft.open_call(wire.get("call_id"), wire.get("name"))
-        item.block = item.block or self.draft.open_opaque(item.type, {})
+            item.block = self.builder.open_call(wire.get("call_id"), wire.get("name"))
+        item.block = item.block or self.builder.open_opaque(item.type, {})
         return item.block
 
     def _end_item(self, item: _Item, wire: Json) -> None:
@@ -189,18 +189,20 @@ class ResponsesReader(EventReader):
         if item.type == "function_call":
             call_id, name = string(wire.get("call_id")), string(wire.get("name"))
             if (call_id or block.id, name or block.name) != (block.id, block.name):
-                self.draft.name_call(block, call_id, name)
+                self.builder.name_call(block, call_id, name)
             self._settle_call(item, wire)
             block.state = {key: value for key, value in wire.items() if value and key not in _CALL_FIELDS}
             block.cut = cut
         else:
             block.state = {} if cut else wire
-            self.draft.progress += 1
-        self.draft.close(block)
+            self.builder.progress += 1
+        self.builder.close(block)
 
     def _settle_call(self, item: _Item, wire: Json) -> None:
         call = self._block(item, wire)
-        self.draft.settle(call, wire.get("arguments") or ("" if call.buffer.length else item.early_arguments))
+        self.builder.settle(
+            call, wire.get("arguments") or ("" if call.buffer.length else item.early_arguments)
+        )
 
     def _end_response(self, kind: str, response: Json) -> None:
         status = response.get("status") if response.get("status") in _ENDINGS[1:] else kind
@@ -221,7 +223,7 @@ class ResponsesReader(EventReader):
 
     def _reached_cap(self) -> bool:
         """llama.cpp and Ollama call an answer "completed" when the cap stopped it."""
-        cap, usage = self.draft.max_tokens, self.draft.usage
+        cap, usage = self.builder.max_tokens, self.builder.usage
         if not (cap and usage):
             return False
         # Output beyond the cap shows a host that leaves reasoning out of it.
@@ -263,8 +265,8 @@ class ResponsesReader(EventReader):
 class MessageItem:
     """A message's text, its refusal, and the annotations of its parts."""
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
         self._blocks: dict[str, OpenBlock] = {}
         #: By content index: where that part begins in the text block. Annotations count from there.
         self._part_starts: dict[Any, int] = {}
@@ -274,7 +276,7 @@ class MessageItem:
 
     def block_for(self, block_type: str, part: Any) -> OpenBlock:
         if block_type not in self._blocks:
-            self._blocks[block_type] = self._draft.open(block_type)
+            self._blocks[block_type] = self._builder.open(block_type)
         if block_type == "text":
             self._part_starts.setdefault(part or 0, self._blocks["text"].buffer.length)
         return self._blocks[block_type]
@@ -282,14 +284,14 @@ class MessageItem:
     def annotate(self, part: Any, annotations: Any) -> None:
         block = self._blocks.get("text")
         start = self._part_starts.get(part or 0)
-        offset = block.offset + start if block and start is not None else self._draft.text_length
+        offset = block.offset + start if block and start is not None else self._builder.text_length
         for wire in objects(annotations):
             # Each comes as an event, and again in the finished item.
             citation = read_annotation(wire, offset)
             key = citation and (citation.url, citation.source_id, citation.start, citation.end)
             if citation and key not in self._cited:
                 self._cited.add(key)
-                self._draft.cite(citation)
+                self._builder.cite(citation)
 
     def end(self, wire: Json) -> None:
         parts = wire.get("content") or ()
@@ -298,12 +300,12 @@ class MessageItem:
         text, length = self._blocks.get("text"), sum(len(string(part.get("text"))) for part in parts)
         if not self.logprobs_read or (text and text.buffer.length < length):
             tokens = [token for part in parts for token in read_logprobs(part.get("logprobs"))]
-            self._draft.add_logprobs(tokens[self.logprobs_read :])
+            self._builder.add_logprobs(tokens[self.logprobs_read :])
         for block_type in ("text", "refusal"):
             whole = "".join([part.get(block_type) or "" for part in parts])
             if whole or block_type in self._blocks:
                 block = self.block_for(block_type, 0)
-                self._draft.settle(block, whole)
+                self._builder.settle(block, whole)
                 block.state = {name: value for name, value in state.items() if value}
         start = 0
         for index, part in enumerate(parts):
@@ -311,7 +313,7 @@ class MessageItem:
             self.annotate(index, part.get("annotations"))
             start += len(string(part.get("text")))
         for block in self._blocks.values():
-            self._draft.close(block)
+            self._builder.close(block)
 
 
 class ReasoningItem:
@@ -322,9 +324,9 @@ class ReasoningItem:
     the other at the end, if it differs.
     """
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        self._draft = draft
-        self._blocks = [draft.open("reasoning")]
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
+        self._blocks = [builder.open("reasoning")]
         self._field = ""
         self._part: Any = None
         self._held: dict[Any, TextBuffer] = defaultdict(TextBuffer)
@@ -334,18 +336,18 @@ class ReasoningItem:
         self._field = self._field or field
         if field != self._field:
             self._held[part].append(string(text))
-            self._draft.progress += 1
+            self._builder.progress += 1
             return None
         if part != self._part:
             self._part = part
             self._next_block()
-        self._draft.write(self._blocks[-1], text)
+        self._builder.write(self._blocks[-1], text)
         return self._blocks[-1]
 
     def _next_block(self) -> None:
         if self._blocks[-1].buffer.length:
-            self._draft.close(self._blocks[-1])
-            self._blocks.append(self._draft.open("reasoning"))
+            self._builder.close(self._blocks[-1])
+            self._blocks.append(self._builder.open("reasoning"))
 
     def settle(self, wire: Json) -> OpenBlock:
         """Add what the deltas left out. Returns the last block, which is to hold the item's state."""
@@ -371,11 +373,11 @@ class ReasoningItem:
         elif otherwise_append:
             self._append(parts, skip=0)
         elif len(self._blocks) == 1:
-            self._draft.settle(self._blocks[0], whole)
+            self._builder.settle(self._blocks[0], whole)
 
     def _append(self, parts: list[str], *, skip: int) -> None:
         for text in filter(None, parts):
             if skip == 0:
                 self._next_block()
-            self._draft.write(self._blocks[-1], text[skip:])
+            self._builder.write(self._blocks[-1], text[skip:])
             skip = max(skip - len(text), 0)

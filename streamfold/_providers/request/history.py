@@ -125,7 +125,7 @@ def _replayable(entry: Message | Response, origin: str) -> list[Any]:
         while kept and (isinstance(kept[-1], Reasoning | Opaque) or is_half_call(kept[-1])):
             kept.pop()
     elif isinstance(entry, Response) and entry.resumes and entry.finish_reason != "pause":
-        # A later piece's reasoning stands after the text that it went on to write.
+        # In a resumed answer, later reasoning stands after the text that it went on to write.
         while kept and isinstance(kept[-1], Reasoning | Opaque):
             kept.pop()
     return kept

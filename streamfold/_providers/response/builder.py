@@ -251,14 +251,14 @@ class ResponseBuilder:
         Returns:
             The text from there on.
         """
-        pieces, wanted = [], self.text_length - start
+        fragments, wanted = [], self.text_length - start
         for block in reversed(self.blocks):
             if wanted <= 0:
                 break
             if block.type == Text.type:
-                pieces.append(block.buffer.tail(wanted))
-                wanted -= len(pieces[-1])
-        return "".join(reversed(pieces))
+                fragments.append(block.buffer.tail(wanted))
+                wanted -= len(fragments[-1])
+        return "".join(reversed(fragments))
 
     def open(self, block_type: str) -> OpenBlock:
         """Begin a block.
@@ -340,7 +340,7 @@ class ResponseBuilder:
 
         Args:
             block: An open block of text, reasoning or a refusal, or a call.
-            text: The new text, or the next piece of a call's arguments.
+            text: The new text, or the next fragment of a call's arguments.
         """
         if block.held or not text.isascii():
             text = self._whole_characters(block, text)

@@ -87,13 +87,13 @@ class BodyParser:
     def __init__(
         self,
         host: Host,
-        draft: ResponseBuilder,
+        builder: ResponseBuilder,
         limits: Limits,
         on_event: Callable[[ServerSentEvent], object] | None = None,
     ) -> None:
         self._on_event = on_event
-        self.draft = draft
-        self.reader = host.adapter.make_reader(draft, host)
+        self.builder = builder
+        self.reader = host.adapter.make_reader(builder, host)
         self._format = host.adapter.format
         self._adapter, self._limits = host.adapter, limits
         self._first_event = ""
@@ -110,7 +110,7 @@ class BodyParser:
         self._read(self._framer.feed(piece))
         if self._framer.error:
             self._abort(self._framer.error)
-        chunks, self.draft.chunks = self.draft.chunks, []
+        chunks, self.builder.chunks = self.builder.chunks, []
         return chunks
 
     def end(self, fault: StreamfoldError | None) -> tuple[list[Chunk], Finish]:
@@ -130,11 +130,11 @@ class BodyParser:
             reader.error, reader.terminal = reader.error or cause, False
         if not (reader.recognised or reader.error):
             reader.error = self._wrong_format() or self._non_sse.not_a_stream()
-        finish = self.draft.complete_finish(reader.conclude(cause))
+        finish = self.builder.complete_finish(reader.conclude(cause))
         if finish.error:
-            finish.error.host = finish.error.host or self.draft.host
-            finish.error.request_id = finish.error.request_id or self.draft.request_id
-        chunks, self.draft.chunks = self.draft.chunks, []
+            finish.error.host = finish.error.host or self.builder.host
+            finish.error.request_id = finish.error.request_id or self.builder.request_id
+        chunks, self.builder.chunks = self.builder.chunks, []
         return chunks, finish
 
     def _read(self, frames: list[Frame]) -> None:
@@ -249,12 +249,12 @@ class StreamParser:
     def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
         host = format if isinstance(format, Host) else Host.named(format)
         # A format's name does not say which host issued the stream.
-        draft = (
+        builder = (
             ResponseBuilder(str(format))
             if format in FORMATS
             else make_builder(host, host.origin, host=host.name)
         )
-        self._body = BodyParser(host, draft, limits)
+        self._body = BodyParser(host, builder, limits)
         self.finished = False
 
     def feed(self, data: bytes, /) -> list[Chunk]:

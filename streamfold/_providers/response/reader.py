@@ -58,8 +58,15 @@ class EventReader(ABC):
     A reader may assume that an event is well formed: whatever it raises becomes a `ProtocolError`.
 
     Args:
-        draft: The builder to write the answer to. It is kept as an attribute.
+        draft: The builder to write the answer to.
+
+    Attributes:
+        builder: That builder. `draft` is its old name.
     """
+
+    # A slot can have two names, as set below, and neither costs a call for each delta.
+    __slots__ = ("__dict__", "__weakref__", "builder")
+    draft: ResponseBuilder
 
     #: Finish reasons of this provider's own. Those of the built-in formats are known already.
     finish_reasons: ClassVar[Mapping[str, FinishReason]] = {}
@@ -69,7 +76,7 @@ class EventReader(ABC):
     finish_may_come_early: ClassVar[bool] = False
 
     def __init__(self, draft: ResponseBuilder) -> None:
-        self.draft = draft
+        self.builder = draft
         #: An event of this format has been seen.
         self.recognised = False
         #: The provider's terminal frame has been seen. Usage or an error may still follow.
@@ -124,7 +131,7 @@ class EventReader(ABC):
             self.error = self.error or ServerError(f"the host aborted the answer with {raw_reason!r}")
             self.terminal = False
         if self._progress_at_first_reason is None:
-            self._progress_at_first_reason = self.draft.progress
+            self._progress_at_first_reason = self.builder.progress
         self._finishes += 1
         self.mark_terminal()
 
@@ -167,9 +174,9 @@ class EventReader(ABC):
             wire: The host's usage object. A member that it leaves out keeps its earlier value.
             *counts: The positional fields of `Usage`.
         """
-        if earlier := self.draft.usage and self.draft.usage.raw:
+        if earlier := self.builder.usage and self.builder.usage.raw:
             wire = {**wire, **{name: value for name, value in earlier.items() if wire.get(name) is None}}
-        self.draft.report(Usage(*counts, cost=read_cost(wire), raw=wire))
+        self.builder.report(Usage(*counts, cost=read_cost(wire), raw=wire))
 
     def keep_extra(self, wire: Json, known: Container[str]) -> None:
         """Put fields in `Response.extra`. A later value replaces an earlier one, but objects are merged.
@@ -178,7 +185,7 @@ class EventReader(ABC):
             wire: An object of the host's.
             known: The names in it that are read in another way, or are padding.
         """
-        extra = self.draft.extra
+        extra = self.builder.extra
         for name, value in wire.items():
             if name in known or not (value or value == 0):
                 continue
@@ -192,13 +199,13 @@ class EventReader(ABC):
         """Whether more may follow the finish reason, so that only the body's own end ends the turn."""
         if self.wrote_past_finish:
             return True
-        unproven = self.draft.output < Output.SHOWN and not self._has_output_count
+        unproven = self.builder.output < Output.SHOWN and not self._has_output_count
         return self._stop_may_be_early and (unproven or self._finishes > _MOST_FINISHES)
 
     @property
     def may_go_on(self) -> bool:
         """Whether content is awaited after the finish reason, for as long as the `idle` timeout allows."""
-        return self.finish_is_doubtful or (self._stop_may_be_early and self.draft.output < Output.SHOWN)
+        return self.finish_is_doubtful or (self._stop_may_be_early and self.builder.output < Output.SHOWN)
 
     @property
     def _stop_may_be_early(self) -> bool:
@@ -206,12 +213,12 @@ class EventReader(ABC):
 
     @property
     def _has_output_count(self) -> bool:
-        return bool(self.draft.usage and self.draft.usage.output_tokens)
+        return bool(self.builder.usage and self.builder.usage.output_tokens)
 
     @property
     def wrote_past_finish(self) -> bool:
         """Some hosts put a finish reason on every chunk, where it proves nothing."""
-        return self._progress_at_first_reason not in (None, self.draft.progress)
+        return self._progress_at_first_reason not in (None, self.builder.progress)
 
     def conclude(self, cause: StreamfoldError) -> Finish:
         """Decide how the turn ended. The parser calls this when the body is over.
@@ -222,27 +229,30 @@ class EventReader(ABC):
         Returns:
             The last chunk.
         """
-        draft = self.draft
+        builder = self.builder
         if self.error or not self.terminal:
-            draft.release_empty_call()
+            builder.release_empty_call()
             error = self.error or cause
             if isinstance(error, GenerationError):
                 return Finish("error", self.raw_reason, error)
-            return draft.output.broken_finish(error, self.raw_reason)
-        draft.start()
+            return builder.output.broken_finish(error, self.raw_reason)
+        builder.start()
         if self._reason == "error":
             said = f"the turn failed with {self.raw_reason}" + (
                 self._explanation and f": {self._explanation}"
             )
             return Finish("error", self.raw_reason, GenerationError(said))
-        calls = [block for block in draft.blocks if block.type == ToolCall.type]
+        calls = [block for block in builder.blocks if block.type == ToolCall.type]
         if self._reason not in ("stop", "tool_calls"):
-            draft.close_rest(at_limit=True)
+            builder.close_rest(at_limit=True)
             return Finish(self._reason, self.raw_reason)
-        draft.close_rest(at_limit=False)
+        builder.close_rest(at_limit=False)
         if broken := next((call for call in calls if not call.closed), None):
             return Finish("error", self.raw_reason, malformed_call(broken.name, broken.buffer.read()))
         if calls:
             return Finish("tool_calls", self.raw_reason)
-        refused = any(block.type == Refusal.type for block in draft.blocks)
+        refused = any(block.type == Refusal.type for block in builder.blocks)
         return Finish("refusal" if refused else self._reason, self.raw_reason)
+
+
+EventReader.draft = vars(EventReader)["builder"]

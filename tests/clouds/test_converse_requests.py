@@ -247,12 +247,12 @@ def test_converses_own_messages_go_out_as_they_are(send):
         (PROFILE, "max", {"outputConfig": {"effort": "max"}}),
     ],
 )
-def test_an_effort(send, model, reasoning, fields):
+def test_an_effort_goes_in_the_field_of_the_models_maker(send, model, reasoning, fields):
     assert send(model=model, reasoning=reasoning, seed=7) == {**send(), **fields}
 
 
 @pytest.mark.parametrize(("model", "cached"), [(CLAUDE, True), (NOVA, True), (PROFILE, True), (LLAMA, False)])
-def test_caching(send, model, cached):
+def test_cache_points_go_only_to_models_that_take_them(send, model, cached):
     content = send(sf.Message("user", ["Read this.", sf.Document(PDF)]), model, cache=True)["messages"][0][
         "content"
     ]

@@ -101,7 +101,7 @@ def test_a_recording_may_be_split_at_any_byte(path):
         assert list(sf.parse_stream(WIRE, pieces(body, size))) == chunks
 
 
-def test_one_split_at_each_byte():
+def test_a_converse_body_folds_the_same_with_one_split_at_any_byte():
     chunks = list(sf.parse_stream(WIRE, WHOLE))
     for place in range(len(WHOLE)):
         assert list(sf.parse_stream(WIRE, [WHOLE[:place], WHOLE[place:]])) == chunks
@@ -127,7 +127,7 @@ def test_a_cut_or_a_flipped_bit_never_passes_as_whole():
 
 
 @pytest.mark.parametrize("path", RECORDINGS)
-def test_nor_in_a_recording(path):
+def test_a_cut_or_a_flipped_bit_in_a_recording_never_passes_as_whole(path):
     body = path.read_bytes()
     assert_no_damage_passes(body, random.Random(path.name).sample(range(len(body)), 40))
 
@@ -271,7 +271,7 @@ def test_members_that_are_absent_or_null_say_nothing():
     assert (response.blocks, response.finish_reason) == ((sf.Text("Hi"),), "stop")
 
 
-def test_binary_content_in_pieces_is_joined():
+def test_binary_content_in_fragments_is_joined():
     halves = [base64.b64encode(half).decode() for half in (b"a", b"bc")]
     redacted = [delta(0, reasoningContent={"redactedContent": half}) for half in halves]
     image = [

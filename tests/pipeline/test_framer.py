@@ -23,7 +23,7 @@ from streamfold import ServerSentEvent as Event
         (b"", []),
     ],
 )
-def test_the_rules_hold_at_every_split(body, events):
+def test_the_sse_rules_hold_at_every_split(body, events):
     assert (
         list(sf.parse_event_stream(pieces(body, 1)))
         == list(sf.parse_event_stream(io.BytesIO(body)))
@@ -33,7 +33,7 @@ def test_the_rules_hold_at_every_split(body, events):
         assert list(sf.parse_event_stream([body[:cut], b"", body[cut:]])) == events
 
 
-def test_another_data_field():
+def test_events_can_be_read_from_another_data_field():
     assert list(sf.parse_event_stream(b"data: no\npayload: yes\n\n", "payload")) == [Event(data="yes")]
 
 
@@ -59,6 +59,6 @@ def test_an_endless_source_is_refused(piece, limits):
         list(sf.parse_event_stream(iter(lambda: piece, None), limits=limits))
 
 
-def test_text_instead_of_bytes_is_named():
+def test_a_source_of_text_instead_of_bytes_is_named_in_the_error():
     with pytest.raises(sf.ConfigError, match="'rb'"):
         list(sf.parse_event_stream(io.StringIO("data: a\n\n")))

@@ -194,7 +194,7 @@ def test_a_host_without_cache_marks_gets_the_same_request_as_without_them(sent, 
     assert sent(host, *MARKED, cache=True) == sent(host, *unmarked)
 
 
-def test_cache_true(sent):
+def test_cache_true_marks_the_request_in_the_hosts_own_way(sent):
     assert sent("anthropic", "Hi", cache=True)["cache_control"] == MARK
     assert sent("openrouter", "Hi", cache=True)["cache_control"] == MARK
     assert "cache_control" not in sent("anthropic", *MARKED, "More", cache=True)  # it would be a fifth

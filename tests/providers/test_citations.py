@@ -65,14 +65,14 @@ def test_passages_are_right_across_blocks_and_non_ascii_text(format, serve):
 
 
 @EVERY_FORMAT
-def test_a_cut_answer_keeps_those_that_had_arrived(format, serve):
+def test_a_cut_answer_keeps_the_citations_that_had_arrived(format, serve):
     client = serve(Reply("So ", OTTERS, Cut(), NOTES)).client(format, allow_partial=True)
     with pytest.warns(sf.PartialResponseWarning):
         assert passages(client.complete("Otters?")) == [("Otters", OTTERS.text)]
 
 
 @EVERY_FORMAT
-def test_a_cancelled_answer_keeps_them_too(format, serve):
+def test_a_cancelled_answer_keeps_the_citations_that_had_arrived(format, serve):
     stream = serve(Reply("So ", OTTERS, " and", Stall())).client(format).stream("Otters?")
     for text in stream.iter_text():
         if text == " and":
@@ -101,7 +101,7 @@ def test_a_source_without_a_passage_is_listed_once(format):
     assert (response.text, passages(response)) == ("Text.", [("https://example.org/a", None)])
 
 
-def test_a_restart_and_a_new_turn_void_them(serve):
+def test_a_restart_and_a_new_turn_void_the_citations(serve):
     def look():
         """Look."""
 

@@ -31,12 +31,12 @@ def test_an_answer_that_the_host_broke_off_is_partial_and_runs_nothing(wire, wor
     assert word in response.error.message and not response.tool_calls
 
 
-def test_a_later_stop_does_not_mend_it():
+def test_a_later_stop_does_not_mend_an_answer_that_the_host_broke_off():
     body = sse(chat({"content": "Take"}, "abort"), chat(finish="stop"), "[DONE]")
     assert folded("openai-chat", body).partial
 
 
-def test_it_is_asked_again_if_nothing_was_shown(serve, wire):
+def test_an_answer_that_the_host_broke_off_is_asked_again_if_nothing_was_shown(serve, wire):
     response = serve(Reply(Think("Hm"), End("abort")), "Whole").client(wire).complete("Hi")
     assert (response.text, response.attempts) == ("Whole", 2)
 
@@ -51,7 +51,7 @@ def test_it_is_asked_again_if_nothing_was_shown(serve, wire):
         ("something_new", "other"),
     ],
 )
-def test_every_format_reads_the_words_of_the_others(wire, word, reason):
+def test_every_format_reads_the_finish_reasons_of_the_others(wire, word, reason):
     response = folded(wire, Reply("Once", End(word)).body(wire))
     assert (response.finish_reason, response.raw_finish_reason) == (reason, word)
 

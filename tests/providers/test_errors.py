@@ -26,7 +26,7 @@ def expected_class(name):
 
 
 @pytest.mark.parametrize("path", recordings("errors/*.json"))
-def test_recorded_errors(path, serve):
+def test_recorded_errors_are_classified(path, serve):
     recorded, host = read_json(path), path.stem.split("-")[0]
     wire = {"anthropic": "anthropic", "google": "gemini", "vertex": "gemini"}.get(host, "openai-chat")
     framing = ("content-length", "content-encoding", "transfer-encoding", "connection")
@@ -40,7 +40,7 @@ def test_recorded_errors(path, serve):
 
 
 @pytest.mark.parametrize("case", read_json(DATA / "quirks" / "overflow.json"), ids=lambda case: case["host"])
-def test_overflow_numbers(case, serve):
+def test_an_overflow_error_carries_the_hosts_token_counts(case, serve):
     error = failure(serve, "openai" if case["status"] == 200 else "openai-chat", case["status"], case["body"])
     assert type(error) is sf.ContextOverflowError
     for number in ("input_tokens", "requested_output_tokens", "context_limit"):
@@ -81,7 +81,7 @@ PER_DAY = {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerPro
         (400, [1, None], sf.BadRequestError, "[1, null]"),
     ],
 )
-def test_other_bodies(serve, status, body, kind, said):
+def test_unusual_error_bodies_are_classified(serve, status, body, kind, said):
     error = failure(serve, "openai-chat", status, body if isinstance(body, str) else json.dumps(body))
     assert type(error) is kind and said in str(error)
 

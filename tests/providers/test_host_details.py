@@ -42,7 +42,7 @@ def test_the_committed_sample_opens_whole():
     assert json.loads(sf.dumps([response])) == read_json(sample)
 
 
-def test_what_an_earlier_release_saved_has_none_of_them():
+def test_what_an_earlier_release_saved_has_no_host_details():
     response = sf.loads((DATA / "saved" / "version-1.json").read_bytes())[2]
     assert not any(
         [response.citations, response.logprobs, response.extra, response.headers, response.usage.raw]
@@ -114,7 +114,7 @@ def test_headers_are_the_last_attempts_without_cookies_and_are_not_saved(serve, 
     assert "remaining-tokens" not in sf.dumps([response]).lower()
 
 
-def test_a_refusal_has_its_headers_too(serve):
+def test_a_rejected_request_keeps_its_response_headers(serve):
     provider = serve(ErrorReply(429, headers={"x-ratelimit-reset-tokens": "6m0s"}))
     with pytest.raises(sf.RateLimitError) as raised:
         provider.client().complete("Hi", max_retries=0)

@@ -45,7 +45,7 @@ def assert_as_expected(response, expected):
 
 
 @pytest.mark.parametrize("path", STREAMS)
-def test_folds_whole_and_split(path):
+def test_a_recording_folds_the_same_whole_and_split(path):
     body, wire = path.read_bytes(), path.parent.name
     chunks = list(sf.parse_stream(wire, body))
     assert_as_expected(sf.fold(chunks), read_json(path.with_suffix(".json")))
@@ -71,7 +71,7 @@ def test_deltas_add_up_to_the_finished_blocks(path):
 
 
 @pytest.mark.parametrize("path", STREAMS)
-def test_the_client_gives_the_same_over_a_socket(path, serve):
+def test_a_recording_gives_the_same_answer_over_a_socket(path, serve):
     provider = serve(HttpReply(pieces(path.read_bytes(), 997), headers={"content-type": "text/plain"}))
     stream = provider.client(path.parent.name).stream("hi", max_retries=0)
     response = sf.fold(stream.events())

@@ -179,7 +179,7 @@ def cases(answers):
 
 
 @pytest.mark.parametrize("host", HOST_TABLE)
-def test_random_histories(host, cases):
+def test_random_histories_give_requests_that_keep_the_hosts_rules(host, cases):
     sent = 0
     for seed, (messages, options, words) in enumerate(cases):
         try:

@@ -184,7 +184,7 @@ FULL = {
 
 
 @pytest.mark.parametrize("as_dicts", [False, True])
-def test_every_option(sent, wire, as_dicts):
+def test_every_option_is_sent_in_the_formats_own_field(sent, wire, as_dicts):
     message = sf.Message("user", ["Look", sf.Image(PNG), sf.Document(b"%PDF")])
     chat = FULL["openai-chat"]
     given = {"messages": [message], "system": "Be brief", "tools": [WEATHER], "tool_choice": "weather"}
@@ -220,7 +220,7 @@ def test_every_option(sent, wire, as_dicts):
         ("openai-chat", {"extra_body": {"stream_options": None}}, {"stream_options": None}),
     ],
 )
-def test_a_hosts_own_way(sent, host, options, part):
+def test_a_host_gets_an_option_in_its_own_way(sent, host, options, part):
     body = sent(host, **options).json
     assert {name: body.get(name) for name in part} == part
 

@@ -82,7 +82,7 @@ def assert_describes(schema, good, bad):
         ),
     ],
 )
-def test_an_answers_schema(sent, host, schema, good, bad):
+def test_an_answers_schema_is_sent_in_the_hosts_dialect(sent, host, schema, good, bad):
     assert_describes(ANSWERS[host](sent(host, schema=schema)), good, bad)
 
 

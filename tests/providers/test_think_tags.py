@@ -23,17 +23,19 @@ CASES = [
 
 
 @pytest.mark.parametrize(("mode", "written", "reasoning", "text"), CASES)
-def test_split_anywhere(mode, written, reasoning, text):
+def test_think_tags_are_read_the_same_however_the_text_is_split(mode, written, reasoning, text):
     host = sf.Host.named("vllm", think_tags=mode)
     for one, two in combinations(range(len(written) + 1), 2):
-        deltas = [chat({"content": piece}) for piece in (written[:one], written[one:two], written[two:])]
+        deltas = [
+            chat({"content": fragment}) for fragment in (written[:one], written[one:two], written[two:])
+        ]
         response = sf.fold(sf.parse_stream(host, sse(*deltas, chat(finish="stop"))))
         expected = [("reasoning", reasoning), ("text", text)]
         assert [(block.type, block.text) for block in response.blocks] == [row for row in expected if row[1]]
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_every_format_with_its_citations(format, serve):
+def test_think_tags_leave_citations_right_in_every_format(format, serve):
     reply = Reply("<think>Let me see.</think> So ", Cite("otters float", url="https://a"), ".")
     response = serve(reply).client(format, think_tags=True).complete("Hi")
     assert (response.reasoning, response.text) == ("Let me see.", "So otters float.")
@@ -52,18 +54,18 @@ def test_a_call_ends_an_unclosed_thought(serve, wire):
     assert (response.reasoning, response.finish_reason) == ("Use it <", "tool_calls")
 
 
-def test_open_does_not_swallow_an_answer_whose_reasoning_came_apart(serve):
+def test_an_open_think_tag_does_not_swallow_an_answer_whose_reasoning_came_apart(serve):
     response = serve(Reply(Think("Hm."), "Hi")).client(think_tags="open").complete("Hi")
     assert (response.reasoning, response.text) == ("Hm.", "Hi")
 
 
-def test_open_does_not_swallow_the_rest_of_a_prefilled_answer(serve):
+def test_an_open_think_tag_does_not_swallow_the_rest_of_a_prefilled_answer(serve):
     provider = serve(Reply("Hm.</think>Once upon", Cut()), " a time")
     response = provider.client("vllm", think_tags="open", resume=True).complete("Hi")
     assert (response.text, response.resumes) == ("Once upon a time", ("prefill",))
 
 
-def test_the_option_is_checked_kept_and_passed_to_a_named_fallback(serve, monkeypatch):
+def test_think_tags_is_checked_kept_and_passed_to_a_named_fallback(serve, monkeypatch):
     with pytest.raises(sf.ConfigError, match="think_tags must be"):
         sf.Client("ollama:m", think_tags="yes")
     monkeypatch.setenv("OPENAI_BASE_URL", serve("<think>a</think>Hi", "Hi").url)

@@ -152,24 +152,24 @@ def test_a_dicts_signature_goes_to_a_gateway_only(serve, sent):
 
 
 @pytest.mark.parametrize(
-    ("host", "is_gateway"),
+    ("host", "signatures", "any_file"),
     [
-        (sf.Host.named("openai-chat"), False),
-        (sf.Host.named("xai", base_url="http://127.0.0.1/v1"), False),
-        (sf.Host.named("openai-chat", base_url="http://127.0.0.1/v1"), True),
-        (sf.Host("acme", base_url="http://127.0.0.1/v1"), True),
+        (sf.Host.named("openai-chat"), True, False),
+        (sf.Host.named("xai"), False, False),
+        (sf.Host.named("openrouter"), True, False),
+        (sf.Host("acme", base_url="http://127.0.0.1/v1"), True, True),
     ],
 )
-def test_the_same_hosts_get_unknown_signatures_and_any_file(host, is_gateway):
+def test_which_hosts_get_unknown_signatures_and_any_file(host, signatures, any_file):
     def body_for(*entries):
         return host.adapter.build_request(
             sf.Endpoint(host, "m", host.base_url), sf.Prompt(messages=entries)
         ).body
 
     call = sf.ToolCall("c1", "look", "{}", replay=sf.Replay("openai-chat", {"extra_content": "sig"}))
-    assert (b'"sig"' in body_for(sf.Message("user", "Hi"), sf.Message("assistant", [call]))) is is_gateway
+    assert (b'"sig"' in body_for(sf.Message("user", "Hi"), sf.Message("assistant", [call]))) is signatures
     with_audio = sf.Message("user", [sf.Document(b"RIFF", media_type="audio/wav")])
-    if is_gateway:
+    if any_file:
         assert b"data:audio/wav" in body_for(with_audio)
     else:
         with pytest.raises(sf.ConfigError, match="audio/wav"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._vocabulary.attachments import Attachment, Image, named
 from ..._vocabulary.blocks import Reasoning, Refusal, Text, ToolCall
@@ -35,20 +35,35 @@ _ACKNOWLEDGEMENT = "I have the tool results."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-def _may_be_gateway(endpoint: Endpoint) -> bool:
-    """Whether the server is none that the table describes, and so may pass a request on to any model."""
-    row = HOST_TABLE.get(endpoint.host.name)
-    return row is None or (endpoint.host.generic and endpoint.base_url != row.get("base_url"))
+class PassedOn(NamedTuple):
+    """What a server is sent only if it may be a gateway, which passes it on to another maker's model."""
+
+    #: Files other than images and PDFs, in either kind of part.
+    any_file: bool
+    #: Those whose issuer is unknown.
+    signatures: bool
+    #: A tool's `cache_control`. A host that the caller describes asks for it with the rule `marks`.
+    tool_marks: bool
 
 
-def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
+def passed_on(endpoint: Endpoint) -> PassedOn:
+    host, is_other_server = endpoint.host, endpoint.is_compatible_server
+    is_unknown = host.name not in HOST_TABLE
+    return PassedOn(
+        any_file=is_other_server or is_unknown,
+        signatures=host.generic or is_unknown or host.rules.openrouter_extensions,
+        tool_marks=is_other_server or "cache_control" in _marks_taken(endpoint),
+    )
+
+
+def _marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
     rules = endpoint.host.rules
     return (*rules.marks, "cache_control") if rules.openrouter_extensions else rules.marks
 
 
 def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
     turns = prepare(
-        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=marks_taken(endpoint)
+        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=_marks_taken(endpoint)
     )
     messages: list[Json] = []
     for turn in turns:
@@ -95,16 +110,14 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
 
 
 def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
-    host = endpoint.host
-    # The vendors take only images and PDFs, but a gateway may pass any file on, in either kind of part.
-    is_gateway = _may_be_gateway(endpoint)
+    host, any_file = endpoint.host, passed_on(endpoint).any_file
     if isinstance(part, Image):
-        if not is_gateway:
+        if not any_file:
             check_image(endpoint, part)
         return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
     if text := as_prompt_text(part):
         return {"type": "text", "text": text}
-    if part.media_type != PDF and not (is_gateway and host.rules.accepts_pdf and part.base64):
+    if part.media_type != PDF and not (any_file and host.rules.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
     if not host.rules.accepts_pdf:
         raise endpoint.cannot(f"a PDF{named(part.filename)}", "send its text, or its pages as images")
@@ -150,12 +163,9 @@ def _call(endpoint: Endpoint, call: ToolCall) -> Json:
 
 
 def _signed_state(endpoint: Endpoint, part: Reasoning | ToolCall) -> Json:
-    """A dict, or a body folded by its format's name, has no known issuer. Only a gateway signs them."""
+    """A dict, or a body folded by its format's name, has no known issuer."""
     has_known_issuer = part.replay is not None and "/" in part.replay.origin
-    may_have_signed = (
-        has_known_issuer or endpoint.host.rules.openrouter_extensions or _may_be_gateway(endpoint)
-    )
-    return state_of(part) if may_have_signed else {}
+    return state_of(part) if has_known_issuer or passed_on(endpoint).signatures else {}
 
 
 def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[Json]:

@@ -15,7 +15,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, Host, HttpRequest
 from ..request.claude import drop_excess_marks, has_room_for_last_mark
 from ..request.tools import with_fitting_tools
-from .messages import marks_taken, write_messages
+from .messages import passed_on, write_messages
 
 _REFUSED = r"(unsupported|not (supported|allowed|permitted|an accepted)|unknown|unrecognized|extra_forbidden)"
 
@@ -83,9 +83,7 @@ def _cured_host(endpoint: Endpoint, cures: frozenset[str]) -> Host:
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     host = _cured_host(endpoint, prompt.cures)
     endpoint = attrs.evolve(endpoint, host=host)
-    # LiteLLM passes a tool's mark on to Claude. A host that the caller describes says so in its `marks`.
-    takes_marks = "cache_control" in marks_taken(endpoint) or endpoint.is_compatible_server
-    prompt = with_fitting_tools(prompt, cache_marks=takes_marks)
+    prompt = with_fitting_tools(prompt, cache_marks=passed_on(endpoint).tool_marks)
     streams = prompt.schema is None or host.rules.streams_schema
     choice: Any = prompt.tool_choice
     body = without_none(

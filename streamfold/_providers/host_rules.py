@@ -14,6 +14,16 @@ from .._vocabulary.pickling import with_pickle_defaults
 class HostRules:
     """The `rules` of a row in `host_table.py`. The defaults suit an unknown server."""
 
+    # These are fields of `Host` too, and are described there.
+    cap_field: str = "max_tokens"
+    include_usage: bool = True
+    call_id_pattern: str = r"[\w-]{1,40}"
+    required_reasoning_field: str | None = None
+    openrouter_extensions: bool = False
+    accepts_schema: bool = True
+    accepts_pdf: bool = True
+    cumulative_text: bool = False
+
     #: The path that the vendor's SDK adds to the value of `base_url_env`.
     env_base_path: str = ""
     #: Pairs of a header and the variable that holds its value.
@@ -28,8 +38,6 @@ class HostRules:
     minimum_cap: bool = False
     #: Gemini: built-in tools beside functions need `includeServerSideToolInvocations`.
     mixed_tools_flag: bool = True
-    #: Gemini: each chunk resends the whole text so far, as some gateways do.
-    cumulative_text: bool = False
 
     #: It has Responses' background mode, so a cut stream can be reconnected.
     background: bool = False
@@ -42,18 +50,6 @@ class HostRules:
 
     # The rest is for the Chat format.
 
-    #: The key of the output cap.
-    cap_field: str = "max_tokens"
-    #: It is asked for usage with `stream_options`.
-    include_usage: bool = True
-    #: What the id of a call from another host must look like.
-    call_id_pattern: str = r"[\w-]{1,40}"
-    #: A field that assistant messages with tools must carry, even if empty.
-    required_reasoning_field: str | None = None
-    #: It takes `reasoning: {...}`, `cache_control` and PDFs by URL.
-    openrouter_extensions: bool = False
-    accepts_schema: bool = True
-    accepts_pdf: bool = True
     #: It has the role "system". Elsewhere such a message goes as the user's.
     system_role: bool = True
     #: It has the role "developer". Elsewhere such a message goes as "system".

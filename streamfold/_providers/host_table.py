@@ -17,12 +17,6 @@ _OPENAI: Row = {
         **_GPT_RULES,
     },
 }
-_LOCAL: Row = {
-    "key_optional": True,
-    "base_path": "/v1",
-    # These servers render the model's own chat template, and many templates raise on the first two.
-    "rules": {"later_system": False, "repeated_roles": False, "accepts_pdf": False},
-}
 _AWS: Row = {"name": "aws", "region_env": ("AWS_REGION", "AWS_DEFAULT_REGION"), "service": "bedrock"}
 _MANTLE: Row = {
     "base_url": "https://bedrock-mantle.{region}.api.aws",
@@ -34,6 +28,14 @@ _AZURE_OPENAI: Row = {
     "base_url_env": "AZURE_OPENAI_ENDPOINT",
     "base_path": "/openai/v1",
 }
+
+
+def _local(port: int, key_env: str | tuple[()], prefill: str | None) -> Row:
+    # These servers render the model's own chat template, and many templates raise on the first two.
+    rules = {"later_system": False, "repeated_roles": False, "accepts_pdf": False, "prefill": prefill}
+    url = f"http://localhost:{port}/v1"
+    return {"base_url": url, "base_path": "/v1", "key_env": key_env, "key_optional": True, "rules": rules}
+
 
 #: A row without a format speaks "openai-chat".
 HOST_TABLE: dict[str, Row] = {
@@ -203,24 +205,10 @@ HOST_TABLE: dict[str, Row] = {
         },
         "rules": {"prefill": "plain"},
     },
-    "ollama": {
-        **_LOCAL,
-        "base_url": "http://localhost:11434/v1",
-        "key_env": "OLLAMA_API_KEY",
-        "rules": {**_LOCAL["rules"], "prefill": "plain"},
-    },
-    "vllm": {
-        **_LOCAL,
-        "base_url": "http://localhost:8000/v1",
-        "key_env": "VLLM_API_KEY",
-        "rules": {**_LOCAL["rules"], "prefill": "continue_final_message"},
-    },
-    "llama.cpp": {
-        **_LOCAL,
-        "base_url": "http://localhost:8080/v1",
-        "rules": {**_LOCAL["rules"], "prefill": "plain"},
-    },
-    "lmstudio": {**_LOCAL, "base_url": "http://localhost:1234/v1", "key_env": "LM_STUDIO_API_KEY"},
+    "ollama": _local(11434, "OLLAMA_API_KEY", prefill="plain"),
+    "vllm": _local(8000, "VLLM_API_KEY", prefill="continue_final_message"),
+    "llama.cpp": _local(8080, (), prefill="plain"),
+    "lmstudio": _local(1234, "LM_STUDIO_API_KEY", prefill=None),
 }
 
 #: Other names that people use.

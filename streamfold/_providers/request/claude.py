@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 
+from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.jsontext import Json
+from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
-from .history import HistoryTurn, asks_for_citations
+from .history import HistoryTurn, result_media
 
 _MOST_MARKS = 4
 _SMALLEST_BUDGET = 1024
@@ -32,7 +34,9 @@ def thinking_for(endpoint: Endpoint, prompt: Prompt, cap: int | None) -> Json | 
 
 
 def cites_documents(endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]) -> bool:
-    cites = asks_for_citations(turns)
+    parts = [part for turn in turns for part in turn.parts]
+    parts += [item for part in parts if isinstance(part, ToolResult) for item in result_media(part)]
+    cites = any(isinstance(part, Attachment) and part.cite for part in parts)
     if cites and prompt.schema is not None:
         raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
     return cites

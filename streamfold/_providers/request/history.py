@@ -183,14 +183,6 @@ def result_media(result: ToolResult) -> list[Attachment | NativePart]:
     return [part for part in result.content if isinstance(part, Attachment | NativePart)]
 
 
-def asks_for_citations(turns: list[HistoryTurn]) -> bool:
-    parts = (part for turn in turns for part in turn.parts)
-    media = (
-        item for part in parts for item in (result_media(part) if isinstance(part, ToolResult) else [part])
-    )
-    return any(isinstance(item, Attachment) and item.cite for item in media)
-
-
 def media_after_results(results: Iterable[ToolResult]) -> list[Any]:
     """The results' media as parts of a user's turn, for a host that takes none inside a result."""
     parts: list[Any] = []

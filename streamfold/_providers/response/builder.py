@@ -57,6 +57,11 @@ def _replace_lone_surrogates(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
+def _take(waiting: list[Any]) -> tuple[Any, ...]:
+    taken, waiting[:] = tuple(waiting), []
+    return taken
+
+
 class OpenBlock:
     """A block being written. `state` becomes its replay data."""
 
@@ -211,14 +216,6 @@ class ResponseBuilder:
         """
         self._logprobs += tokens
 
-    def _take_citations(self) -> tuple[Citation, ...]:
-        citations, self._citations = tuple(self._citations), []
-        return citations
-
-    def _take_logprobs(self) -> tuple[TokenLogprob, ...]:
-        logprobs, self._logprobs = tuple(self._logprobs), []
-        return logprobs
-
     def complete_finish(self, finish: Finish) -> Finish:
         """Put on the last chunk what no other has carried. The parser calls this, not a reader.
 
@@ -228,11 +225,10 @@ class ResponseBuilder:
         Returns:
             The same ending, with `extra` and the last citations and logprobs.
         """
-        citations, logprobs = self._take_citations(), self._take_logprobs()
         return attrs.evolve(
             finish,
-            citations=citations,
-            logprobs=logprobs,
+            citations=_take(self._citations),
+            logprobs=_take(self._logprobs),
             extra=dict(self.extra) or None,
             billed_usage=self.billed_usage,
         )
@@ -349,7 +345,7 @@ class ResponseBuilder:
             self.progress += len(text)
             self.latest = block
             if (self._citations or self._logprobs) and block.type == Text.type:
-                citations, logprobs = self._take_citations(), self._take_logprobs()
+                citations, logprobs = _take(self._citations), _take(self._logprobs)
                 self._emit(TextDelta(block.index, text, citations=citations, logprobs=logprobs))
             elif self.output is _SHOWN or block.type in _NEVER_SHOWN_BY_A_DELTA:
                 self.chunks.append(block.delta(block.index, text))
@@ -449,7 +445,7 @@ class ResponseBuilder:
         else:
             finished = PROSE_BLOCKS[block.type](text, replay=replay)
         block.closed = True
-        self._emit(BlockEnd(block.index, finished, citations=self._take_citations()))
+        self._emit(BlockEnd(block.index, finished, citations=_take(self._citations)))
 
     def make_up_id(self, index: int) -> str:
         """Make an id for a call that the host gave none.

@@ -94,7 +94,6 @@ class BodyParser:
         self._on_event = on_event
         self.builder = builder
         self.reader = host.adapter.make_reader(builder, host)
-        self._format = host.adapter.format
         self._adapter, self._limits = host.adapter, limits
         self._first_event = ""
         self.reopen()
@@ -167,7 +166,7 @@ class BodyParser:
             self._abort(self._unreadable(cause, data))
 
     def _unreadable(self, cause: Exception, data: str) -> ProtocolError:
-        problem = f"an event does not fit the {self._format} format ({cause}): {data[:200]!r}"
+        problem = f"an event does not fit the {self._adapter.format} format ({cause}): {data[:200]!r}"
         error = ProtocolError(problem, body=data[:65536])
         error.__cause__ = cause
         return error
@@ -224,7 +223,9 @@ class BodyParser:
         # Pings alone, and then a cut, are no sign of another format.
         if not self._first_event or any(f'"{word}"' in self._first_event for word in _KEEP_ALIVES):
             return None
-        problem = f"the events are not in the {self._format} format; the first is {self._first_event!r}"
+        problem = (
+            f"the events are not in the {self._adapter.format} format; the first is {self._first_event!r}"
+        )
         return ProtocolError(problem, body=self._first_event)
 
     def _abort(self, error: StreamfoldError) -> None:

@@ -36,7 +36,7 @@ class Attempt:
     def __init__(
         self, target: Target, request: HttpRequest, parser: BodyParser, deadline: float, reporter: Reporter
     ) -> None:
-        self.parser, self.builder = parser, parser.reader.draft
+        self.parser, self.builder = parser, parser.builder
         #: The host answered with a success status.
         self.answered = False
         #: What `x-should-retry` said of a failure.

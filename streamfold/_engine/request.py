@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 
 from .._providers.adapter import Cure, HttpRequest
-from .._providers.request.fallback import for_another_format
-from .._providers.request.tool_names import names_by_alias
+from .._providers.request.tools import for_another_format, names_by_alias
 from .._vocabulary.blocks import Text
 from .._vocabulary.chunks import Finish, ResumeMethod
 from .._vocabulary.conversation import Entry

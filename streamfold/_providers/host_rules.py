@@ -1,4 +1,4 @@
-"""The ways in which hosts of one format differ in the requests that they take."""
+"""The ways in which hosts of one format differ from each other."""
 
 from __future__ import annotations
 
@@ -13,6 +13,16 @@ from .._vocabulary.pickling import with_pickle_defaults
 @attrs.frozen(kw_only=True)
 class HostRules:
     """The `rules` of a row in `host_table.py`. The defaults suit an unknown server."""
+
+    # These are fields of `Host` too, and are described there.
+    cap_field: str = "max_tokens"
+    include_usage: bool = True
+    call_id_pattern: str = r"[\w-]{1,40}"
+    required_reasoning_field: str | None = None
+    openrouter_extensions: bool = False
+    accepts_schema: bool = True
+    accepts_pdf: bool = True
+    cumulative_text: bool = False
 
     #: The path that the vendor's SDK adds to the value of `base_url_env`.
     env_base_path: str = ""

@@ -17,13 +17,6 @@ _OPENAI: Row = {
         **_GPT_RULES,
     },
 }
-_LOCAL: Row = {
-    "key_optional": True,
-    "base_path": "/v1",
-    "accepts_pdf": False,
-    # These servers render the model's own chat template, and many templates raise on either.
-    "rules": {"later_system": False, "repeated_roles": False},
-}
 _AWS: Row = {"name": "aws", "region_env": ("AWS_REGION", "AWS_DEFAULT_REGION"), "service": "bedrock"}
 _MANTLE: Row = {
     "base_url": "https://bedrock-mantle.{region}.api.aws",
@@ -36,11 +29,23 @@ _AZURE_OPENAI: Row = {
     "base_path": "/openai/v1",
 }
 
+
+def _local(port: int, key_env: str | tuple[()], prefill: str | None) -> Row:
+    # These servers render the model's own chat template, and many templates raise on the first two.
+    rules = {"later_system": False, "repeated_roles": False, "accepts_pdf": False, "prefill": prefill}
+    url = f"http://localhost:{port}/v1"
+    return {"base_url": url, "base_path": "/v1", "key_env": key_env, "key_optional": True, "rules": rules}
+
+
 #: A row without a format speaks "openai-chat".
 HOST_TABLE: dict[str, Row] = {
     "openai": {**_OPENAI, "format": "openai-responses", "rules": {**_OPENAI["rules"], "background": True}},
     "openai-responses": {**_OPENAI, "format": "openai-responses", "generic": True},
-    "openai-chat": {**_OPENAI, "generic": True, "cap_field": "max_completion_tokens"},
+    "openai-chat": {
+        **_OPENAI,
+        "generic": True,
+        "rules": {**_OPENAI["rules"], "cap_field": "max_completion_tokens"},
+    },
     "anthropic": {
         "format": "anthropic",
         "base_url": "https://api.anthropic.com",
@@ -58,9 +63,9 @@ HOST_TABLE: dict[str, Row] = {
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "key_env": "DEEPSEEK_API_KEY",
-        "required_reasoning_field": "reasoning_content",
-        "accepts_schema": False,
         "rules": {
+            "required_reasoning_field": "reasoning_content",
+            "accepts_schema": False,
             "prefill": "prefix",
             "prefill_path": "/beta",
             "reasoning_fields": ("reasoning_content",),
@@ -71,9 +76,9 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.groq.com/openai/v1",
         "key_env": "GROQ_API_KEY",
         "base_url_env": "GROQ_BASE_URL",
-        "include_usage": False,
-        "accepts_pdf": False,
         "rules": {
+            "include_usage": False,
+            "accepts_pdf": False,
             "prefill": "plain",
             "env_base_path": "/openai/v1",
             "custom_headers_env": "GROQ_CUSTOM_HEADERS",
@@ -87,9 +92,9 @@ HOST_TABLE: dict[str, Row] = {
     "mistral": {
         "base_url": "https://api.mistral.ai/v1",
         "key_env": "MISTRAL_API_KEY",
-        "include_usage": False,
-        "call_id_pattern": "[a-zA-Z0-9]{9}",
         "rules": {
+            "include_usage": False,
+            "call_id_pattern": "[a-zA-Z0-9]{9}",
             "prefill": "prefix",
             "prefill_echo": True,
             "message_names": False,
@@ -106,15 +111,14 @@ HOST_TABLE: dict[str, Row] = {
     "openrouter": {
         "base_url": "https://openrouter.ai/api/v1",
         "key_env": "OPENROUTER_API_KEY",
-        "openrouter_extensions": True,
-        "rules": {"prefill": "plain"},
+        "rules": {"prefill": "plain", "openrouter_extensions": True},
     },
     "together": {
         "base_url": "https://api.together.xyz/v1",
         "key_env": "TOGETHER_API_KEY",
         "base_url_env": "TOGETHER_BASE_URL",
-        "accepts_pdf": False,
         "rules": {
+            "accepts_pdf": False,
             "env_base_path": "/v1",
             "custom_headers_env": "TOGETHER_CUSTOM_HEADERS",
             "logprobs_field": "logprobs",
@@ -125,9 +129,9 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.cerebras.ai/v1",
         "key_env": "CEREBRAS_API_KEY",
         "base_url_env": "CEREBRAS_BASE_URL",
-        "cap_field": "max_completion_tokens",
-        "accepts_pdf": False,
         "rules": {
+            "cap_field": "max_completion_tokens",
+            "accepts_pdf": False,
             "env_base_path": "/v1",
             "custom_headers_env": "CEREBRAS_CUSTOM_HEADERS",
             "developer_role": True,
@@ -136,8 +140,7 @@ HOST_TABLE: dict[str, Row] = {
     },
     "azure": {
         **_AZURE_OPENAI,
-        "cap_field": "max_completion_tokens",
-        "accepts_pdf": False,
+        "rules": {"cap_field": "max_completion_tokens", "accepts_pdf": False},
         "cloud": {"name": "azure", "keyless_gateways": True},
     },
     "azure-responses": {
@@ -202,24 +205,10 @@ HOST_TABLE: dict[str, Row] = {
         },
         "rules": {"prefill": "plain"},
     },
-    "ollama": {
-        **_LOCAL,
-        "base_url": "http://localhost:11434/v1",
-        "key_env": "OLLAMA_API_KEY",
-        "rules": {**_LOCAL["rules"], "prefill": "plain"},
-    },
-    "vllm": {
-        **_LOCAL,
-        "base_url": "http://localhost:8000/v1",
-        "key_env": "VLLM_API_KEY",
-        "rules": {**_LOCAL["rules"], "prefill": "continue_final_message"},
-    },
-    "llama.cpp": {
-        **_LOCAL,
-        "base_url": "http://localhost:8080/v1",
-        "rules": {**_LOCAL["rules"], "prefill": "plain"},
-    },
-    "lmstudio": {**_LOCAL, "base_url": "http://localhost:1234/v1", "key_env": "LM_STUDIO_API_KEY"},
+    "ollama": _local(11434, "OLLAMA_API_KEY", prefill="plain"),
+    "vllm": _local(8000, "VLLM_API_KEY", prefill="continue_final_message"),
+    "llama.cpp": _local(8080, (), prefill="plain"),
+    "lmstudio": _local(1234, "LM_STUDIO_API_KEY", prefill=None),
 }
 
 #: Other names that people use.

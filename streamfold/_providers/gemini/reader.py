@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from itertools import zip_longest
 from typing import Any
 
 from ..._vocabulary.jsontext import Json, compact_json
+from ..._vocabulary.usage import Usage
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
-from ..response.metadata import objects, read_logprob
+from ..response.metadata import objects, read_cost, read_logprob
 from ..response.reader import EventReader
 from .grounding import GroundingReader
-from .partial_args import PartialArguments
-from .usage import UsageCounts
 
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]""")
+_PROMPT, _TOOL_PROMPT = "promptTokenCount", "toolUsePromptTokenCount"
+_ANSWER, _THOUGHTS, _CACHED = "candidatesTokenCount", "thoughtsTokenCount", "cachedContentTokenCount"
+_PARTS_OF_TOTAL = (_PROMPT, _ANSWER, _THOUGHTS, _TOOL_PROMPT)
 _ROUTINE_FIELDS = frozenset({"candidates", "usageMetadata", "modelVersion", "responseId"})
 _READ_FIELDS = _ROUTINE_FIELDS | {"error"}
 _ROUTINE_CANDIDATE_FIELDS = frozenset({"content", "index"})
@@ -31,11 +35,11 @@ _USAGE_STEP = 1 / 32
 class GeminiReader(EventReader):
     finish_may_come_early = True
 
-    def __init__(self, draft: ResponseBuilder, *, cumulative_text: bool = False) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder, *, cumulative_text: bool = False) -> None:
+        super().__init__(builder)
         self._prose: OpenBlock | None = None
         self._streamed_call: tuple[OpenBlock, PartialArguments] | None = None
-        self._grounding = GroundingReader(draft)
+        self._grounding = GroundingReader(builder)
         self._usage = UsageCounts()
         self._skipped_usage: Json | None = None
         #: A report whose total is in this range is skipped.
@@ -69,7 +73,7 @@ class GeminiReader(EventReader):
                     and prose.type == "text"
                     and not self._text_so_far
                 ):
-                    self.draft.write(prose, part["text"])
+                    self.builder.write(prose, part["text"])
                 else:
                     self._read_part(part)
             if not routine:
@@ -81,23 +85,23 @@ class GeminiReader(EventReader):
                 self._read_usage(usage)
 
     def _read_envelope(self, payload: Json) -> None:
-        if not self.draft.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+        if not self.builder.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             self.recognised = True
-            self.draft.request_id = self.draft.request_id or string(payload.get("responseId")) or None
-            self.draft.identify(payload.get("responseId"), payload.get("modelVersion"))
+            self.builder.request_id = self.builder.request_id or string(payload.get("responseId")) or None
+            self.builder.identify(payload.get("responseId"), payload.get("modelVersion"))
         if payload.get("error") if payload.get("candidates") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)
-        if self.draft.started:  # Vertex repeats createTime on every chunk
-            self._routine = _ROUTINE_FIELDS | ({"createTime"} & self.draft.extra.keys())
+        if self.builder.started:  # Vertex repeats createTime on every chunk
+            self._routine = _ROUTINE_FIELDS | ({"createTime"} & self.builder.extra.keys())
         if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
             self.finish(feedback["blockReason"], reason="content_filter")
 
     def _read_logprobs(self, result: Any) -> None:
         for wire in objects(result):
             pairs = zip_longest(objects(wire.get("chosenCandidates")), objects(wire.get("topCandidates")))
-            self.draft.add_logprobs(
+            self.builder.add_logprobs(
                 [
                     read_logprob(token, top and top.get("candidates"))
                     for token, top in pairs
@@ -114,7 +118,7 @@ class GeminiReader(EventReader):
         if candidate.get("continuationToken"):
             self._close_prose()
             state = {"continuationToken": candidate["continuationToken"]}
-            self.draft.close(self.draft.open_opaque("continuation", state))
+            self.builder.close(self.builder.open_opaque("continuation", state))
         if candidate.get("finishReason"):
             self.finish(candidate["finishReason"], candidate.get("finishMessage"))
 
@@ -130,7 +134,7 @@ class GeminiReader(EventReader):
             self._read_prose(block_type, text, signature)
         else:
             self._close_prose()
-            self.draft.close(self.draft.open_opaque(kind, dict(part)))
+            self.builder.close(self.builder.open_opaque(kind, dict(part)))
 
     def _read_prose(self, block_type: str, text: str, signature: str) -> None:
         if self._text_so_far and text:
@@ -141,9 +145,9 @@ class GeminiReader(EventReader):
             return
         if self._prose is None or self._prose.type != block_type:
             self._close_prose()
-            self._prose = self.draft.open(block_type)
+            self._prose = self.builder.open(block_type)
         signed_from = self._prose.buffer.length
-        self.draft.write(self._prose, text)
+        self.builder.write(self._prose, text)
         if signature:
             # The signature covers only this part, which must go back unmerged.
             self._prose.state = {"thoughtSignature": signature, "signed_from": signed_from}
@@ -151,33 +155,33 @@ class GeminiReader(EventReader):
 
     def _close_prose(self) -> None:
         if self._prose:
-            self.draft.close(self._prose)
+            self.builder.close(self._prose)
             self._prose = None
 
     def _read_call(self, function: Json, signature: str) -> None:
         if function.get("name") or self._streamed_call is None:
-            call_id = function.get("id") or self.draft.make_up_id(len(self.draft.blocks))
-            self._streamed_call = self.draft.open_call(call_id, function.get("name")), PartialArguments()
+            call_id = function.get("id") or self.builder.make_up_id(len(self.builder.blocks))
+            self._streamed_call = self.builder.open_call(call_id, function.get("name")), PartialArguments()
         call, arguments = self._streamed_call
         if signature:
             call.state["thoughtSignature"] = signature
         for argument in function.get("partialArgs") or ():
             arguments.add(argument)
-            self.draft.progress += 1
+            self.builder.progress += 1
         call.cut = bool(function.get("willContinue"))
         if not call.cut:
             self._streamed_call = None
-            self.draft.write(
+            self.builder.write(
                 call, compact_json(function["args"]) if function.get("args") else arguments.to_json()
             )
-            self.draft.close(call)
+            self.builder.close(call)
 
     def _read_usage(self, report: Json) -> None:
         if self._skipped_usage:  # it may hold a count that this report leaves out
             self._usage.merge(self._skipped_usage)
             self._skipped_usage = None
         if usage := self._usage.merge(report):
-            self.draft.report(usage)
+            self.builder.report(usage)
             total = usage.total_tokens
             self._small_totals = range(total + 1, total + int(usage.output_tokens * _USAGE_STEP))
 
@@ -185,3 +189,82 @@ class GeminiReader(EventReader):
         self._grounding.flush()
         if self._skipped_usage:
             self._read_usage(self._skipped_usage)
+
+
+class UsageCounts:
+    """A report leaves out a count that is unchanged, but also one that is now zero."""
+
+    def __init__(self) -> None:
+        self._counts = dict.fromkeys((*_PARTS_OF_TOTAL, _CACHED), 0)
+
+    def merge(self, report: Json) -> Usage | None:
+        """The usage after this report. Vertex starts with one that counts nothing."""
+        counts, total = self._counts, int(report.get("totalTokenCount") or 0)
+        given = {name: int(report[name]) for name in counts if report.get(name) is not None}
+        if not (given or total):
+            return None
+        counts.update(given)
+        if total:
+            self._drop_stale([name for name in _PARTS_OF_TOTAL if name not in given], total)
+        inputs, outputs = counts[_PROMPT] + counts[_TOOL_PROMPT], counts[_ANSWER] + counts[_THOUGHTS]
+        # The total wins: some gateways count thoughts twice, and others not at all.
+        if total >= inputs > 0:
+            outputs = total - inputs
+        elif total >= outputs and not inputs:
+            inputs = total - outputs
+        return Usage(
+            inputs, outputs, counts[_CACHED], 0, counts[_THOUGHTS], cost=read_cost(report), raw=report
+        )
+
+    def _drop_stale(self, left_out: list[str], total: int) -> None:
+        """An earlier count is kept only if it fits within the total."""
+        counts = self._counts
+        room = total - sum(counts[name] for name in _PARTS_OF_TOTAL if name not in left_out)
+        for name in sorted(left_out, key=lambda name: counts[name] != room):
+            counts[name] = counts[name] if counts[name] <= room else 0
+            room -= counts[name]
+
+
+class PartialArguments:
+    """Vertex's streamed arguments: values addressed by JSON path."""
+
+    def __init__(self) -> None:
+        self._root: Json = {}
+        self._open_path = ""
+        self._fragments: list[str] = []
+
+    def add(self, argument: Json) -> None:
+        path = argument["jsonPath"]
+        if path != self._open_path:
+            self._end_string()
+        if "stringValue" in argument:
+            self._open_path = path
+            self._fragments.append(argument["stringValue"])
+        else:
+            self._set(path, argument.get("numberValue", argument.get("boolValue")))
+
+    def to_json(self) -> str:
+        self._end_string()
+        return compact_json(self._root)
+
+    def _end_string(self) -> None:
+        if self._open_path:
+            self._set(self._open_path, "".join(self._fragments))
+            self._open_path, self._fragments = "", []
+
+    def _set(self, path: str, value: Any) -> None:
+        steps = [
+            int(index) if index else dotted + single + double
+            for dotted, index, single, double in _PATH_STEP.findall(path)
+        ]
+        parent: Any = self._root
+        for position, step in enumerate(steps, 1):
+            if isinstance(step, int) and step == len(parent):
+                parent.append(None)
+            child = parent[step] if isinstance(step, int) else parent.get(step)
+            if position == len(steps):
+                child = child + value if isinstance(child, str) and isinstance(value, str) else value
+            elif child is None:
+                child = [] if isinstance(steps[position], int) else {}
+            parent[step] = child
+            parent = child

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._vocabulary.attachments import Attachment, Image, named
 from ..._vocabulary.blocks import Reasoning, Refusal, Text, ToolCall
@@ -14,9 +14,12 @@ from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
+from ..host_rules import HostRules
 from ..host_table import HOST_TABLE
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import (
+    OPENING,
+    SYSTEM_ROLES,
     HistoryTurn,
     arguments_text,
     blank_prompt,
@@ -25,19 +28,43 @@ from ..request.history import (
     result_text,
     state_of,
 )
-from .details import FRAGMENT_FIELDS, join_details
-from .order import in_accepted_order
+from .thoughts import FRAGMENT_FIELDS, join_details
 
+#: The assistant's turn that goes between a tool's result and the user's next message, where a host needs one.
+_ACKNOWLEDGEMENT = "I have the tool results."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
-    host = endpoint.host
-    return (*host.rules.marks, "cache_control") if host.openrouter_extensions else host.rules.marks
+class PassedOn(NamedTuple):
+    """What a server is sent only if it may be a gateway, which passes it on to another maker's model."""
+
+    #: Files other than images and PDFs, in either kind of part.
+    any_file: bool
+    #: Those whose issuer is unknown.
+    signatures: bool
+    #: A tool's `cache_control`. A host that the caller describes asks for it with the rule `marks`.
+    tool_marks: bool
+
+
+def passed_on(endpoint: Endpoint) -> PassedOn:
+    host, is_other_server = endpoint.host, endpoint.is_compatible_server
+    is_unknown = host.name not in HOST_TABLE
+    return PassedOn(
+        any_file=is_other_server or is_unknown,
+        signatures=host.generic or is_unknown or host.rules.openrouter_extensions,
+        tool_marks=is_other_server or "cache_control" in _marks_taken(endpoint),
+    )
+
+
+def _marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
+    rules = endpoint.host.rules
+    return (*rules.marks, "cache_control") if rules.openrouter_extensions else rules.marks
 
 
 def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
-    turns = prepare(prompt.messages, endpoint, endpoint.host.call_id_pattern, marks=marks_taken(endpoint))
+    turns = prepare(
+        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=_marks_taken(endpoint)
+    )
     messages: list[Json] = []
     for turn in turns:
         if turn.role == "tool":
@@ -52,7 +79,7 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
             messages.append(message)
     if all(message["role"] in ("system", "developer") for message in messages):
         raise blank_prompt(endpoint)
-    return in_accepted_order(messages, endpoint.host.rules)
+    return _in_accepted_order(messages, endpoint.host.rules)
 
 
 def _name(endpoint: Endpoint, turn: HistoryTurn) -> str | None:
@@ -73,7 +100,7 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
             written[-1:] = [{**last, **part.data} for last in written[-1:]]
         elif isinstance(part, Text | Refusal):
             # 0.1.0 saved a cache mark as the text's state.
-            mark = state_of(part).get("cache_control") if endpoint.host.openrouter_extensions else None
+            mark = state_of(part).get("cache_control") if endpoint.host.rules.openrouter_extensions else None
             written += [without_none(type="text", text=part.text, cache_control=mark)] if part.text else []
         elif isinstance(part, NativePart):
             written.append(part.data)
@@ -83,24 +110,22 @@ def _parts(endpoint: Endpoint, parts: Iterable[Any]) -> list[Json]:
 
 
 def _attachment(endpoint: Endpoint, part: Attachment) -> Json:
-    host = endpoint.host
-    # The vendors take only images and PDFs, but a gateway may pass any file on, in either kind of part.
-    is_gateway = endpoint.is_compatible_server or host.name not in HOST_TABLE
+    host, any_file = endpoint.host, passed_on(endpoint).any_file
     if isinstance(part, Image):
-        if not is_gateway:
+        if not any_file:
             check_image(endpoint, part)
         return {"type": "image_url", "image_url": without_none(url=part.url, detail=part.detail)}
     if text := as_prompt_text(part):
         return {"type": "text", "text": text}
-    if part.media_type != PDF and not (is_gateway and host.accepts_pdf and part.base64):
+    if part.media_type != PDF and not (any_file and host.rules.accepts_pdf and part.base64):
         raise unsupported_document(endpoint, part)
-    if not host.accepts_pdf:
+    if not host.rules.accepts_pdf:
         raise endpoint.cannot(f"a PDF{named(part.filename)}", "send its text, or its pages as images")
     if host.rules.pdf_part == "document_url":
         return without_none(
             type="document_url", document_url=part.url, document_name=part.title or part.filename
         )
-    if part.base64 is None and not host.openrouter_extensions:
+    if part.base64 is None and not host.rules.openrouter_extensions:
         raise endpoint.cannot("a PDF by URL", "pass its bytes or a pathlib.Path")
     return {"type": "file", "file": {"filename": file_name(part), "file_data": part.url}}
 
@@ -126,7 +151,7 @@ def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json |
     }
     message |= without_none(tool_calls=calls or None, name=_name(endpoint, turn))
     message |= _reasoning_fields(endpoint, thoughts)
-    if (field := endpoint.host.required_reasoning_field) and (calls or has_tools):
+    if (field := endpoint.host.rules.required_reasoning_field) and (calls or has_tools):
         message.setdefault(field, "")
     return message
 
@@ -138,14 +163,9 @@ def _call(endpoint: Endpoint, call: ToolCall) -> Json:
 
 
 def _signed_state(endpoint: Endpoint, part: Reasoning | ToolCall) -> Json:
-    """A dict, or a body folded by its format's name, has no known issuer. Only a gateway signs them."""
-    host = endpoint.host
-    may_be_gateway = host.generic or host.openrouter_extensions or host.name not in HOST_TABLE
-    return state_of(part) if _has_known_issuer(part) or may_be_gateway else {}
-
-
-def _has_known_issuer(part: Reasoning | ToolCall) -> bool:
-    return part.replay is not None and "/" in part.replay.origin
+    """A dict, or a body folded by its format's name, has no known issuer."""
+    has_known_issuer = part.replay is not None and "/" in part.replay.origin
+    return state_of(part) if has_known_issuer or passed_on(endpoint).signatures else {}
 
 
 def _thinking_parts(endpoint: Endpoint, thoughts: list[Reasoning]) -> Iterator[Json]:
@@ -179,3 +199,42 @@ def _reasoning_fields(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
     if came_in not in _REASONING_FIELDS or not taken:
         return {}
     return {came_in if came_in in taken else taken[0]: text}
+
+
+def _in_accepted_order(messages: list[Json], rules: HostRules) -> list[Json]:
+    """The messages in an order that the host, or its model's chat template, accepts."""
+    if not rules.later_system:
+        messages = sorted(messages, key=lambda message: message["role"] not in SYSTEM_ROLES)
+    runs: list[list[Json]] = []
+    for message in messages:
+        role, before = message["role"], runs[-1][0]["role"] if runs else None
+        if role == "system" and not rules.system_role:
+            role, message = "user", {**message, "role": "user"}
+        if role == "user" and before == "tool" and not rules.user_after_tool:
+            runs.append([{"role": "assistant", "content": _ACKNOWLEDGEMENT}])
+        if role == "assistant" and before in (None, *SYSTEM_ROLES) and not rules.repeated_roles:
+            runs.append([{"role": "user", "content": OPENING}])
+        # Many templates take one system message, whatever the server.
+        is_leading_system = role == "system" and len(runs) == 1
+        if role == before and (is_leading_system or (role != "tool" and not rules.repeated_roles)):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    ordered = [run[0] if len(run) == 1 else _joined(run) for run in runs]
+    if ordered[-1]["role"] == "assistant" and not rules.assistant_last:
+        ordered[-1] = {**ordered[-1], "prefix": True}
+    return ordered
+
+
+def _joined(run: list[Json]) -> Json:
+    """Only the last can have calls, since results would follow them."""
+    contents: list[Any] = [message["content"] for message in run if message["content"]]
+    joined = dict(run[-1])
+    if all(isinstance(content, str) for content in contents):
+        joined["content"] = "\n\n".join(contents)
+    else:
+        lists = ([{"type": "text", "text": some}] if isinstance(some, str) else some for some in contents)
+        joined["content"] = [part for parts in lists for part in parts]
+    if any(message.get("name") != joined.get("name") for message in run):
+        joined.pop("name", None)
+    return joined

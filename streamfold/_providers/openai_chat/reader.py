@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.citations import Citation
+from ..._vocabulary.jsontext import Json, compact_json
 from ..response.builder import OpenBlock, ResponseBuilder
 from ..response.errors import is_error
-from ..response.metadata import objects, read_logprobs
+from ..response.metadata import first_text, objects, read_annotation, read_logprobs
 from ..response.reader import EventReader
 from .calls import CallAssembler
-from .choices import ChoicePicker
-from .sources import SourceReader
 from .thoughts import THOUGHT_FIELDS, ThoughtAssembler
 
+#: More than the largest `n`, so that a first round of several choices cannot look like counting.
+_LONGEST_WAIT = 256
+#: A host that counts tokens can send 0 three times: with the role, the first token and the finish.
+_MOST_ZEROS = 3
 #: "obfuscation" and "p" are padding.
 _PLAIN_FIELDS = frozenset({"id", "object", "model", "choices", "usage", "obfuscation", "p"})
 _READ_FIELDS = _PLAIN_FIELDS | {"error", "citations", "search_results"}
@@ -43,18 +47,18 @@ class ChatReader(EventReader):
     done_is_terminal = True
     finish_may_come_early = True
 
-    def __init__(self, draft: ResponseBuilder) -> None:
-        super().__init__(draft)
+    def __init__(self, builder: ResponseBuilder) -> None:
+        super().__init__(builder)
         self._choices = ChoicePicker()
-        self._calls = CallAssembler(draft)
-        self._thoughts = ThoughtAssembler(draft)
-        self._sources = SourceReader(draft)
+        self._calls = CallAssembler(builder)
+        self._thoughts = ThoughtAssembler(builder)
+        self._sources = SourceReader(builder)
         self._text: OpenBlock | None = None
         self._refusal: OpenBlock | None = None
 
     def read(self, event: str, payload: Json) -> None:
         choices = payload.get("choices") or ()
-        if not (choices and self.draft.started and _ROUTINE_FIELDS.issuperset(payload)):
+        if not (choices and self.builder.started and _ROUTINE_FIELDS.issuperset(payload)):
             self._read_envelope(payload)
         for choice in choices:
             if not self._choices.only_zero:
@@ -69,8 +73,8 @@ class ChatReader(EventReader):
     def _read_envelope(self, payload: Json) -> None:
         if "choices" in payload:
             self.recognised = True
-            if not self.draft.started:
-                self.draft.identify(payload.get("id"), payload.get("model"))
+            if not self.builder.started:
+                self.builder.identify(payload.get("id"), payload.get("model"))
         if payload.get("error") if payload.get("choices") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
@@ -85,7 +89,7 @@ class ChatReader(EventReader):
 
     def _pick_choice(self, choice: Json) -> None:
         picked = self._choices.take(choice)
-        self.draft.progress += not picked
+        self.builder.progress += not picked
         for each in picked:
             self._read_choice(each)
 
@@ -97,14 +101,14 @@ class ChatReader(EventReader):
             only_text = len(delta) == 1 or (len(delta) == 2 and "role" in delta)
             thought = self._thoughts.block
             if only_text and type(content) is str and self._text and not thought:
-                self.draft.write(self._text, content)
+                self.builder.write(self._text, content)
             elif (
                 thought
                 and not content
                 and _PLAIN_THOUGHT_FIELDS.issuperset(delta)
                 and (text := delta.get(thought.state.get("field")))
             ):
-                self.draft.write(thought, text)
+                self.builder.write(thought, text)
             else:
                 self._read_delta(delta)
         elif choice.get("message"):
@@ -121,7 +125,7 @@ class ChatReader(EventReader):
 
     def _read_message(self, message: Json) -> None:
         """A whole answer. Perplexity also sends the `message` so far beside its deltas."""
-        if self.draft.blocks:
+        if self.builder.blocks:
             self._sources.read_annotations(message.get("annotations"))
         else:
             calls = [{**call, "index": n} for n, call in enumerate(message.get("tool_calls") or ())]
@@ -133,8 +137,8 @@ class ChatReader(EventReader):
         if content := delta.get("content"):
             self._read_content(content)
         if delta.get("refusal"):
-            self._refusal = self._refusal or self.draft.open("refusal")
-            self.draft.write(self._refusal, delta["refusal"])
+            self._refusal = self._refusal or self.builder.open("refusal")
+            self.builder.write(self._refusal, delta["refusal"])
         if delta.get("tool_calls") or delta.get("function_call"):
             self._thoughts.close()
             for fragment in delta.get("tool_calls") or [{"function": delta["function_call"]}]:
@@ -149,15 +153,15 @@ class ChatReader(EventReader):
             self._sources.read_annotations(value)
         elif name in _OPAQUE_FIELDS:
             for item in value:
-                self.draft.close(self.draft.open_opaque(name, dict(item)))
-        else:  # such as audio. It comes in pieces, so every piece is kept.
-            self.draft.extra.setdefault("deltas", []).append({name: value})
+                self.builder.close(self.builder.open_opaque(name, dict(item)))
+        else:  # such as audio. It comes in fragments, so every fragment is kept.
+            self.builder.extra.setdefault("deltas", []).append({name: value})
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, list):
             self._thoughts.close()
-            self._text = self._text or self.draft.open("text")
-            self.draft.write(self._text, content)
+            self._text = self._text or self.builder.open("text")
+            self.builder.write(self._text, content)
             return
         for part in content:
             if part["type"] in ("thinking", "reasoning"):
@@ -173,7 +177,7 @@ class ChatReader(EventReader):
             if type(wire.get("tokens")) is type(wire.get("token_logprobs")) is list:  # Together
                 pairs = zip(wire["tokens"], wire["token_logprobs"], strict=False)
                 tokens = tokens or [{"token": token, "logprob": logprob} for token, logprob in pairs]
-            self.draft.add_logprobs(read_logprobs(tokens))
+            self.builder.add_logprobs(read_logprobs(tokens))
 
     def _read_usage(self, usage: Json) -> None:
         prompt = usage.get("prompt_tokens_details") or {}
@@ -203,3 +207,95 @@ class ChatReader(EventReader):
             self._read_choice(choice)
         self._thoughts.keep_fragments()
         self._calls.flush()
+
+
+class ChoicePicker:
+    """The answer is choice 0, unless the host numbers its only choice in another way.
+
+    Other choices are held back until it is plain whether they are other answers or this one.
+    """
+
+    def __init__(self) -> None:
+        #: Choice 0 is the answer, and it alone.
+        self.only_zero = False
+        self._zeros = 0
+        #: The indexes that came with a finish reason.
+        self._ended: set[int] = set()
+        self._held: list[Json] = []
+        self._counts_tokens = False
+        self._only_index: int | None = None
+
+    def take(self, choice: Json) -> list[Json]:
+        """The choices to read now."""
+        index = choice.get("index") or 0
+        if self._counts_tokens or self._only_index is not None:
+            return [choice] if self._counts_tokens or index == self._only_index else []
+        if choice.get("finish_reason"):
+            self._ended.add(index)
+        if not index:
+            self._zeros += 1
+            self.only_zero = self._zeros > _MOST_ZEROS
+            return [choice]
+        self._held.append(choice)
+        return self.release() if len(self._held) == _LONGEST_WAIT else []
+
+    def release(self) -> list[Json]:
+        """Decide, and return the held choices that belong to the answer."""
+        held, self._held = self._held, []
+        if self.only_zero or not held:
+            return []
+        if self._is_counting(held):
+            self._counts_tokens = True
+            return held
+        if self._zeros:
+            self.only_zero = True
+            return []
+        self._only_index = held[0]["index"]
+        return [choice for choice in held if choice["index"] == self._only_index]
+
+    def _is_counting(self, held: list[Json]) -> bool:
+        # The finish may repeat the number of the last token.
+        indexes = [choice["index"] for choice in held if not choice.get("finish_reason")]
+        if len(self._ended) > 1 or not self._ended <= {0, held[-1]["index"]}:
+            return False
+        # The first round of several choices rises too. If it was cut there, none of them has ended.
+        beyond_doubt = not self._zeros or len(held) == _LONGEST_WAIT or (self._ended and len(held) > 1)
+        return bool(beyond_doubt) and all(one < other for one, other in pairwise(indexes))
+
+
+class SourceReader:
+    """An answer's sources: annotations in its deltas, or lists beside its choices."""
+
+    def __init__(self, builder: ResponseBuilder) -> None:
+        self._builder = builder
+        self._annotations: set[str] = set()
+        self._lists: tuple[Any, Any] | None = None
+        self._listed: dict[str, Json] = {}
+
+    def read_annotations(self, annotations: Any) -> None:
+        for wire in objects(annotations):
+            # Gateways send them all again with the finish.
+            if (key := compact_json(wire)) not in self._annotations:
+                self._annotations.add(key)
+                if citation := read_annotation(wire, 0):
+                    self._builder.cite(citation)
+                else:
+                    self._builder.extra.setdefault("annotations", []).append(wire)
+
+    def read_lists(self, urls: Any, results: Any) -> None:
+        """Perplexity repeats both lists on every chunk. Its marks, such as [1], count along `urls`."""
+        if (urls, results) == self._lists:
+            return
+        self._lists = urls, results
+        entries = (
+            [{"url": url} if isinstance(url, str) else url for url in urls] if type(urls) is list else []
+        )
+        by_url = {
+            url: wire for wire in objects(entries) + objects(results) if (url := first_text(wire, "url"))
+        }
+        for url, wire in by_url.items():
+            if len(wire) > len(self._listed.get(url, ())):
+                self._listed[url] = wire
+                self._builder.cite(
+                    Citation(url, first_text(wire, "title"), first_text(wire, "snippet"), data=wire)
+                )

@@ -19,7 +19,7 @@ from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.response import Response
 from ..adapter import Endpoint
 from .pairing import CallPairing, is_half_call, is_native_result
-from .tool_names import COMMON_NAMES, NameRule
+from .tools import COMMON_NAMES, NameRule
 
 SYSTEM_ROLES = ("system", "developer")
 #: The user's turn that goes before a history which opens with the assistant's, where a host needs one.
@@ -125,7 +125,7 @@ def _replayable(entry: Message | Response, origin: str) -> list[Any]:
         while kept and (isinstance(kept[-1], Reasoning | Opaque) or is_half_call(kept[-1])):
             kept.pop()
     elif isinstance(entry, Response) and entry.resumes and entry.finish_reason != "pause":
-        # A later piece's reasoning stands after the text that it went on to write.
+        # In a resumed answer, later reasoning stands after the text that it went on to write.
         while kept and isinstance(kept[-1], Reasoning | Opaque):
             kept.pop()
     return kept
@@ -181,14 +181,6 @@ def result_text(result: ToolResult) -> str:
 def result_media(result: ToolResult) -> list[Attachment | NativePart]:
     """All of a result that is not text."""
     return [part for part in result.content if isinstance(part, Attachment | NativePart)]
-
-
-def asks_for_citations(turns: list[HistoryTurn]) -> bool:
-    parts = (part for turn in turns for part in turn.parts)
-    media = (
-        item for part in parts for item in (result_media(part) if isinstance(part, ToolResult) else [part])
-    )
-    return any(isinstance(item, Attachment) and item.cite for item in media)
 
 
 def media_after_results(results: Iterable[ToolResult]) -> list[Any]:

@@ -8,20 +8,69 @@ from typing import Any
 
 from ..._pipeline.framer import DEFAULT_LIMITS, ByteSource, Frame, ServerSentEvent, split_piece
 from ..._pipeline.pull import cut_short, pull
+from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.chunks import Chunk, Finish
-from ..._vocabulary.errors import ProtocolError, StreamfoldError, TruncatedStreamError
-from ..._vocabulary.jsontext import MAX_DEPTH, check_depth
+from ..._vocabulary.errors import LimitExceededError, ProtocolError, StreamfoldError, TruncatedStreamError
+from ..._vocabulary.jsontext import MAX_DEPTH, check_depth, is_json
 from ..._vocabulary.settings import Limits
 from ..adapter import FORMATS, Host
 from .builder import ResponseBuilder
-from .non_sse import NonSseLines
+from .errors import describe_page
 
+_LONGEST_PAGE = 16384
+_SSE_FIELDS = ("data", "event", "error", "id", "retry")
 _DECODER = json.JSONDecoder(strict=False)
 _decode = _DECODER.raw_decode
 #: What `raw_decode` calls. Text that is no JSON value raises `StopIteration`.
 _scan = _DECODER.scan_once  # type: ignore[attr-defined]
 _TOO_SHORT_TO_BE_DEEP = 2 * MAX_DEPTH
 _KEEP_ALIVES = {"ping", "keepalive", "keep-alive", "heartbeat"}
+
+
+class NonSseLines:
+    """Collects the lines that are no SSE field: a JSON document, or a page that is no stream at all."""
+
+    def __init__(self, event_bytes: int) -> None:
+        self._event_bytes = event_bytes
+        self._document = TextBuffer()
+        self._next_try = 0
+        self._page = ""
+
+    def add(self, line: str) -> str | None:
+        """Take a line, and return a JSON document if that line completes one."""
+        first = not self._document.length
+        if first and (self._page.startswith("<") or not line.lstrip().startswith(("{", "["))):
+            if len(self._page) < _LONGEST_PAGE and line.strip():
+                self._page += line.strip()[:_LONGEST_PAGE] + "\n"
+            return None
+        self._document.append(line if first else f"\n{line}")
+        if 0 < self._event_bytes < self._document.length:
+            raise LimitExceededError(f"one document is larger than Limits(event_bytes={self._event_bytes})")
+        if (first or line.startswith(("}", "]"))) and self._document.length >= self._next_try:
+            if is_json(self._document.read()):
+                return self.take_rest()
+            # Parsing only when the size has doubled keeps the cost linear. The end is parsed too.
+            self._next_try = 2 * self._document.length
+        return None
+
+    def take_rest(self) -> str:
+        text, self._document, self._next_try = self._document.read(), TextBuffer(), 0
+        return text
+
+    @property
+    def page_is_full(self) -> bool:
+        return len(self._page) >= _LONGEST_PAGE
+
+    def not_a_stream(self) -> ProtocolError | None:
+        """The error for a body that held other text and no events."""
+        page = self._page.strip()
+        # A stream that was cut inside its first word or its BOM is not a page.
+        if any(field.startswith(page.removeprefix("\ufffd")) for field in _SSE_FIELDS):
+            return None
+        found = describe_page(page) if page.startswith("<") else repr(page[:200])
+        if "\0" in page:
+            found = "bytes that are not UTF-8 text"
+        return ProtocolError(f"expected an event stream, but got {found}", body=page)
 
 
 def make_builder(host: Host, origin: str, /, **options: Any) -> ResponseBuilder:
@@ -38,14 +87,13 @@ class BodyParser:
     def __init__(
         self,
         host: Host,
-        draft: ResponseBuilder,
+        builder: ResponseBuilder,
         limits: Limits,
         on_event: Callable[[ServerSentEvent], object] | None = None,
     ) -> None:
         self._on_event = on_event
-        self.draft = draft
-        self.reader = host.adapter.make_reader(draft, host)
-        self._format = host.adapter.format
+        self.builder = builder
+        self.reader = host.adapter.make_reader(builder, host)
         self._adapter, self._limits = host.adapter, limits
         self._first_event = ""
         self.reopen()
@@ -61,7 +109,7 @@ class BodyParser:
         self._read(self._framer.feed(piece))
         if self._framer.error:
             self._abort(self._framer.error)
-        chunks, self.draft.chunks = self.draft.chunks, []
+        chunks, self.builder.chunks = self.builder.chunks, []
         return chunks
 
     def end(self, fault: StreamfoldError | None) -> tuple[list[Chunk], Finish]:
@@ -81,11 +129,11 @@ class BodyParser:
             reader.error, reader.terminal = reader.error or cause, False
         if not (reader.recognised or reader.error):
             reader.error = self._wrong_format() or self._non_sse.not_a_stream()
-        finish = self.draft.complete_finish(reader.conclude(cause))
+        finish = self.builder.complete_finish(reader.conclude(cause))
         if finish.error:
-            finish.error.host = finish.error.host or self.draft.host
-            finish.error.request_id = finish.error.request_id or self.draft.request_id
-        chunks, self.draft.chunks = self.draft.chunks, []
+            finish.error.host = finish.error.host or self.builder.host
+            finish.error.request_id = finish.error.request_id or self.builder.request_id
+        chunks, self.builder.chunks = self.builder.chunks, []
         return chunks, finish
 
     def _read(self, frames: list[Frame]) -> None:
@@ -118,7 +166,7 @@ class BodyParser:
             self._abort(self._unreadable(cause, data))
 
     def _unreadable(self, cause: Exception, data: str) -> ProtocolError:
-        problem = f"an event does not fit the {self._format} format ({cause}): {data[:200]!r}"
+        problem = f"an event does not fit the {self._adapter.format} format ({cause}): {data[:200]!r}"
         error = ProtocolError(problem, body=data[:65536])
         error.__cause__ = cause
         return error
@@ -175,7 +223,9 @@ class BodyParser:
         # Pings alone, and then a cut, are no sign of another format.
         if not self._first_event or any(f'"{word}"' in self._first_event for word in _KEEP_ALIVES):
             return None
-        problem = f"the events are not in the {self._format} format; the first is {self._first_event!r}"
+        problem = (
+            f"the events are not in the {self._adapter.format} format; the first is {self._first_event!r}"
+        )
         return ProtocolError(problem, body=self._first_event)
 
     def _abort(self, error: StreamfoldError) -> None:
@@ -200,12 +250,12 @@ class StreamParser:
     def __init__(self, format: str | Host, *, limits: Limits = DEFAULT_LIMITS) -> None:
         host = format if isinstance(format, Host) else Host.named(format)
         # A format's name does not say which host issued the stream.
-        draft = (
+        builder = (
             ResponseBuilder(str(format))
             if format in FORMATS
             else make_builder(host, host.origin, host=host.name)
         )
-        self._body = BodyParser(host, draft, limits)
+        self._body = BodyParser(host, builder, limits)
         self.finished = False
 
     def feed(self, data: bytes, /) -> list[Chunk]:

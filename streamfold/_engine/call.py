@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -32,14 +31,14 @@ from .job import RunningJob
 from .next_step import RETRIES, Facts, Step, next_step
 from .reporter import STATUS_INTERVAL, Reporter, logger
 from .request import TargetRequest
+
+# Now, and not at the first failure: that may be for want of the files which an import needs.
+from .retry import Retries
 from .segments import Segments
 from .source import AttemptStart, ChunkSource
 from .spec import CallSpec, Target
+from .splice import Splice
 from .threads import Flag, monotonic
-
-if TYPE_CHECKING:
-    from .retry import Retries
-    from .splice import Splice
 
 #: Changes a call's chunks before its answer, its observers or its consumer have them.
 Edit = Callable[[Iterator[Chunk]], Iterator[Chunk]]
@@ -200,8 +199,6 @@ class Call(ChunkSource):
         return TargetRequest(self.spec, target, self.answer.text, self._segments.output_tokens)
 
     def _take_retry(self, error: StreamfoldError) -> Retrying | None:
-        from .retry import Retries  # a program whose calls succeed need not import tenacity
-
         self._retries = self._retries or Retries(self._target.retry, self.spec.retry_budget(self._target))
         return self._retries.after(error, self._attempt.verdict if self._attempt else None)
 
@@ -251,8 +248,6 @@ class Call(ChunkSource):
         return parser
 
     def _new_splice(self) -> Splice:
-        from .splice import Splice  # most answers are never cut
-
         return Splice(self.answer, self._request, self._segments, new_model=self._writer is not self._target)
 
     def _examine(

@@ -12,11 +12,12 @@ from typing import Any
 
 from .._engine.answer import Answer
 from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
+from .._engine.transport.body import MayBlock, WaitForSocket
 from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 
-_BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer})
+_BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock})
 _CONSUMED = "a stream can be read once; use result() or snapshot() to see it again"
 _NESTED_STREAMS: ContextVar[NestedStreams | None] = ContextVar("streamfold_nested_streams", default=None)
 
@@ -58,11 +59,14 @@ class StreamState:
         for item in items:
             if answer.cancellation:
                 return
-            push(item)
-            if type(item) in _BOUNDARIES:
-                yield from self._deliver_boundary(item)
-            else:
+            if type(item) not in _BOUNDARIES:
+                push(item)
                 yield item
+            elif type(item) is WaitForSocket:  # a bridge keeps these to itself
+                item.wait()
+            else:
+                push(item)
+                yield from self._deliver_boundary(item)
 
     def _deliver_boundary(self, item: Any) -> Iterator[ResponseStart | Finish]:
         if type(item) is AttemptStart:

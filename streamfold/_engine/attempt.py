@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
@@ -17,9 +17,11 @@ from .auth import authorize, has_expired
 from .clocks import Clocks
 from .redaction import redact, redact_headers, secret_part, secrets_in
 from .reporter import Reporter
+from .source import Produced
 from .spec import Target
 from .threads import monotonic
 from .transport import headers
+from .transport.body import MayBlock, Piece, WaitForSocket
 from .transport.exchange import HttpExchange
 
 _LONGEST_UNIT = 512
@@ -45,6 +47,7 @@ class Attempt:
         self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
+        self._calls_back = reporter.on_event is not None
         self._deadline = deadline
         self._exchange = HttpExchange(target.sessions, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
@@ -58,7 +61,8 @@ class Attempt:
         steps = self.run()
         try:
             while True:
-                next(steps)
+                if isinstance(step := next(steps), WaitForSocket):
+                    step.wait()
         except StopIteration as end:
             return None if self.answered else end.value.error
 
@@ -70,7 +74,7 @@ class Attempt:
         if self._clocks.paused:
             self._exchange.close()
 
-    def run(self) -> Generator[Chunk, None, Finish]:
+    def run(self) -> Generator[Produced, None, Finish]:
         exchange = self._exchange
         try:
             self._clocks.enter("first_byte")
@@ -85,8 +89,12 @@ class Attempt:
                 self.answered = True
                 last_chunks, finish = yield from self._stream_body()
             else:
-                finish = Finish("error", None, self._read_error(), headers=self.builder.headers)
-                self.output = Output.NOTHING
+                rejection = yield from self._read_error()
+                finish, self.output = (
+                    Finish("error", None, rejection, headers=self.builder.headers),
+                    Output.NOTHING,
+                )
+            yield MayBlock()
         finally:
             self._clocks.stop()
             exchange.close()
@@ -118,13 +126,16 @@ class Attempt:
             secrets += [secret_part(sent.headers[name]) for name in sent.headers if name.lower() not in known]
         return secrets
 
-    def _stream_body(self) -> Generator[Chunk, None, tuple[list[Chunk], Finish]]:
-        builder, clocks, read = self.builder, self._clocks, self._exchange.read
-        parser = self.parser
+    def _stream_body(self) -> Generator[Produced, None, tuple[list[Chunk], Finish]]:
+        builder, clocks, parser = self.builder, self._clocks, self.parser
+        pieces = _waiting_here(self._exchange.read()) if self._calls_back else self._exchange.read()
         reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
         progress = builder.progress
         clocks.enter("first_token")
-        while not reader.over and (piece := read()):
+        for piece in pieces:
+            if not isinstance(piece, bytes):
+                yield piece
+                continue
             chunks = parser.feed(piece)
             moved, progress = builder.progress != progress, builder.progress
             clocks.heard(content=moved and not reader.error)
@@ -136,10 +147,15 @@ class Attempt:
                 clocks.paused = True
                 yield from chunks
                 clocks.resume()
+            if reader.over:
+                break
         if reader.over and not isinstance(reader.error, ProtocolError):
             clocks.enter("drain")
-            while piece := read():
-                parser.feed(piece)  # for `on_event` alone
+            for piece in pieces:
+                if isinstance(piece, bytes):
+                    parser.feed(piece)  # for `on_event` alone
+                else:
+                    yield piece
         ending = parser.end(self._exchange.fault)
         self._note_first_content()
         is_over = reader.terminal and not (reader.finish_is_doubtful and ending[1].reason == "interrupted")
@@ -161,7 +177,7 @@ class Attempt:
         if self.builder.progress and self.first_content_at is None:
             self.first_content_at = monotonic()
 
-    def _read_error(self) -> StreamfoldError:
+    def _read_error(self) -> Generator[Produced, None, StreamfoldError]:
         exchange, body = self._exchange, bytearray()
         self.verdict = headers.verdict(exchange.headers)
         if exchange.status_code < 400:
@@ -171,9 +187,15 @@ class Attempt:
             )
             return ProtocolError(problem, status_code=exchange.status_code)
         self._clocks.enter("error_body")
-        while len(body) < _LONGEST_ERROR_BODY and (piece := exchange.read()):
+        for piece in exchange.read():
+            if not isinstance(piece, bytes):
+                yield piece
+                continue
             body += piece
             self._clocks.heard(content=False)
+            if len(body) >= _LONGEST_ERROR_BODY:
+                break
+        yield MayBlock()
         adapter = self._target.endpoint.host.adapter
         error = adapter.read_error_response(
             exchange.status_code, exchange.headers, body.decode("utf-8-sig", "replace")
@@ -183,6 +205,15 @@ class Attempt:
         if self._target.auth and has_expired(error):
             self._target.auth.discard(exchange.request)
         return error
+
+
+def _waiting_here(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """For a body whose events go to the caller's function. That may block, so the stream keeps its thread."""
+    for piece in pieces:
+        if isinstance(piece, WaitForSocket):
+            piece.wait()
+        else:
+            yield piece
 
 
 def _repeats(text: str, period: int) -> bool:

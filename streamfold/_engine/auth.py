@@ -10,12 +10,11 @@ import attrs
 
 from .._providers.adapter import HttpRequest
 from .._vocabulary.errors import AuthenticationError, ConfigError, StreamfoldError
-from .threads import in_current_context, start_thread
+from .threads import call_on_thread
 
 #: Adapters get this as the key, and put it where their format has one. `with_key` then replaces it.
 KEY_PLACEHOLDER = "streamfold-key-placeholder"
 THREAD_NAME = "streamfold-auth"
-_CHECK_INTERVAL = 0.02
 
 
 class Auth(ABC):
@@ -85,13 +84,8 @@ def authorize(
 
     if reason := interruption():
         return reason
-    try:
-        ended = start_thread(THREAD_NAME, in_current_context(apply))
-    except RuntimeError:  # the interpreter is shutting down, and a background job must still be cancelled
-        apply()
-    while not outcome:
-        ended.wait(_CHECK_INTERVAL)
-        if reason := interruption():
-            reason.message += ", while waiting for credentials"
-            return reason
+    call_on_thread(THREAD_NAME, apply, until=interruption)
+    if reason := interruption():
+        reason.message += ", while waiting for credentials"
+        return reason
     return outcome.pop()

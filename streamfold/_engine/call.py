@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 import attrs
 
@@ -35,13 +36,14 @@ from .request import TargetRequest
 # Now, and not at the first failure: that may be for want of the files which an import needs.
 from .retry import Retries
 from .segments import Segments
-from .source import AttemptStart, ChunkSource
+from .source import AttemptStart, ChunkSource, Produced
 from .spec import CallSpec, Target
 from .splice import Splice
 from .threads import Flag, monotonic
+from .transport.body import WaitForSocket
 
 #: Changes a call's chunks before its answer, its observers or its consumer have them.
-Edit = Callable[[Iterator[Chunk]], Iterator[Chunk]]
+Edit = Callable[[Iterator[Any]], Iterator[Any]]
 
 _CANCELLED = Finish("cancelled"), Facts(Output.TERMINAL)
 
@@ -100,7 +102,7 @@ class Call(ChunkSource):
             self.answer.cancellation = finish
         return finish
 
-    def produce(self, edit: Edit | None = None) -> Generator[Chunk, None, None]:
+    def produce(self, edit: Edit | None = None) -> Generator[Produced, None, None]:
         chunks, observers = self._produce(), self.reporter.observers
         if edit or observers or self.spec.earlier or self.spec.resume.max_resumes:
             chunks = self._fold(chunks, edit or iter)
@@ -108,13 +110,14 @@ class Call(ChunkSource):
             chunks = observer.watch_call(self, chunks)
         return chunks
 
-    def _fold(self, chunks: Generator[Chunk, None, None], edit: Edit) -> Generator[Chunk, None, None]:
+    def _fold(self, chunks: Generator[Produced, None, None], edit: Edit) -> Generator[Produced, None, None]:
         with closing(chunks):
             for chunk in edit(chunks):
-                self.answer.push(chunk)
+                if type(chunk) is not WaitForSocket:
+                    self.answer.push(chunk)
                 yield chunk
 
-    def _produce(self) -> Generator[Chunk, None, None]:
+    def _produce(self) -> Generator[Produced, None, None]:
         self._began = monotonic()
         self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
         try:
@@ -129,7 +132,7 @@ class Call(ChunkSource):
         finally:
             self._job.cancel()  # the host may have named it only after a cancel
 
-    def _take_steps(self) -> Generator[Chunk, None, Finish]:
+    def _take_steps(self) -> Generator[Produced, None, Finish]:
         """Send until `next_step` says to stop. Returns how the last request ended."""
         asks_job, cause, facts = False, None, Facts(Output.TERMINAL)
         while True:
@@ -202,7 +205,7 @@ class Call(ChunkSource):
         self._retries = self._retries or Retries(self._target.retry, self.spec.retry_budget(self._target))
         return self._retries.after(error, self._attempt.verdict if self._attempt else None)
 
-    def _send(self, *, asks_job: bool) -> Generator[Chunk, None, tuple[Finish, Facts]]:
+    def _send(self, *, asks_job: bool) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Send the current request, or else ask its job for what has not been read."""
         if asks_job and self._attempt:
             request, parser = self._job.request(), self._attempt.parser
@@ -252,7 +255,7 @@ class Call(ChunkSource):
 
     def _examine(
         self, attempt: Attempt, finish: Finish, *, asked_job: bool
-    ) -> Generator[Chunk, None, tuple[Finish, Facts]]:
+    ) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Note how a request ended, and gather the facts that decide what follows."""
         reader, error, retry = attempt.parser.reader, finish.error, self._target.retry
         if isinstance(error, RateLimitError) and (error.retry_after or 0) <= retry.max_retry_after:

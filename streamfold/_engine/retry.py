@@ -76,12 +76,14 @@ class Retries:
 
     def __init__(self, retry: Retry, budget: int) -> None:
         self._scheduled: list[Retrying] = []
-        self._attempts = iter(_retry_loop(retry, budget, self._scheduled.append))
+        self._loop = _retry_loop(retry, budget, self._scheduled.append)
+        self._attempts = iter(self._loop)
         self._attempt = next(self._attempts, None)
 
     def after(self, error: StreamfoldError, verdict: bool | None) -> Retrying | None:
         """Take a retry for this failure, if there is one. `verdict` is what `x-should-retry` said."""
         if self._attempt:
+            self._loop.begin()  # tenacity keeps its statistics for each thread, and a call may change threads
             self._attempt.retry_state.set_result(_Failure(error, verdict))
             self._attempt = next(self._attempts, None)
         return self._scheduled.pop() if self._scheduled else None

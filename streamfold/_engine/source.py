@@ -7,12 +7,13 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from .._vocabulary.blocks import ToolCall
-from .._vocabulary.chunks import Finish, ResponseStart
+from .._vocabulary.chunks import Chunk, Finish, ResponseStart
 from .._vocabulary.messages import ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
 from .reporter import Reporter
 from .spec import CallSpec
+from .transport.body import MayBlock, WaitForSocket
 
 
 class AttemptStart(ResponseStart):
@@ -28,8 +29,12 @@ class WaitForConsumer:
     """Produced before a tool runs or a turn begins: a consumer that is behind may still want to cancel."""
 
 
+#: What a call produces. Only the chunks reach a caller, and an `AttemptStart` does not.
+Produced = Chunk | WaitForSocket | MayBlock
+
+
 class ChunkSource(ABC):
-    """Besides chunks and tool results, a source produces the two markers above, which no caller sees."""
+    """Besides what a call produces, a run has tool results and `WaitForConsumer`."""
 
     spec: CallSpec
     reporter: Reporter
@@ -45,7 +50,7 @@ class ChunkSource(ABC):
 
     @abstractmethod
     def produce(self) -> Generator[Any, None, None]:
-        """Do the work on this thread. Nothing is sent until this is read."""
+        """Do the work, a step for each `next()`, on any thread. Nothing is sent until this is read."""
 
     @abstractmethod
     def cancel(self) -> Finish:

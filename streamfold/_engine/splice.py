@@ -27,6 +27,8 @@ from .._vocabulary.citations import Citation, shift_citations
 from .answer import Answer
 from .request import TargetRequest
 from .segments import Segments
+from .source import Produced
+from .transport.body import MayBlock, WaitForSocket
 
 Cited = TypeVar("Cited", TextDelta, BlockEnd, Finish)
 
@@ -59,7 +61,7 @@ class Splice:
         self._indexes: dict[int, int] = {}
         answer.skip_used_indexes()
 
-    def join(self, chunks: Generator[Chunk, None, Finish]) -> Generator[Chunk, None, Finish]:
+    def join(self, chunks: Generator[Produced, None, Finish]) -> Generator[Produced, None, Finish]:
         """The chunks of one body as those of the whole answer."""
         with closing(chunks):
             while True:
@@ -68,7 +70,7 @@ class Splice:
                 except StopIteration as end:
                     finish: Finish = end.value
                     return self.place(finish)
-                yield from self._push(chunk)
+                yield from [chunk] if isinstance(chunk, WaitForSocket | MayBlock) else self._push(chunk)
 
     def _push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextvars
+import math
 import os
 import sys
 import threading
@@ -25,7 +26,11 @@ THREAD_SCOPE: contextvars.ContextVar[Callable[[], AbstractContextManager[object]
     "streamfold_thread_scope", default=nullcontext
 )
 
-_LONGEST_WAIT = 3600.0
+ON_WINDOWS = sys.platform == "win32"
+#: The longest that a wait goes without looking up. On Windows neither Ctrl-C nor a hang-up ends it sooner.
+#: Elsewhere they do, except for a signal that lands just as the wait begins.
+WAIT_SLICE = 0.05 if ON_WINDOWS else 0.5
+_CHECK_INTERVAL = 0.02
 
 
 class Wakeup:
@@ -41,9 +46,13 @@ class Wakeup:
             self._lock.release()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Say whether a wake-up came. Every wait ends after an hour."""
-        timeout = _LONGEST_WAIT if seconds is None else max(0.0, min(seconds, _LONGEST_WAIT))
-        return self._lock.acquire(timeout=timeout)
+        """Say whether a wake-up came."""
+        left = math.inf if seconds is None else max(0.0, seconds)
+        deadline = monotonic() + left
+        while not self._lock.acquire(timeout=min(left, WAIT_SLICE)):
+            if (left := deadline - monotonic()) <= 0:
+                return False
+        return True
 
 
 class Flag:
@@ -86,6 +95,27 @@ def start_thread(name: str, work: Callable[[], object], *, daemon: bool = True) 
     else:  # a program that ends now must already know of it
         threading.Thread(target=run, name=name, daemon=False).start()
     return ended
+
+
+def call_on_thread(name: str, work: Callable[[], object], until: Callable[[], object]) -> None:
+    """For work that nothing can interrupt. Once `until()` holds, it is left behind."""
+    failures: list[BaseException] = []
+
+    def call() -> None:
+        try:
+            work()
+        except BaseException as failure:
+            failures.append(failure)
+
+    try:
+        ended = start_thread(name, in_current_context(call))
+    except RuntimeError:  # the interpreter is shutting down, and a background job must still be cancelled
+        call()
+    else:
+        while not (ended.wait(_CHECK_INTERVAL) or until()):
+            pass
+    if failures:
+        raise failures.pop()
 
 
 def in_current_context(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:

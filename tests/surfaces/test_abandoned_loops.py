@@ -8,12 +8,14 @@ from support import PATIENCE, eventually
 from streamfold.testing import Reply, Stall
 
 
-def bridge_threads():
-    return {thread for thread in threading.enumerate() if thread.name == "streamfold-bridge"}
+def pump_threads():
+    return {
+        thread for thread in threading.enumerate() if thread.name in ("streamfold-pump", "streamfold-sockets")
+    }
 
 
 def test_leaving_an_async_for_hangs_up_although_the_loop_never_runs_again(serve):
-    provider, others = serve(Reply("word " * 500, Stall())), bridge_threads()
+    provider, others = serve(Reply("word " * 500, Stall())), pump_threads()
     stream = provider.async_client().stream("Hi")
 
     async def first_word():
@@ -27,7 +29,7 @@ def test_leaving_an_async_for_hangs_up_although_the_loop_never_runs_again(serve)
     loop.run_forever()
     loop.close()
     assert task.result() == "word" and provider.requests[0].hung_up.wait(PATIENCE)
-    eventually(lambda: bridge_threads() <= others)
+    eventually(lambda: pump_threads() <= others)
 
 
 def test_a_task_that_is_left_waiting_hangs_up_at_the_next_delta(serve):

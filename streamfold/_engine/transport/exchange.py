@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import requests
 import urllib3
 
-from ..._pipeline.framer import split_piece
+from ..._pipeline.framer import PIECE_BYTES, split_piece
 from ..._providers.adapter import HttpRequest
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.settings import Timeouts
 from ..._vocabulary.version import VERSION
-from ..threads import monotonic
+from ..threads import ON_WINDOWS, call_on_thread, monotonic
 from . import internals
+from .body import Piece
 from .faults import translate
-from .pacing import PACER
 from .pool import CURRENT_SOCKET, SessionProvider
-from .socket_handle import SocketHandle
+from .socket_handle import SocketHandle, keep_alive
 
 _HEADERS = {
     "accept": "text/event-stream",
@@ -55,7 +55,7 @@ class HttpExchange:
         self._timeouts = timeouts
         self._fault: StreamfoldError | None = None
         self._at_end = False
-        self._read: Callable[[], bytes] = bytes
+        self._body: Iterator[Piece] = iter(())
         #: Each response, with the function that pools its connection. Popping is safe from any thread.
         self._open: list[tuple[requests.Response, Callable[[], None]]] = []
 
@@ -66,10 +66,16 @@ class HttpExchange:
 
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
+        if ON_WINDOWS:  # where Ctrl-C does not end a call that is blocked in a socket
+            call_on_thread("streamfold-send", partial(self._send, time_left), until=lambda: self.socket.cause)
+        else:
+            self._send(time_left)
+
+    def _send(self, time_left: float) -> None:
         began, ambient, responses = monotonic(), sys.exc_info()[1], list[requests.Response]()
         current = CURRENT_SOCKET.set(self.socket)
         try:
-            self._read = self._body_reader(self._request_response(time_left, responses))
+            self._body = self._open_body(self._request_response(time_left, responses))
         except Exception as error:
             waited = monotonic() - began
             limits = {"total": time_left, "first_byte": self._timeouts.first_byte or math.inf}
@@ -79,6 +85,8 @@ class HttpExchange:
             self._fault = translate(error, ambient, self.request.url, self._timeouts, stage)
         finally:
             CURRENT_SOCKET.reset(current)
+            if self.socket.cause:  # the caller may have stopped waiting for this
+                self.close()
 
     def _request_response(self, time_left: float, responses: list[requests.Response]) -> requests.Response:
         """`responses` collects those that arrive: the caller's own hooks may send again, or swap one."""
@@ -129,36 +137,40 @@ class HttpExchange:
         self._open.append((response, internals.defer_release(raw)))
         if self._sessions.borrowed and (transport := internals.socket_of(raw)) is not None:
             self.socket.attach(transport)
+            keep_alive(transport)
             if hasattr(transport, "settimeout"):
                 transport.settimeout(None)
 
-    def _body_reader(self, response: requests.Response) -> Callable[[], bytes]:
-        if isinstance(response.raw, urllib3.HTTPResponse) and not internals.content_is_loaded(response):
-            PACER.pace(internals.socket_file(response.raw))
-            return internals.live_reader(response.raw)
-        return partial(next, split_piece(response.content or b""), b"")
+    def _open_body(self, response: requests.Response) -> Iterator[Piece]:
+        raw = response.raw
+        if not isinstance(raw, urllib3.HTTPResponse) or internals.content_is_loaded(response):
+            return split_piece(response.content or b"")
+        # A mock, or a transport that we cannot see into, is read with calls that block.
+        read = partial(raw.read1, PIECE_BYTES, decode_content=True)
+        return internals.live_body(raw, self.socket) or iter(lambda: read() or None, None)
 
-    def read(self) -> bytes:
-        """The next bytes as soon as there are any, or none at the end."""
-        if self.socket.cause:
-            return b""
+    def read(self) -> Iterator[Piece]:
+        """The body's bytes as soon as there are any, and between them what its driver must know."""
         try:
-            if piece := self._read():
-                return piece
-            self._at_end = True
+            while not self.socket.cause:
+                if (piece := next(self._body, None)) is None:
+                    self._at_end = True
+                    return
+                if piece:
+                    yield piece
         except Exception as error:
             self._fault = translate(error, None, self.request.url, self._timeouts, "body")
-        return b""
 
     def close(self) -> None:
         """Return the connection to the pool if the body was read to its end, and else hang up."""
         reusable = self.socket.detach(keep_open=self._at_end)
-        self._read = bytes
         while True:
             try:
                 response, release = self._open.pop()
             except IndexError:
                 return
-            if not reusable:
+            if reusable:
+                internals.mark_as_read(response.raw)
+            else:
                 response.raw.close()
             release()

@@ -1,21 +1,21 @@
 """Every private attribute of requests, urllib3 and http.client that we use.
 
-Each is probed for, so that a release which renames one costs only speed or precision.
+Each is probed for, so that a release which renames one costs only speed, precision or a blocked thread.
 """
 
 from __future__ import annotations
 
 import http.client
-import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import requests
 import urllib3
 
 from ..._pipeline.framer import PIECE_BYTES
+from . import body
+from .socket_handle import SocketHandle
 
 
 def drop_cookies(raw: object) -> None:
@@ -47,22 +47,29 @@ def content_is_loaded(response: requests.Response) -> bool:
     return response.raw.isclosed() if loaded is None else loaded is not False
 
 
-def socket_file(raw: urllib3.HTTPResponse) -> socket.SocketIO | None:
-    """The unbuffered file beneath the body. It is read only when the buffers above it are empty."""
-    buffered = getattr(getattr(raw, "_fp", None), "fp", None)
-    file = getattr(buffered, "raw", None)
-    return file if isinstance(file, socket.SocketIO) else None
+def live_body(raw: urllib3.HTTPResponse, handle: SocketHandle) -> Iterator[body.Piece] | None:
+    """The body, if it can be read from its socket without blocking."""
+    message = getattr(raw, "_fp", None)
+    file: Any = getattr(message, "fp", None)
+    transport = getattr(getattr(file, "raw", None), "_sock", None)
+    if not (isinstance(message, http.client.HTTPResponse) and hasattr(transport, "settimeout")) or raw.tell():
+        return None
+    is_compressed = raw.headers.get("content-encoding", "identity") != "identity"
+    if is_compressed and not (hasattr(raw, "_init_decoder") and hasattr(raw, "_decode")):
+        return None
+    handle.blocks = False
+    pieces = body.receive(file.read1, body.WaitForSocket(transport, handle))
+    if message.chunked:
+        pieces = body.join_chunks(pieces)
+    elif message.length is not None:
+        pieces = body.take(pieces, message.length)
+    if not is_compressed:
+        return pieces
+    raw._init_decoder()
+    return body.decompress(pieces, lambda data: raw._decode(data, True, False, PIECE_BYTES))
 
 
-def live_reader(raw: urllib3.HTTPResponse) -> Callable[[], bytes]:
-    """A function that returns the body's next bytes as soon as there are any."""
-    body = getattr(raw, "_fp", None)
-    if (
-        isinstance(body, http.client.HTTPResponse)
-        and getattr(body, "chunked", False)
-        and not raw.headers.get("content-encoding")
-    ):
-        # With nothing to decode and no length to check, urllib3's layer only costs a quarter of our CPU.
-        return partial(body.read1, PIECE_BYTES)
-    # Unlike iter_content, read1 is live on a body that is not chunked.
-    return partial(raw.read1, PIECE_BYTES, decode_content=True)
+def mark_as_read(raw: urllib3.HTTPResponse) -> None:
+    """http.client takes no other request until it knows that the body has ended."""
+    if isinstance(message := getattr(raw, "_fp", None), http.client.HTTPResponse):
+        message.close()

@@ -19,7 +19,7 @@ from urllib3.exceptions import ClosedPoolError
 from urllib3.util import ALPN_PROTOCOLS
 
 from ..threads import PerProcess, release_if_held
-from .socket_handle import SocketHandle
+from .socket_handle import SocketHandle, keep_alive
 
 #: The handle of the request that this thread is sending.
 CURRENT_SOCKET: ContextVar[SocketHandle] = ContextVar("streamfold_socket")
@@ -91,6 +91,7 @@ def _connection_class(base: Any) -> Any:
             CURRENT_SOCKET.get().attach(self)  # so that a cancel also ends the wait for a proxy's tunnel
             self._share_tls_context()
             super().connect()
+            keep_alive(self)
 
         def _share_tls_context(self) -> None:
             bundle = getattr(self, "ca_certs", None), getattr(self, "ca_cert_dir", None)

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from ...._client.state import StreamState
 from ...._client.stream import BaseStream
 from ...._engine.reporter import logger
-from ...._engine.threads import start_thread
+from ...._engine.threads import Flag, start_thread
 from ...._pipeline.accumulator import final_response
-from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError, StreamfoldError
+from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError
 from ...._vocabulary.jsontext import Json
 from ...._vocabulary.response import Response
 from ...._vocabulary.saved import required
-from ...bridge import StreamBridge
-from ..events import end_event
-from ..view_context import OnFinish, ViewContext, check_on_finish, close_connections
+from ..view_context import OnFinish, check_on_finish, close_connections
 from .follower import Follower, Reader, producer_gone, stopped_while_reserved
-from .records import accumulate, decode, encode_end, encode_item
+from .recording import Recording
+from .records import accumulate, decode
 from .store import LEASE, Head, Stage, Store, new_answer_id
 from .writer import STOP_WAIT, Journal, Writer
 
@@ -54,7 +52,7 @@ class Answers:
         self._reader = Reader(self._store)
 
     def start(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> None:
-        """Read a stream or run into the store, on a thread. A finished answer under the key is replaced.
+        """Read a stream or run into the store, in the background. It replaces the key's finished answer.
 
         Args:
             key: Names the answer, such as `"chat-7"`.
@@ -69,11 +67,7 @@ class Answers:
             StreamConsumedError: The stream has been read.
         """
         recording = self._begin(key, stream, on_finish, adopt=False)
-        try:
-            start_thread("streamfold-answer", lambda: _run(recording))
-        except RuntimeError as out_of_threads:
-            recording.finish(out_of_threads)
-            raise
+        recording.begin(when_over=partial(_finish_on_a_thread, recording))
 
     def record(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> Response:
         """Like `start`, but return only when the answer has ended. It takes over a reserved key.
@@ -93,10 +87,20 @@ class Answers:
             StreamConsumedError: The stream has been read.
         """
         recording = self._begin(key, stream, on_finish, adopt=True)
+        over = Flag()
         try:
-            return recording.run()
+            recording.begin(when_over=over.set)
+            over.wait()
+        except Exception as interruption:  # such as a task's time limit
+            recording.crash = interruption
         finally:
-            recording.journal.settled.wait(STOP_WAIT)
+            try:
+                response = recording.finish()
+            finally:
+                recording.journal.settled.wait(STOP_WAIT)
+        if recording.crash:
+            raise recording.crash
+        return response
 
     def reserve(self, key: str, *, timeout: float = 60) -> None:
         """Claim a key for a task that will call `record`, so that followers wait for it.
@@ -193,7 +197,7 @@ class Answers:
             final_response(accumulator), error=producer_gone()
         )
 
-    def _begin(self, key: str, stream: BaseStream, on_finish: OnFinish | None, *, adopt: bool) -> _Recording:
+    def _begin(self, key: str, stream: BaseStream, on_finish: OnFinish | None, *, adopt: bool) -> Recording:
         if not isinstance(stream, BaseStream):
             kind = type(stream).__name__
             raise ConfigError(f"stream must come from client.stream() or client.run(), not be a {kind}")
@@ -205,7 +209,7 @@ class Answers:
         state.claim()
         if head.stop_requested:
             state.cancel()
-        recording = _Recording(state, Journal(key, head.answer_id, state.cancel), on_finish)
+        recording = Recording(state, Journal(key, head.answer_id, state.cancel), on_finish)
         self._writer.add(recording.journal)
         return recording
 
@@ -228,13 +232,19 @@ class Answers:
         return records
 
 
-def _run(recording: _Recording) -> None:
+def _finish_on_a_thread(recording: Recording) -> None:
+    def finish() -> None:
+        if crash := recording.crash:
+            logger.error("the answer under the key %r failed", recording.journal.key, exc_info=crash)
+        try:
+            recording.finish()
+        finally:
+            close_connections()
+
     try:
-        recording.run()
-    except Exception:
-        logger.exception("the answer under the key %r failed", recording.journal.key)
-    finally:
-        close_connections()
+        start_thread("streamfold-answer", finish)
+    except RuntimeError:  # out of threads, or the interpreter is shutting down
+        recording.finish()
 
 
 def _open_store(location: Any, keep: float) -> Store:
@@ -264,47 +274,3 @@ def _check_seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= _MAX_SECONDS:
         raise ConfigError(f"{name} must be a positive number of seconds, up to ten years: {value!r}")
     return value
-
-
-class _Recording:
-    """Reads a stream into its journal. The source has its own thread, so a stop does not wait for a tool."""
-
-    def __init__(self, state: StreamState, journal: Journal, on_finish: OnFinish | None) -> None:
-        self._state = state
-        self.journal = journal
-        self._on_finish = on_finish
-        self._context = ViewContext()
-
-    def run(self) -> Response:
-        """Whatever ends the stream, `on_finish` runs and then the `end` event is added."""
-        failure = None
-        try:
-            for chunk in self._state.answer.earlier_chunks:
-                self.journal.records += encode_item(chunk, earlier=True)
-            bridge = self._context.run(lambda: StreamBridge(self._state, statuses=True))
-            with closing(bridge.batches()) as batches:
-                for batch in batches:
-                    for item in batch:
-                        self.journal.records += encode_item(item)
-        except Exception as error:
-            failure = error
-            raise
-        finally:
-            response = self.finish(failure)
-        return response
-
-    def finish(self, failure: Exception | None = None) -> Response:
-        try:
-            self._state.cancel()
-            response = self._state.snapshot()
-            if failure:
-                error = StreamfoldError(f"the answer's producer raised {failure!r}")
-                response = attrs.evolve(response, finish_reason="interrupted", error=error)
-            try:
-                if self._on_finish:
-                    self._context.call_on_finish(self._on_finish, response)
-            finally:
-                self.journal.records.append(encode_end(end_event(response), response))
-        finally:
-            self.journal.close()
-        return response

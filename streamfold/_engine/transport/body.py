@@ -1,0 +1,123 @@
+"""A response's body, read without blocking. http.client can only block, so its framing is undone here."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from http.client import IncompleteRead
+from typing import Any
+
+from urllib3.util import wait_for_read
+
+from ..._pipeline.framer import PIECE_BYTES
+from ..threads import WAIT_SLICE
+from .socket_handle import SocketHandle
+
+# pyOpenSSL reports an empty socket as a timeout, which unlike a dead peer's has no errno.
+_NOTHING_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError, TimeoutError)
+
+
+class WaitForSocket:
+    """Produced in place of a blocking read. From here to the next `MayBlock`, the source does not block.
+
+    Whoever drives the source goes on once the socket is readable or hung up. Sooner does no harm.
+    """
+
+    def __init__(self, transport: Any, handle: SocketHandle) -> None:
+        self.socket, self.handle = transport, handle
+
+    def wait(self) -> None:
+        if not self.handle.cause:
+            wait_for_read(self.socket, WAIT_SLICE)
+
+
+class MayBlock:
+    """Produced ahead of work that may block or take long, and so must not hold up a shared thread."""
+
+
+Piece = bytes | WaitForSocket | MayBlock
+
+
+def receive(read_buffered: Callable[[], bytes], wait: WaitForSocket) -> Iterator[Piece]:
+    """All that has arrived at a time, to the connection's end. `read_buffered` has the first bytes."""
+    transport = wait.socket
+    transport.settimeout(0)
+    # One read empties a plain socket. TLS gives a record at a time, and may keep the next to itself.
+    is_plain = isinstance(transport, socket.socket) and not hasattr(transport, "pending")
+    with suppress(*_NOTHING_YET):
+        yield read_buffered()
+    while True:
+        received, room, is_open, failure = [], PIECE_BYTES, True, None
+        try:
+            while room > 0 and (is_open := bool(data := transport.recv(room))):
+                received.append(data)
+                room = 0 if is_plain else room - len(data)
+        except OSError as error:
+            if not isinstance(error, _NOTHING_YET) or (isinstance(error, TimeoutError) and error.errno):
+                failure = error
+        if received:
+            yield b"".join(received)
+        if failure:
+            raise failure
+        if not is_open:
+            return
+        yield wait if is_plain or room > 0 else MayBlock()
+
+
+def take(pieces: Iterator[Piece], length: int) -> Iterator[Piece]:
+    """A body with a `content-length`."""
+    while length > 0:
+        if (piece := next(pieces, None)) is None:
+            raise IncompleteRead(b"")
+        if isinstance(piece, bytes):
+            piece = piece[:length]
+            length -= len(piece)
+        yield piece
+
+
+def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """A chunked body. All the chunks of one read are joined, so that they are parsed in one pass."""
+    # `rest` is an unfinished size line, with the line break ahead of it. `owed` is what a chunk still lacks.
+    rest, owed, size = b"\r\n", 0, 1
+    for piece in pieces:
+        if not isinstance(piece, bytes):
+            yield piece
+            continue
+        data = rest + piece
+        payloads, at = [data[:owed]], owed
+        while size > 0 and (end := data.find(b"\n", at + 2)) > 0:
+            try:
+                size = int(data[at + 2 : end], 16)
+            except ValueError:
+                size = _size_ahead_of_extensions(data[at + 2 : end])
+            at = end + 1 + (size if size > 0 else 0)
+            payloads.append(data[end + 1 : at])
+        yield b"".join(payloads)
+        rest, owed = data[at:], max(0, at - len(data))
+        if size < 0 or len(rest) > PIECE_BYTES:
+            break
+        if size == 0 and b"\n\n" in b"\n" + rest.replace(b"\r", b""):  # the trailers have ended
+            return
+    if size != 0:
+        raise IncompleteRead(b"")
+
+
+def _size_ahead_of_extensions(line: bytes) -> int:
+    try:
+        return int(line.partition(b";")[0], 16)
+    except ValueError:
+        return -1
+
+
+def decompress(pieces: Iterator[Piece], decode: Callable[[bytes], bytes]) -> Iterator[Piece]:
+    """`decode` returns at most `PIECE_BYTES`, and keeps the rest for its next call."""
+    for piece in pieces:
+        if not isinstance(piece, bytes):
+            yield piece
+        elif piece:
+            yield decode(piece)
+            while more := decode(b""):
+                yield MayBlock()
+                yield more

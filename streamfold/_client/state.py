@@ -63,7 +63,7 @@ class StreamState:
                 push(item)
                 yield item
             elif type(item) is WaitForSocket:  # a bridge keeps these to itself
-                item.wait()
+                item.decline()
             else:
                 push(item)
                 yield from self._deliver_boundary(item)

@@ -62,7 +62,7 @@ class Attempt:
         try:
             while True:
                 if isinstance(step := next(steps), WaitForSocket):
-                    step.wait()
+                    step.decline()
         except StopIteration as end:
             return None if self.answered else end.value.error
 
@@ -128,7 +128,7 @@ class Attempt:
 
     def _stream_body(self) -> Generator[Produced, None, tuple[list[Chunk], Finish]]:
         builder, clocks, parser = self.builder, self._clocks, self.parser
-        pieces = _waiting_here(self._exchange.read()) if self._calls_back else self._exchange.read()
+        pieces = self._read()
         reader, guard = parser.reader, RepetitionGuard(self._target.limits.repetition_chars)
         progress = builder.progress
         clocks.enter("first_token")
@@ -161,6 +161,11 @@ class Attempt:
         is_over = reader.terminal and not (reader.finish_is_doubtful and ending[1].reason == "interrupted")
         self.output = Output.TERMINAL if is_over else builder.output
         return ending
+
+    def _read(self) -> Iterator[Piece]:
+        pieces = self._exchange.read()
+        # The caller's `on_event` may block, so such a stream keeps its thread.
+        return filter(_decline_waits, pieces) if self._calls_back else pieces
 
     def _advance_phase(self, parser: BodyParser) -> None:
         self._note_first_content()
@@ -207,13 +212,10 @@ class Attempt:
         return error
 
 
-def _waiting_here(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    """For a body whose events go to the caller's function. That may block, so the stream keeps its thread."""
-    for piece in pieces:
-        if isinstance(piece, WaitForSocket):
-            piece.wait()
-        else:
-            yield piece
+def _decline_waits(piece: Piece) -> bool:
+    if isinstance(piece, WaitForSocket):
+        piece.decline()
+    return isinstance(piece, bytes)
 
 
 def _repeats(text: str, period: int) -> bool:

@@ -100,7 +100,7 @@ class Pump(ABC):
         with THREAD_SCOPE.get()():
             while stop:
                 if isinstance(stop, WaitForSocket):  # the shared thread could not take it
-                    stop.wait()
+                    stop.decline()
                 elif isinstance(stop, WaitForConsumer):
                     self._wait_for_consumer()
                 if self._closed:

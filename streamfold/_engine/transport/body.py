@@ -9,28 +9,26 @@ from contextlib import suppress
 from http.client import IncompleteRead
 from typing import Any
 
-from urllib3.util import wait_for_read
-
 from ..._pipeline.framer import PIECE_BYTES
 from ..threads import WAIT_SLICE
 from .socket_handle import SocketHandle
 
-# pyOpenSSL reports an empty socket as a timeout, which unlike a dead peer's has no errno.
-_NOTHING_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError, TimeoutError)
+_NOTHING_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 class WaitForSocket:
     """Produced in place of a blocking read. From here to the next `MayBlock`, the source does not block.
 
-    Whoever drives the source goes on once the socket is readable or hung up. Sooner does no harm.
+    Whoever drives the source goes on once the socket is readable or hung up, or else calls `decline`.
     """
 
     def __init__(self, transport: Any, handle: SocketHandle) -> None:
         self.socket, self.handle = transport, handle
+        self.is_declined = False
 
-    def wait(self) -> None:
-        if not self.handle.cause:
-            wait_for_read(self.socket, WAIT_SLICE)
+    def decline(self) -> None:
+        """The driver has a thread to spare, so the body does its own waiting from now on, which is cheaper."""
+        self.is_declined = True
 
 
 class MayBlock:
@@ -46,24 +44,37 @@ def receive(read_buffered: Callable[[], bytes], wait: WaitForSocket) -> Iterator
     transport.settimeout(0)
     # One read empties a plain socket. TLS gives a record at a time, and may keep the next to itself.
     is_plain = isinstance(transport, socket.socket) and not hasattr(transport, "pending")
-    with suppress(*_NOTHING_YET):
+    with suppress(*_NOTHING_YET, TimeoutError):
         yield read_buffered()
-    while True:
+    while not wait.is_declined:
         received, room, is_open, failure = [], PIECE_BYTES, True, None
         try:
             while room > 0 and (is_open := bool(data := transport.recv(room))):
                 received.append(data)
                 room = 0 if is_plain else room - len(data)
         except OSError as error:
-            if not isinstance(error, _NOTHING_YET) or (isinstance(error, TimeoutError) and error.errno):
-                failure = error
-        if received:
-            yield b"".join(received)
+            failure = None if _is_empty(error) else error
+        yield b"".join(received)
         if failure:
             raise failure
         if not is_open:
             return
         yield wait if is_plain or room > 0 else MayBlock()
+    transport.settimeout(WAIT_SLICE)
+    while True:
+        try:
+            while data := transport.recv(PIECE_BYTES):
+                yield data
+            return
+        except OSError as error:
+            if not _is_empty(error):
+                raise
+        yield b""  # so that a hang-up is noticed
+
+
+def _is_empty(error: OSError) -> bool:
+    """A socket's own timeout has no errno, unlike that of a dead peer."""
+    return isinstance(error, _NOTHING_YET) or (isinstance(error, TimeoutError) and not error.errno)
 
 
 def take(pieces: Iterator[Piece], length: int) -> Iterator[Piece]:

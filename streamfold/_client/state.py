@@ -56,17 +56,18 @@ class StreamState:
 
     def deliver(self, items: Iterable[Any]) -> Iterator[Any]:
         answer, push = self.answer, self.answer.push
-        for item in items:
-            if answer.cancellation:
-                return
-            if type(item) not in _BOUNDARIES:
-                push(item)
-                yield item
-            elif type(item) is WaitForSocket:  # a bridge keeps these to itself
-                item.decline()
-            else:
-                push(item)
-                yield from self._deliver_boundary(item)
+        for each in items:
+            for item in each if type(each) is list else (each,):
+                if answer.cancellation:
+                    return
+                if type(item) not in _BOUNDARIES:
+                    push(item)
+                    yield item
+                elif type(item) is WaitForSocket:  # a pump keeps these to itself
+                    item.decline()
+                else:
+                    push(item)
+                    yield from self._deliver_boundary(item)
 
     def _deliver_boundary(self, item: Any) -> Iterator[ResponseStart | Finish]:
         if type(item) is AttemptStart:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from .._pipeline.text_filter import TextFilter
@@ -174,8 +175,12 @@ class _BlockingStream(BaseStream, Generic[Item]):
             StreamConsumedError: The stream has been read before.
             StreamfoldError: The call failed. It is raised after all the text that arrived.
         """
-        texts = map(TextFilter().text_of, self._wrap(self._claim(), raises=True))
-        return (text for text in texts if text)
+        return self._texts(self._claim())
+
+    def _texts(self, items: Generator[Item, None, None]) -> Iterator[str]:
+        with closing(items):
+            yield from filter(None, map(TextFilter().text_of, items))
+        self._state.raise_failure()
 
     def iter_partial(self) -> Iterator[Any]:
         """Read a JSON answer as a value that grows. It needs the `partial` extra.

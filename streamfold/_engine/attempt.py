@@ -145,7 +145,7 @@ class Attempt:
                 self._advance_phase(parser)
             if chunks:
                 clocks.paused = True
-                yield from chunks
+                yield chunks
                 clocks.resume()
             if reader.over:
                 break

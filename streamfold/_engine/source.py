@@ -29,8 +29,9 @@ class WaitForConsumer:
     """Produced before a tool runs or a turn begins: a consumer that is behind may still want to cancel."""
 
 
-#: What a call produces. Only the chunks reach a caller, and an `AttemptStart` does not.
-Produced = Chunk | WaitForSocket | MayBlock
+#: What a call produces. Only the chunks reach a caller, and an `AttemptStart` does not. The chunks of one
+#: read travel as a list, which saves a trip through every generator for each.
+Produced = Chunk | list[Chunk] | WaitForSocket | MayBlock
 
 
 class ChunkSource(ABC):

@@ -66,11 +66,15 @@ class Splice:
         with closing(chunks):
             while True:
                 try:
-                    chunk = next(chunks)
+                    item = next(chunks)
                 except StopIteration as end:
                     finish: Finish = end.value
                     return self.place(finish)
-                yield from [chunk] if isinstance(chunk, WaitForSocket | MayBlock) else self._push(chunk)
+                if isinstance(item, WaitForSocket | MayBlock):
+                    yield item
+                    continue
+                for chunk in item if isinstance(item, list) else [item]:
+                    yield from self._push(chunk)
 
     def _push(self, chunk: Chunk) -> Iterator[Chunk]:
         if isinstance(chunk, ResponseStart | UsageUpdate):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import IO, Any, Protocol
 
 import attrs
@@ -19,6 +20,7 @@ Frame = tuple[str | None, str, str | None, int | None]
 
 PIECE_BYTES = 65536
 DEFAULT_LIMITS = Limits()
+_FEWEST_REGULAR_LINES = 12
 
 
 @with_pickle_defaults
@@ -128,7 +130,7 @@ class Framer:
             self._at_start = False
             if lines[0].startswith(BOM_UTF8):
                 lines[0] = lines[0][len(BOM_UTF8) :]
-        frames: list[Frame] = []
+        frames = self._read_regular_events(lines) if len(lines) > _FEWEST_REGULAR_LINES else []
         data, prefix, size = self._data, self._data_prefix, self._event_size
         start = len(prefix)
         for line in lines:
@@ -153,6 +155,24 @@ class Framer:
         self._event_size = size
         return frames
 
+    def _read_regular_events(self, lines: list[Any]) -> list[Frame]:
+        """Take all whole events out of `lines` at once, if each is one data line after a name or none."""
+        step, prefix = 3 if lines[1] else 2, self._data_prefix
+        end = len(lines) - len(lines) % step
+        data, names = lines[step - 2 : end : step], lines[0:end:step]
+        if self._data or self._event or any(lines[step - 1 : end : step]):
+            return []
+        if max(map(len, data)) > min(self._event_limit, PIECE_BYTES):
+            return []
+        texts, events = (
+            _values(data, prefix),
+            _values(names, b"event: ") if step == 3 else ["message"] * len(data),
+        )
+        if not (len(texts) == len(events) == len(data) and all(events)):
+            return []
+        del lines[:end]
+        return list(zip(events, texts, repeat(self._id), repeat(self._retry)))
+
     def _read_field(self, line: str, frames: list[Frame]) -> bool:
         """Read a line of any form, and say whether it added to the event's data."""
         name, _, value = line.partition(":")
@@ -170,6 +190,12 @@ class Framer:
         elif name:
             frames.append((None, line, None, None))
         return False
+
+
+def _values(lines: list[bytes], prefix: bytes) -> list[str]:
+    """There are as many as there are lines only if each begins with `prefix`."""
+    separator = b"\n" + prefix
+    return (b"\n" + b"\n".join(lines)).decode("utf-8", "replace").split(separator.decode())[1:]
 
 
 def split_piece(piece: object) -> Iterator[bytes]:

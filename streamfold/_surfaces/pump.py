@@ -10,7 +10,7 @@ import socket
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -45,7 +45,7 @@ class Pump(ABC):
         state = self._state
         state.on_cancel = self.close
         if statuses:
-            state.source.reporter.listeners.append(self._put)
+            state.source.reporter.listeners.append(lambda status: self._put([status]))
         if state.over:
             self.close()
         else:
@@ -75,8 +75,8 @@ class Pump(ABC):
             if buffer:
                 yield buffer.popleft()
 
-    def _put(self, item: Any) -> None:
-        self._buffer.append(item)
+    def _put(self, items: list[Any]) -> None:
+        self._buffer.extend(items)
         hand_over([self])
 
     def take_a_thread(self, stop: Stop) -> None:
@@ -110,12 +110,12 @@ class Pump(ABC):
                     return stop
         return None
 
-    def _produce(self, put: Any) -> Stop:
+    def _produce(self, put: Callable[[list[Any]], None]) -> Stop:
         for item in self._items:
             if type(item) in _STOPS:
                 stop: Stop = item
                 return stop
-            put(item)
+            put(item if type(item) is list else [item])
             if self._closed or len(self._buffer) >= _CAPACITY:
                 return WaitForConsumer()
         return None
@@ -123,7 +123,7 @@ class Pump(ABC):
     def step(self, wait: WaitForSocket) -> bool:
         """On the shared thread: read once, and say whether it is still waiting for that socket."""
         try:
-            stop = self._context.run(self._produce, self._buffer.append)
+            stop = self._context.run(self._produce, self._buffer.extend)
         except BaseException as crash:
             self._finish(crash)
             return False

@@ -289,19 +289,17 @@ Chunk = (
 )
 
 
-_set_index, _set_text, _set_citations, _set_logprobs = (
-    vars(TextDelta)[field.name].__set__ for field in attrs.fields(TextDelta)
-)
+class _WritableTextDelta(TextDelta):
+    __slots__ = ()
+    __init__, __setattr__, __delattr__ = object.__init__, object.__setattr__, object.__delattr__
 
 
 def plain_text_delta(index: int, text: str) -> TextDelta:
     """`TextDelta(index, text)` without the slow constructor of a frozen class: every token needs one."""
-    delta = object.__new__(TextDelta)
-    _set_index(delta, index)
-    _set_text(delta, text)
-    _set_citations(delta, ())
-    _set_logprobs(delta, ())
-    return delta
+    delta: Any = _WritableTextDelta()
+    delta.index, delta.text, delta.citations, delta.logprobs = index, text, (), ()
+    delta.__class__ = TextDelta
+    return delta  # type: ignore[no-any-return]
 
 
 def citations_of(item: object) -> tuple[Citation, ...]:

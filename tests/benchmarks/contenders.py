@@ -19,18 +19,23 @@ BARE_TEXT = {
 
 
 def bare_loop(wire, url):
-    """The least that works: no clocks, no retries, no checks and no typed chunks."""
+    """The least that works: no timeouts, no retries, no checks and no typed chunks.
+
+    Of the public calls that return text as it arrives, `read_chunked` is the fastest, ahead of `read1` and
+    `iter_content`. `raw_decode` on text is faster than `json.loads`.
+    """
     import requests
 
     session, text_of = requests.Session(), BARE_TEXT[wire]
+    decode = json.JSONDecoder().raw_decode
 
     def read():
         texts, rest = [], b""
         with session.post(url, json={"messages": MESSAGES}, stream=True) as response:
-            while piece := response.raw.read1(65536, decode_content=True):
+            for piece in response.raw.read_chunked():
                 *lines, rest = (rest + piece).split(b"\n")
                 for line in lines:
-                    if line.startswith(b"data: {") and (text := text_of(json.loads(line[6:]))):
+                    if line.startswith(b"data: {") and (text := text_of(decode(line.decode(), 6)[0])):
                         texts.append(text)
         return "".join(texts)
 

@@ -182,17 +182,18 @@ def async_table(bench, origin):
         with new_process() as process:
             return process.submit(probes.many_streams, contender, load, origin, streams).result()
 
-    yield ["Streams", "Client", "CPU µs a delta", "Added MB", "Median delay ms", "99th delay ms"]
-    for streams, pace in ((1, 0.02), (many, 0.1), (many, 0.02)):
+    yield [
+        *("Streams", "Client", "CPU µs a delta", "Added MB", "Median delay ms", "99th delay ms"),
+        *("CPU against AsyncOpenAI", "99th delay against it"),
+    ]
+    for streams, pace in ((1, 0.02), (many // 3, 0.02), (many, 0.1), (many, 0.02)):
         rounds = [
             [measure(client, streams, pace) for client in clients.values()] for _ in range(bench.rounds)
         ]
+        ratios = [f"{median(ours[at] / theirs[at] for ours, theirs in rounds):.2f}x" for at in (0, 3)]
         for name, results in zip(clients, zip(*rounds, strict=True), strict=True):
-            yield [
-                f"{streams} at {1 / pace:g} deltas a second",
-                name,
-                *medians(results),
-            ]
+            yield [f"{streams} at {1 / pace:g} deltas a second", name, *medians(results), *ratios]
+            ratios = ["", ""]
 
 
 def concurrency(bench):

@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from http.client import IncompleteRead
 from typing import Any
 
@@ -13,6 +14,8 @@ from ..._pipeline.framer import PIECE_BYTES
 from ..threads import WAIT_SLICE
 from .socket_handle import SocketHandle
 
+# The chunks of a larger read are enough to set the garbage collector off each time.
+_READ_BYTES = 32768
 _NOTHING_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -27,7 +30,7 @@ class WaitForSocket:
         self.is_declined = False
 
     def decline(self) -> None:
-        """The driver has a thread to spare, so the body does its own waiting from now on, which is cheaper."""
+        """The driver has a thread to spare, so from now on the body waits by itself, which is cheaper."""
         self.is_declined = True
 
 
@@ -47,7 +50,7 @@ def receive(read_buffered: Callable[[], bytes], wait: WaitForSocket) -> Iterator
     with suppress(*_NOTHING_YET, TimeoutError):
         yield read_buffered()
     while not wait.is_declined:
-        received, room, is_open, failure = [], PIECE_BYTES, True, None
+        received, room, is_open, failure = [], _READ_BYTES, True, None
         try:
             while room > 0 and (is_open := bool(data := transport.recv(room))):
                 received.append(data)
@@ -63,7 +66,7 @@ def receive(read_buffered: Callable[[], bytes], wait: WaitForSocket) -> Iterator
     transport.settimeout(WAIT_SLICE)
     while True:
         try:
-            while data := transport.recv(PIECE_BYTES):
+            while data := transport.recv(_READ_BYTES):
                 yield data
             return
         except OSError as error:
@@ -98,13 +101,10 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
             continue
         data = rest + piece
         payloads, at = [data[:owed]], owed
-        while size > 0 and (end := data.find(b"\n", at + 2)) > 0:
-            try:
-                size = int(data[at + 2 : end], 16)
-            except ValueError:
-                size = _size_ahead_of_extensions(data[at + 2 : end])
-            at = end + 1 + (size if size > 0 else 0)
-            payloads.append(data[end + 1 : at])
+        while size > 0 and (start := data.find(b"\n", at + 2) + 1):
+            size = _chunk_size(data[at + 2 : start])
+            at = start + size if size > 0 else start
+            payloads.append(data[start:at])
         yield b"".join(payloads)
         rest, owed = data[at:], max(0, at - len(data))
         if size < 0 or len(rest) > PIECE_BYTES:
@@ -115,7 +115,8 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
         raise IncompleteRead(b"")
 
 
-def _size_ahead_of_extensions(line: bytes) -> int:
+@lru_cache(maxsize=256)  # most lines recur, and looking one up is quicker than reading it
+def _chunk_size(line: bytes) -> int:
     try:
         return int(line.partition(b";")[0], 16)
     except ValueError:

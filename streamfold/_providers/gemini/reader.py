@@ -38,12 +38,14 @@ class GeminiReader(EventReader):
     def __init__(self, builder: ResponseBuilder, *, cumulative_text: bool = False) -> None:
         super().__init__(builder)
         self._prose: OpenBlock | None = None
+        #: `_prose`, if a part that has only text can be written straight to it.
+        self._plain_text: OpenBlock | None = None
         self._streamed_call: tuple[OpenBlock, PartialArguments] | None = None
         self._grounding = GroundingReader(builder)
         self._usage = UsageCounts()
         self._skipped_usage: Json | None = None
-        #: A report whose total is in this range is skipped.
-        self._small_totals = range(0)
+        #: A report whose total is between these two is skipped.
+        self._reported_total = self._next_total = 0
         self._text_so_far = {"text": "", "reasoning": ""} if cumulative_text else None
         #: A chunk that has only these fields needs no look at any but its candidates and usage.
         self._routine: frozenset[str] = frozenset()
@@ -65,21 +67,15 @@ class GeminiReader(EventReader):
                 self._read_logprobs(candidate.get("logprobsResult"))
             content = candidate.get("content")
             for part in (content.get("parts") or ()) if content else ():
-                prose = self._prose
-                if (
-                    len(part) == 1
-                    and "text" in part
-                    and prose
-                    and prose.type == "text"
-                    and not self._text_so_far
-                ):
-                    self.builder.write(prose, part["text"])
+                if self._plain_text and len(part) == 1 and "text" in part:
+                    self.builder.write(self._plain_text, part["text"])
                 else:
                     self._read_part(part)
             if not routine:
                 self._read_candidate_fields(candidate)
         if usage := payload.get("usageMetadata"):
-            if (usage.get("totalTokenCount") or 0) in self._small_totals and not self.terminal:
+            total = usage.get("totalTokenCount")
+            if type(total) is int and self._reported_total < total < self._next_total and not self.terminal:
                 self._skipped_usage = usage
             else:
                 self._read_usage(usage)
@@ -146,6 +142,7 @@ class GeminiReader(EventReader):
         if self._prose is None or self._prose.type != block_type:
             self._close_prose()
             self._prose = self.builder.open(block_type)
+            self._plain_text = self._prose if block_type == "text" and not self._text_so_far else None
         signed_from = self._prose.buffer.length
         self.builder.write(self._prose, text)
         if signature:
@@ -156,7 +153,7 @@ class GeminiReader(EventReader):
     def _close_prose(self) -> None:
         if self._prose:
             self.builder.close(self._prose)
-            self._prose = None
+            self._prose = self._plain_text = None
 
     def _read_call(self, function: Json, signature: str) -> None:
         if function.get("name") or self._streamed_call is None:
@@ -177,13 +174,13 @@ class GeminiReader(EventReader):
             self.builder.close(call)
 
     def _read_usage(self, report: Json) -> None:
-        if self._skipped_usage:  # it may hold a count that this report leaves out
-            self._usage.merge(self._skipped_usage)
-            self._skipped_usage = None
+        skipped, self._skipped_usage = self._skipped_usage, None
+        if skipped and None in map(report.get, skipped):  # it holds a count that this report leaves out
+            self._usage.merge(skipped)
         if usage := self._usage.merge(report):
             self.builder.report(usage)
-            total = usage.total_tokens
-            self._small_totals = range(total + 1, total + int(usage.output_tokens * _USAGE_STEP))
+            self._reported_total = usage.total_tokens
+            self._next_total = usage.total_tokens + int(usage.output_tokens * _USAGE_STEP)
 
     def flush(self) -> None:
         self._grounding.flush()
@@ -204,8 +201,8 @@ class UsageCounts:
         if not (given or total):
             return None
         counts.update(given)
-        if total:
-            self._drop_stale([name for name in _PARTS_OF_TOTAL if name not in given], total)
+        if total and (left_out := [name for name in _PARTS_OF_TOTAL if counts[name] and name not in given]):
+            self._drop_stale(left_out, total)
         inputs, outputs = counts[_PROMPT] + counts[_TOOL_PROMPT], counts[_ANSWER] + counts[_THOUGHTS]
         # The total wins: some gateways count thoughts twice, and others not at all.
         if total >= inputs > 0:

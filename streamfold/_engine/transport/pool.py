@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -18,7 +19,7 @@ from urllib3 import PoolManager
 from urllib3.exceptions import ClosedPoolError
 from urllib3.util import ALPN_PROTOCOLS
 
-from ..threads import PerProcess, release_if_held
+from ..threads import PerProcess, monotonic, release_if_held
 from .socket_handle import SocketHandle, keep_alive
 
 #: The handle of the request that this thread is sending.
@@ -26,6 +27,13 @@ CURRENT_SOCKET: ContextVar[SocketHandle] = ContextVar("streamfold_socket")
 
 # Enough to keep the connection of every stream of a busy async server.
 _IDLE_CONNECTIONS = 512
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_SETTING_VARIABLES = (
+    *_PROXY_VARIABLES,
+    *map(str.upper, _PROXY_VARIABLES),
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
 _LOADING_LOCK = PerProcess(lambda: threading.RLock())  # looked up late, since gevent replaces it
 
 
@@ -174,12 +182,26 @@ class _NoCookies(RequestsCookieJar):
         """Keep none, and so take no lock: Ctrl-C can leave a jar's lock held permanently."""
 
 
-def _make_session() -> requests.Session:
-    session, adapter = requests.Session(), PoolAdapter()
-    session.cookies = _NoCookies()
-    session.mount("https://", adapter)
-    session.mount("http://", adapter)
-    return session
+class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cookies = _NoCookies()
+        self.mount("https://", adapter := PoolAdapter())
+        self.mount("http://", adapter)
+        self._last_settings: tuple[object, Any] = (None, None)
+
+    def merge_environment_settings(self, url: Any, *given: Any, **options: Any) -> Any:
+        """requests reads the whole environment twice, which is a third of a call's start.
+
+        So the result is kept while its variables stay the same, and for a second, since a system's own
+        proxy settings may change too.
+        """
+        key = urlsplit(url)[:2], int(monotonic()), *map(os.environ.get, _SETTING_VARIABLES)
+        last_key, settings = self._last_settings
+        if key != last_key:
+            settings = super().merge_environment_settings(url, *given, **options)
+            self._last_settings = key, settings
+        return dict(settings)
 
 
 class SessionProvider:
@@ -187,7 +209,7 @@ class SessionProvider:
 
     def __init__(self, session: requests.Session | None = None) -> None:
         self.borrowed = session
-        self._own = PerProcess(_make_session)
+        self._own = PerProcess(_Session)
 
     @property
     def session(self) -> requests.Session:

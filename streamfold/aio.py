@@ -1,4 +1,4 @@
-"""streamfold for asyncio. Each stream runs the blocking pipeline on a thread of its own."""
+"""streamfold for asyncio. It runs the engine of `Client` on other threads."""
 
 from ._surfaces.aio.client import AsyncClient
 from ._surfaces.aio.parsers import collect_text, fold, map_event_stream, parse_event_stream, parse_stream

@@ -164,6 +164,9 @@ class Framer:
             return []
         if max(map(len, data)) > min(self._event_limit, PIECE_BYTES):
             return []
+        # A name counts against the limit too, and is data to a caller whose data field is `event`.
+        if step == 3 and (max(map(len, names)) > self._event_limit or self._data_field == "event"):
+            return []
         texts, events = (
             _values(data, prefix),
             _values(names, b"event: ") if step == 3 else ["message"] * len(data),

@@ -275,7 +275,8 @@ class Call(ChunkSource):
             if self._splice and is_over:
                 yield from self._splice.end(capped=finish.reason == "length")
             self._segments.end_body(attempt, finish, is_over=is_over)
-            self._writer = self._target
+            if attempt.builder.started:  # else its `ResponseStart` is still to come
+                self._writer = self._target
         if reader.terminal:
             self._job.forget()
         if is_over or error is None:

@@ -241,3 +241,11 @@ def test_an_effect_that_only_the_reader_knows_of_is_not_asked_for_again(serve):
         "m", host=sf.Host("mine", Adapter(), provider.url), resume=True, retry=sf.Retry(delay=0)
     )
     assert (outcome(client.stream("Hi"))[0], len(provider.requests)) == ("interrupted", 1)
+
+
+def test_a_fallback_that_is_cut_before_its_first_event_is_still_named_as_the_writer(serve):
+    first, second = serve(HALF, ErrorReply(401)), serve(Reply(Cut(clean=True)), " three")
+    stream = first.client("anthropic", resume=True, fallbacks=[second.client("gemini")]).stream("Hi")
+    assert [start.host for start in of_type(stream, sf.ResponseStart)] == ["anthropic", "gemini"]
+    response = stream.result()
+    assert (response.text, response.host, response.id) == ("One two three", "gemini", "r2")

@@ -113,6 +113,8 @@ class Call(ChunkSource):
     def _fold(self, chunks: Generator[Produced, None, None], edit: Edit) -> Generator[Produced, None, None]:
         with closing(chunks):
             for chunk in edit(each for item in chunks for each in (item if type(item) is list else [item])):
+                if self._cancelled.is_set():  # nobody will be shown the rest of this read
+                    return
                 if type(chunk) is not WaitForSocket:
                     self.answer.push(chunk)
                 yield chunk

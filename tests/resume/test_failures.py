@@ -249,3 +249,15 @@ def test_a_fallback_that_is_cut_before_its_first_event_is_still_named_as_the_wri
     assert [start.host for start in of_type(stream, sf.ResponseStart)] == ["anthropic", "gemini"]
     response = stream.result()
     assert (response.text, response.host, response.id) == ("One two three", "gemini", "r2")
+
+
+def test_a_cancelled_run_keeps_only_the_text_that_was_shown(serve):
+    def look_up() -> str:
+        return "found"
+
+    provider = serve(HttpReply(Reply("One two three").body("openai-chat")))
+    run = provider.client(resume=True).run("Hi", tools=[look_up])
+    for chunk in run.events():
+        if isinstance(chunk, sf.TextDelta):
+            run.cancel()
+    assert [message.text for message in run.new_messages] == [run.snapshot().text] == ["One"]

@@ -40,7 +40,7 @@ from .source import AttemptStart, ChunkSource, Produced
 from .spec import CallSpec, Target
 from .splice import Splice
 from .threads import Flag, monotonic
-from .transport.body import WaitForSocket
+from .transport.body import MayBlock, WaitForSocket
 
 #: Changes a call's chunks before its answer, its observers or its consumer have them.
 Edit = Callable[[Iterator[Any]], Iterator[Any]]
@@ -114,6 +114,7 @@ class Call(ChunkSource):
         with closing(chunks):
             for chunk in edit(each for item in chunks for each in (item if type(item) is list else [item])):
                 if self._cancelled.is_set():  # nobody will be shown the rest of this read
+                    yield MayBlock()
                     return
                 if type(chunk) is not WaitForSocket:
                     self.answer.push(chunk)

@@ -239,3 +239,27 @@ def test_aiter_alone_does_not_use_the_stream_up(serve):
         return await stream.result()
 
     assert asyncio.run(main()).text == "One two"
+
+
+def test_a_cancelled_run_is_wound_up_off_the_thread_that_streams_share(serve):
+    """What ends a run may block: here a generator's last step stands for an exporter or a store."""
+    threads = []
+
+    async def main():
+        run = serve(Reply("One", Stall())).async_client().run("Hi")
+        produce = run._state.source.produce
+
+        def noting_its_end():
+            try:
+                yield from produce()
+            finally:
+                threads.append(threading.current_thread().name)
+
+        run._state.source.produce = noting_its_end
+        async for _ in run.iter_text():
+            await until(lambda: "streamfold-pump" not in our_threads())
+            run.cancel()
+        await until(lambda: threads)
+
+    asyncio.run(main())
+    assert threads == ["streamfold-pump"]

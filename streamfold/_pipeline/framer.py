@@ -130,7 +130,17 @@ class Framer:
             self._at_start = False
             if lines[0].startswith(BOM_UTF8):
                 lines[0] = lines[0][len(BOM_UTF8) :]
-        frames = self._read_regular_events(lines) if len(lines) > _FEWEST_REGULAR_LINES else []
+        if len(lines) < _FEWEST_REGULAR_LINES or b"" not in lines[:3]:
+            return self._read_each(lines)
+        first = lines.index(b"") + 1  # the event that the last piece may have begun
+        frames, lines = self._read_each(lines[:first]), lines[first:]
+        if not self.error:
+            frames += self._read_regular_events(lines)
+            frames += self._read_each(lines)
+        return frames
+
+    def _read_each(self, lines: list[Any]) -> list[Frame]:
+        frames: list[Frame] = []
         data, prefix, size = self._data, self._data_prefix, self._event_size
         start = len(prefix)
         for line in lines:
@@ -160,7 +170,7 @@ class Framer:
         step, prefix = 3 if lines[1] else 2, self._data_prefix
         end = len(lines) - len(lines) % step
         data, names = lines[step - 2 : end : step], lines[0:end:step]
-        if self._data or self._event or any(lines[step - 1 : end : step]):
+        if any(lines[step - 1 : end : step]):
             return []
         if max(map(len, data)) > min(self._event_limit, PIECE_BYTES):
             return []

@@ -120,16 +120,16 @@ class Pump(ABC):
                 return WaitForConsumer()
         return None
 
-    def step(self, wait: WaitForSocket) -> bool:
-        """On the shared thread: read once, and say whether it is still waiting for that socket."""
+    def step(self) -> Stop:
+        """On the shared thread: read once."""
         try:
             stop = self._context.run(self._produce, self._buffer.extend)
         except BaseException as crash:
             self._finish(crash)
-            return False
-        if stop is not wait:
-            self.take_a_thread(stop)
-        return stop is wait
+            return None
+        if stop is None:
+            self._finish(None)
+        return stop
 
     def abandon(self) -> None:
         """Its consumer's event loop was closed with the task still waiting, so nobody will read on."""
@@ -201,9 +201,12 @@ class _SharedThread:
                 for file in ready & waiting.keys():
                     pump, wait = waiting[file]
                     stepped.append(pump)
-                    if not pump.step(wait):
+                    if (stop := pump.step()) is not wait:
+                        # First, since epoll cannot drop a closed socket that a forked child still holds.
                         selector.unregister(file)
                         del waiting[file]
+                        if stop:
+                            pump.take_a_thread(stop)
                 hand_over(stepped)
                 if woken.fileno() in ready:
                     woken.recv(1)

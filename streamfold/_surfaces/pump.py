@@ -134,7 +134,8 @@ class Pump(ABC):
     def abandon(self) -> None:
         """Its consumer's event loop was closed with the task still waiting, so nobody will read on."""
         if not self._state.over:
-            start_thread("streamfold-pump", self._state.cancel)  # an observer may block
+            with suppress(RuntimeError):  # out of threads, which must not end the shared one
+                start_thread("streamfold-pump", self._state.cancel)  # an observer may block
 
 
 def hand_over(pumps: Iterable[Pump]) -> None:

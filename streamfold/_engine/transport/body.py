@@ -111,7 +111,7 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
             break
         if size == 0 and b"\n\n" in b"\n" + rest.replace(b"\r", b""):  # the trailers have ended
             return
-    if size != 0:
+    if size != 0 or len(rest) > PIECE_BYTES:
         raise IncompleteRead(b"")
 
 

@@ -57,6 +57,13 @@ def _load(ca_file: str | None, ca_directory: str | None, version: object) -> ssl
     context.set_alpn_protocols(ALPN_PROTOCOLS)
     # urllib3 sets them again for each connection, which frees memory that another thread may be reading.
     context.set_alpn_protocols = lambda alpn_protocols: None  # type: ignore[method-assign]
+
+    class Socket(context.sslsocket_class):  # type: ignore[misc, name-defined]
+        def do_handshake(self, *args: Any) -> None:
+            CURRENT_SOCKET.get().attach(self)  # it has taken the descriptor from the connection's socket
+            super().do_handshake(*args)
+
+    context.sslsocket_class = Socket
     return context
 
 

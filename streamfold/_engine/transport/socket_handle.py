@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import urllib3
 
 from ..._vocabulary.errors import StreamfoldError
-from ..threads import ON_WINDOWS, PerProcess
+from ..threads import PerProcess
 
 #: Seconds of silence before the first probe and between probes, and the probes that may go unanswered.
 #: Load balancers and NAT drop a silent flow, at AWS after 350 s. macOS has its own name for the first.
@@ -32,6 +33,17 @@ def keep_alive(transport: Any) -> None:
             for name, value in _KEEPALIVE.items():
                 if hasattr(socket, name):
                     transport.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def _end_blocked_calls(transport: socket.socket) -> None:
+    """On Windows a shutdown fails only later calls.
+
+    Closing would end this one too, but OpenSSL keeps the handle's number, which the next socket may be given.
+    """
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.CancelIoEx(ctypes.c_void_p(transport.fileno()), None)
 
 
 class SocketHandle:
@@ -74,7 +86,7 @@ class SocketHandle:
             # Unlike close(), this ends a wait. It goes beneath TLS, whose state the reader is using.
             if isinstance(transport, socket.socket):
                 socket.socket.shutdown(transport, socket.SHUT_RDWR)
-                if ON_WINDOWS and self.blocks:  # where only closing ends a blocked call
-                    socket.close(socket.socket.detach(transport))
+                if self.blocks:
+                    _end_blocked_calls(transport)
             elif isinstance(transport, urllib3.HTTPResponse):
                 transport.shutdown()

@@ -1,5 +1,6 @@
 """The command line, in real processes."""
 
+import io
 import json
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from support import PATIENCE, SSE_ONLY, run_cli
 
 import streamfold as sf
+from streamfold._surfaces.cli import main
 from streamfold.testing import CallTool, Cut, ErrorReply, Reply, Stall
 
 
@@ -38,6 +40,20 @@ def test_the_prompt_from_stdin_and_chunks_as_json(serve):
     assert {"type": "text_delta", "index": 0, "text": "Whole"} in chunks and chunks[-1]["reason"] == "stop"
     body = json.dumps(provider.requests[0].json, ensure_ascii=False)
     assert '"Grüße\\nan dich"' in body and "Be brief" in body
+
+
+@pytest.mark.parametrize(
+    ("platform", "keys"), [("linux", "Ctrl-D"), ("win32", "Ctrl-Z and Enter on a new line")]
+)
+def test_ask_names_the_keys_that_end_a_typed_prompt(monkeypatch, capsys, platform, keys):
+    terminal = io.TextIOWrapper(io.BytesIO())
+    terminal.isatty = lambda: True
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", terminal)
+        patch.setattr(sys, "platform", platform)
+        main(["ask", "anthropic:m", "--base-url", "http://127.0.0.1:1"])
+    hint, refusal = capsys.readouterr().err.splitlines()
+    assert hint == f"Type the prompt, then {keys}:" and "the prompt is empty" in refusal
 
 
 def test_ask_prints_live_and_ctrl_c_hangs_up(serve):

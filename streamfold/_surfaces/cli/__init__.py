@@ -93,7 +93,8 @@ def _conclude(response: Response, view: TerminalView) -> int:
 def _read_prompt(prompt: str | None) -> str:
     if prompt is None or prompt == "-":
         if sys.stdin.isatty():
-            print("Type the prompt, then Ctrl-D:", file=sys.stderr)
+            keys = "Ctrl-Z and Enter on a new line" if sys.platform == "win32" else "Ctrl-D"
+            print(f"Type the prompt, then {keys}:", file=sys.stderr)
         try:
             prompt = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig").read().rstrip("\n")
         except UnicodeDecodeError:

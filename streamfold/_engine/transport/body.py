@@ -126,9 +126,9 @@ def _chunk_size(line: bytes) -> int:
 def decompress(pieces: Iterator[Piece], decode: Callable[[bytes], bytes]) -> Iterator[Piece]:
     """`decode` returns at most `PIECE_BYTES`, and keeps the rest for its next call."""
     for piece in pieces:
-        if not isinstance(piece, bytes):
+        if not (piece and isinstance(piece, bytes)):  # an empty piece lets a hang-up be noticed
             yield piece
-        elif piece:
+        else:
             yield decode(piece)
             while more := decode(b""):
                 yield MayBlock()

@@ -184,6 +184,7 @@ class _SharedThread:
         with ExitStack() as files:
             selector = files.enter_context(selectors.DefaultSelector())
             woken, waker = map(files.enter_context, socket.socketpair())
+            woken.setblocking(False)
             selector.register(woken, selectors.EVENT_READ)
             start_thread("streamfold-sockets", partial(self._serve, selector, woken, waker))
             files.pop_all()
@@ -192,7 +193,7 @@ class _SharedThread:
     def _serve(self, selector: selectors.BaseSelector, woken: socket.socket, waker: socket.socket) -> None:
         waiting: dict[int, tuple[Pump, WaitForSocket]] = {}
         scan_at = monotonic() + WAIT_SLICE
-        with selector, woken, waker:
+        with woken, waker, selector:  # gevent's selector must be closed ahead of its sockets
             while True:
                 ready = {key.fd for key, _ in selector.select(WAIT_SLICE)}
                 if monotonic() >= scan_at:
@@ -210,7 +211,8 @@ class _SharedThread:
                             pump.take_a_thread(stop)
                 hand_over(stepped)
                 if woken.fileno() in ready:
-                    woken.recv(1)
+                    with suppress(BlockingIOError):  # gevent on Windows reports a byte twice
+                        woken.recv(1)
                     self._admit(selector, waiting)
                 if not waiting:
                     with self._lock:

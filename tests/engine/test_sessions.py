@@ -1,6 +1,7 @@
 """A caller's hooks, `close()` among threads, and releases of urllib3 that rename what we use."""
 
 import sys
+import time
 
 import pytest
 import requests
@@ -93,3 +94,11 @@ def test_without_a_private_attribute_streams_are_live_and_can_be_cut(serve, rena
         response = in_thread(sf.fold, stream.events()).result(PATIENCE)
         assert (response.text, response.error.clock) == ("Half", "idle")
         assert provider.requests[-1].hung_up.wait(PATIENCE)
+
+
+def test_a_sessions_timeout_is_named_rightly_on_a_coarse_clock(serve, monkeypatch):
+    readings = iter([0, 0.2 - time.get_clock_info("monotonic").resolution / 2])
+    monkeypatch.setattr("streamfold._engine.transport.exchange.monotonic", lambda: next(readings))
+    monkeypatch.setattr("streamfold._engine.clocks.WATCHDOG.watch", lambda *_: None)  # so the socket is first
+    client = serve(Stall()).client(session=requests.Session(), timeouts=sf.Timeouts(first_byte=0.2))
+    assert sf.fold(client.stream("Hi", max_retries=0).events()).error.clock == "first_byte"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -30,6 +31,8 @@ _HEADERS = {
     "user-agent": f"streamfold/{VERSION}",
 }
 _LONGEST_SOCKET_TIMEOUT = 1e6
+# On Windows it is 16 ms, by which a socket's timeout can seem to have come early.
+_CLOCK_TICK = time.get_clock_info("monotonic").resolution
 
 
 def _no_auth(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -77,7 +80,7 @@ class HttpExchange:
         try:
             self._body = self._open_body(self._request_response(time_left, responses))
         except Exception as error:
-            waited = monotonic() - began
+            waited = monotonic() - began + _CLOCK_TICK
             limits = {"total": time_left, "first_byte": self._timeouts.first_byte or math.inf}
             # urllib3 calls a silent proxy and a slow handshake read timeouts, so only the time can tell.
             clock = next((name for name, limit in limits.items() if waited >= limit), "connect")

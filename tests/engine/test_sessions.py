@@ -60,14 +60,16 @@ def test_a_close_that_lands_while_a_call_starts_does_not_fail_it(serve):
             closed_in[-1] = code.co_name
             client.close()
 
+    def ask():
+        sys.setprofile(close)
+        return client.complete("Hi", max_retries=0).text
+
     closed_in = []
     while not closed_in or closed_in[-1]:
         closed_in.append(None)
-        sys.setprofile(close)
-        try:
-            assert client.complete("Hi", max_retries=0).text == "Whole"
-        finally:
-            sys.setprofile(None)
+        assert (
+            in_thread(ask).result(PATIENCE) == "Whole"
+        )  # Windows' main thread does not send itself
     assert "urlopen" in closed_in
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -69,7 +70,8 @@ class HttpExchange:
 
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
-        if ON_WINDOWS:  # where Ctrl-C does not end a call that is blocked in a socket
+        # There Ctrl-C, which only the main thread gets, does not end a call that is blocked in a socket.
+        if ON_WINDOWS and threading.get_ident() == threading.main_thread().ident:
             call_on_thread("streamfold-send", partial(self._send, time_left), until=lambda: self.socket.cause)
         else:
             self._send(time_left)

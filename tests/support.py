@@ -1,5 +1,6 @@
 """Helpers that several test modules share."""
 
+import gc
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -27,6 +29,31 @@ FORMATS = (*SSE_FORMATS, "bedrock-converse")
 SSE_ONLY = pytest.mark.parametrize("wire", SSE_FORMATS)
 #: Seconds after which something that should be prompt counts as hung. It measures no speed.
 PATIENCE = 20
+ON_WINDOWS = sys.platform == "win32"
+# Like the console's handler, it only sets a flag from another thread, and interrupts no system call.
+_CTRL_C_ON_WINDOWS = """
+import os, signal, threading, time
+def press_ctrl_c():
+    while not os.path.exists({path!r}):
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)
+threading.Thread(target=press_ctrl_c, daemon=True).start()
+"""
+
+
+class _ResetUnderWine:
+    """Wine tells only a blocked `recv` of a reset. To any other it may look like the connection's end."""
+
+    def __eq__(self, kind):
+        return kind in (streamfold.ProviderConnectionError, streamfold.TruncatedStreamError)
+
+
+#: Equal to the class of the error that a reset in a body gives.
+RESET_ERROR = _ResetUnderWine() if ON_WINDOWS else streamfold.ProviderConnectionError
+
+
+def windows_lacks(what):
+    return pytest.mark.skipif(ON_WINDOWS, reason=f"Windows has no {what}")
 
 
 def missing(reason):
@@ -95,6 +122,28 @@ def our_threads():
     return [thread.name for thread in threading.enumerate() if thread.name.startswith("streamfold")]
 
 
+def open_descriptors():
+    """Windows does not list them, so there it counts the sockets made since the module's `gc.freeze()`."""
+    if ON_WINDOWS:
+        return sum(issubclass(type(each), socket.socket) and each.fileno() != -1 for each in gc.get_objects())
+    return len(os.listdir("/dev/fd"))
+
+
+@contextmanager
+def nothing_left_behind():
+    """No thread of ours and no descriptor outlasts the block, and none is left for the collector to find."""
+    eventually(lambda: not our_threads())
+    gc.collect()
+    before = open_descriptors()
+    gc.disable()
+    try:
+        yield
+        eventually(lambda: not our_threads())
+        eventually(lambda: open_descriptors() <= before)
+    finally:
+        gc.enable()
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -107,8 +156,21 @@ def is_listening(port):
 
 
 def start_python(code, *arguments):
-    command = [sys.executable, "-u", "-c", textwrap.dedent(code), *arguments]
+    command = [sys.executable, "-u", "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+@contextmanager
+def interruptible_python(code, *arguments):
+    """Gives the process, and a function that presses Ctrl-C in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        pressed = Path(folder, "pressed")
+        prelude = _CTRL_C_ON_WINDOWS.format(path=str(pressed)) if ON_WINDOWS else ""
+        with start_python(prelude + textwrap.dedent(code), *arguments) as process:
+            try:
+                yield process, pressed.touch if ON_WINDOWS else lambda: process.send_signal(signal.SIGINT)
+            finally:
+                process.kill()
 
 
 def run_python(code, *arguments):
@@ -125,7 +187,8 @@ def run_python(code, *arguments):
 def run_cli(*arguments, stdin=b"", **options):
     command = [sys.executable, "-m", "streamfold", *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, timeout=60, **options)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    out, err = (data.decode().replace(os.linesep, "\n") for data in (done.stdout, done.stderr))
+    return done.returncode, out, err
 
 
 def strings_under(value, names):

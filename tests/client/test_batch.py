@@ -1,24 +1,19 @@
 """Many prompts at once."""
 
 import asyncio
-import fcntl
 import os
-import pty
 import random
 import re
-import signal
 import struct
 import subprocess
 import sys
-import termios
 import tracemalloc
 from collections import Counter
 from contextlib import suppress
 
 import pandas
 import pytest
-from kernel import running_kernel
-from support import PATIENCE, eventually, our_threads, start_python
+from support import PATIENCE, eventually, interruptible_python, our_threads, windows_lacks
 
 import streamfold as sf
 from streamfold.testing import Cut, ErrorReply, Pause, Reply, Stall, Think
@@ -191,7 +186,10 @@ def test_the_bar_counts_rows_that_do_not_fit_and_says_why_it_waits(serve, capsys
 
 
 @pytest.mark.kernel
+@windows_lacks("SIGINT for os.kill to send")
 def test_stop_in_a_notebook_is_prompt_and_names_where_the_rows_are(serve):
+    from kernel import running_kernel
+
     provider = serve(stalls_after_five)
     cell = """
 import os, signal, threading, streamfold.aio
@@ -223,15 +221,12 @@ def test_ctrl_c_stops_the_spending_and_keeps_what_finished(serve):
             print(*(response.finish_reason for response in interrupt.responses))
             time.sleep(60)  # so that the hang-ups are not the exit's doing
     """
-    with start_python(code, provider.url) as process:
-        try:
-            eventually(lambda: len(provider.requests) == 9)
-            process.send_signal(signal.SIGINT)
-            assert process.stdout.readline().split() == ["stop"] * 5 + ["cancelled"] * 195
-            assert all(r.hung_up.wait(PATIENCE) for r in provider.requests if number_of(r) >= 5)
-            assert len(provider.requests) == 9
-        finally:
-            process.kill()
+    with interruptible_python(code, provider.url) as (process, press_ctrl_c):
+        eventually(lambda: len(provider.requests) == 9)
+        press_ctrl_c()
+        assert process.stdout.readline().split() == ["stop"] * 5 + ["cancelled"] * 195
+        assert all(r.hung_up.wait(PATIENCE) for r in provider.requests if number_of(r) >= 5)
+        assert len(provider.requests) == 9
 
 
 def test_cancelling_an_async_batch_stops_it_and_keeps_what_finished(serve):
@@ -254,7 +249,12 @@ def test_cancelling_an_async_batch_stops_it_and_keeps_what_finished(serve):
     assert len(provider.requests) == 9
 
 
+@windows_lacks("pty")
 def test_a_bar_shows_in_a_terminal_and_not_in_a_log(serve):
+    import fcntl
+    import pty
+    import termios
+
     url = serve("Whole", ErrorReply(400), "Whole").url
     code = f"import streamfold; streamfold.Client('openai-chat:m', base_url='{url}').map(['Hi'] * 5)"
     screen, terminal = pty.openpty()

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import pytest
 import requests
-from support import DATA, eventually, in_thread, run_python, start_python
+from support import DATA, eventually, in_thread, run_python, start_python, windows_lacks
 
 import streamfold as sf
 from streamfold.testing import Cut, ErrorReply, HttpReply, Reply, Stall, Think
@@ -402,10 +402,11 @@ def test_a_new_row_has_version_2_and_the_same_key_in_every_process(serve, path):
 
 
 BATCH = """
-    import resource, sys, streamfold as sf
+    import sys, streamfold as sf
     url, path, count, *room = sys.argv[1:]
     sys.dont_write_bytecode = True  # the limit below would cut the cached modules too
     for size in map(int, room):  # the write that passes it is cut short and the next fails, as on a full disk
+        import resource
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
     client = sf.Client("openai-chat:m", base_url=url)
     try:
@@ -445,6 +446,7 @@ def test_killing_the_process_at_random_moments_loses_only_the_rows_in_flight(ser
     assert count < sum(len(provider.requests) for provider in providers) <= count + kills * 4
 
 
+@windows_lacks("limit on a file's size")
 def test_a_full_disk_stops_the_batch_and_loses_no_response(serve, path):
     provider = serve(answer)
     out, err = start_python(BATCH, provider.url, path, "100", "5000").communicate()

@@ -7,10 +7,13 @@ from itertools import pairwise
 
 import pydantic
 import pytest
-from support import FORMATS, PATIENCE
+from support import FORMATS, ON_WINDOWS, PATIENCE
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Reply, Stall, Think
+
+if ON_WINDOWS:
+    pytest.importorskip("jiter", reason="Wine cannot load jiter's wheel", exc_type=ImportError)
 
 OBJECT = {"type": "object"}
 VALUE = {"name": 'Tromsø "2" 😀', "rows": [{"n": 1200, "x": -1.5e-7}, {"ok": True, "no": None}], "none": {}}

@@ -4,7 +4,7 @@ import pickle
 import warnings
 
 import pytest
-from support import PATIENCE, eventually, host_of, in_thread, of_type
+from support import PATIENCE, RESET_ERROR, eventually, host_of, in_thread, of_type
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, ErrorReply, Refuse, Reply, Stall, Think
@@ -74,7 +74,7 @@ def test_a_cut_raises_after_all_that_arrived(serve, wire):
     with pytest.raises(sf.PartialResponseError) as caught:
         texts.extend(stream.iter_text())
     assert "".join(texts) == caught.value.response.text == "Half an"
-    assert isinstance(caught.value.__cause__, sf.ProviderConnectionError)
+    assert type(caught.value.__cause__) == RESET_ERROR  # noqa: E721
     with pytest.raises(sf.PartialResponseError):
         stream.result()
 

@@ -4,7 +4,7 @@ import gzip
 import itertools
 
 import pytest
-from support import PATIENCE, SSE_ONLY, chat, of_type, sse
+from support import PATIENCE, RESET_ERROR, SSE_ONLY, chat, of_type, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, Fail, HttpReply, Pause, Refuse, Reply, Stall, Think
@@ -13,7 +13,7 @@ SHORT = sf.Timeouts(first_token=0.4, idle=0.4, read=0.4)
 FAULTS = {
     "silence": (Stall(), sf.StreamTimeoutError),
     "keep-alives": (Stall(pings=0.02), sf.StreamTimeoutError),
-    "reset": (Cut(), sf.ProviderConnectionError),
+    "reset": (Cut(), RESET_ERROR),
     "eof": (Cut(clean=True), sf.TruncatedStreamError),
     "overload": (Fail(), sf.ServerError),
 }

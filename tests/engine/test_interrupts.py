@@ -12,7 +12,7 @@ FILES = {
     "async": ("/_surfaces/|/_engine/|/_client/st", "/streamfold/"),
 }
 PROGRAM = """
-    import asyncio, faulthandler, functools, inspect, itertools, logging, re, signal, sys, threading
+    import asyncio, faulthandler, functools, inspect, itertools, logging, os, re, signal, sys, threading
     from concurrent.futures import ThreadPoolExecutor
     import streamfold as sf
     from streamfold.testing import *
@@ -20,7 +20,7 @@ PROGRAM = """
     way, kind, files = sys.argv[1:]
     logging.disable()  # logging's own locks are not safe under Ctrl-C
 
-    is_chosen = functools.cache(re.compile(files).search)
+    is_chosen = functools.cache(lambda path: re.search(files, path.replace(os.sep, "/")))
     RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
     def answer(request):

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from support import PATIENCE, run_python, start_python
+from support import PATIENCE, run_python, start_python, windows_lacks
 
 from streamfold.testing import Reply, Stall
 
@@ -22,6 +22,7 @@ LIMITED = """
 """
 
 
+@windows_lacks("limit on descriptors")
 @pytest.mark.parametrize("tls", [False, True])
 def test_more_streams_than_file_descriptors_take_turns(serve, authority, tls):
     ran_out = threading.Event()

@@ -1,14 +1,13 @@
 """Random faults at random bytes. `--soak` makes it 5,000 streams on 32 threads."""
 
 import gc
-import os
 import random
 import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from support import FORMATS, eventually, of_type, strings_under
+from support import FORMATS, eventually, of_type, open_descriptors, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, HttpReply, Reply, ScriptedProvider, Stall, Think
@@ -76,7 +75,7 @@ def read_and_check(client, number, attempts):
 
 
 def resources():
-    return threading.active_count(), len(os.listdir("/dev/fd"))
+    return threading.active_count(), open_descriptors()
 
 
 def test_each_result_is_whole_or_flagged_and_nothing_leaks(request):

@@ -1,10 +1,9 @@
 """Every way of stopping hangs up on the provider."""
 
 import gc
-import signal
 
 import pytest
-from support import PATIENCE, eventually, in_thread, our_threads, start_python
+from support import PATIENCE, eventually, in_thread, interruptible_python, our_threads
 
 import streamfold as sf
 from streamfold.testing import ErrorReply, Reply, Stall
@@ -89,15 +88,12 @@ def test_ctrl_c_in_a_real_process(serve, wire, moment):
             print(stream.snapshot().finish_reason, repr(stream.snapshot().text))
             time.sleep(60)  # so that the hang-up is not the exit's doing
     """
-    with start_python(code, wire, provider.url) as process:
-        try:
-            eventually(lambda: provider.requests)
-            assert moment == "headers" or process.stdout.readline() == "ready\n"
-            process.send_signal(signal.SIGINT)
-            assert process.stdout.readline() == f"cancelled {'So far' * (moment == 'mid-stream')!r}\n"
-            assert_hung_up(provider, moment)
-        finally:
-            process.kill()
+    with interruptible_python(code, wire, provider.url) as (process, press_ctrl_c):
+        eventually(lambda: provider.requests)
+        assert moment == "headers" or process.stdout.readline() == "ready\n"
+        press_ctrl_c()
+        assert process.stdout.readline() == f"cancelled {'So far' * (moment == 'mid-stream')!r}\n"
+        assert_hung_up(provider, moment)
 
 
 def test_dropping_the_object_that_owns_a_stream_and_its_callback(serve):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 import requests
-from support import PATIENCE, eventually, in_thread
+from support import PATIENCE, eventually, in_thread, windows_lacks
 
 import streamfold as sf
 from streamfold.testing import Cut, ErrorReply, Fail, HttpReply, Pause, Reply, Stall
@@ -117,6 +117,7 @@ def test_netrc_does_not_replace_the_key(serve, tmp_path, monkeypatch):
     assert provider.requests[0].headers["authorization"] == "Bearer scripted-key"
 
 
+@windows_lacks("fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_has_its_own_connections_and_clocks(serve):
     release = threading.Event()

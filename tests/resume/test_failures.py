@@ -1,7 +1,7 @@
 """An answer that cannot be finished keeps its text and its first cause, and leaves no job running."""
 
 import pytest
-from support import eventually, in_thread, of_type, run_python, sse, strings_under
+from support import RESET_ERROR, eventually, in_thread, of_type, run_python, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, Fail, HttpReply, Refuse, Reply, Stall, Think
@@ -25,7 +25,7 @@ def paths(provider):
 def test_a_refused_resume_is_interrupted_with_the_first_cause(serve, host, status):
     provider = serve(HALF, ErrorReply(status))
     stream = provider.client(host, resume=True).stream("Hi", max_retries=3)
-    assert outcome(stream) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert outcome(stream) == ("interrupted", "One two", RESET_ERROR)
     assert stream.snapshot().resumes == () and (
         host != "openai" or paths(provider)[-1].endswith("/r1/cancel")
     )
@@ -46,7 +46,7 @@ def test_a_spent_allowance_keeps_every_piece(serve, host, limit):
 def test_no_time_left_to_wait(serve):
     provider = serve(HALF)
     client = provider.client("openai", resume=True, retry=sf.Retry(delay=30), timeouts=sf.Timeouts(total=20))
-    assert outcome(client.stream("Hi")) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert outcome(client.stream("Hi")) == ("interrupted", "One two", RESET_ERROR)
     assert paths(provider) == ["POST /responses", "POST /responses/r1/cancel"]
 
 
@@ -189,7 +189,7 @@ def test_a_resume_that_brings_no_text_does_not_make_the_answer_whole(serve, host
     assert outcome(provider.client(host, resume=sf.Resume(2)).stream("Hi")) == (
         "interrupted",
         "One two",
-        sf.ProviderConnectionError,
+        RESET_ERROR,
     )
     assert len(provider.requests) == 3
     response = serve(HALF, reply, " three").client(host, resume=True).complete("Hi")
@@ -218,7 +218,7 @@ def test_a_refusal_is_not_continued(serve):
 def test_with_no_prompt_nothing_is_asked(serve, host, requests):
     provider = serve(HALF, ErrorReply(400, "no prefill"))
     stream = provider.client(host, resume=sf.Resume(prompt=None)).stream("Hi")
-    assert outcome(stream) == ("interrupted", "One two", sf.ProviderConnectionError)
+    assert outcome(stream) == ("interrupted", "One two", RESET_ERROR)
     assert len(provider.requests) == requests
 
 

@@ -1,5 +1,6 @@
-"""Fixtures for TLS and proxies on loopback."""
+"""Fixtures for TLS, proxies and bare sockets on loopback."""
 
+import re
 import select
 import socket
 import socketserver
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
+from support import PATIENCE
 
 
 @pytest.fixture(scope="session")
@@ -65,3 +67,68 @@ def start_proxy(monkeypatch):
 
     with ExitStack() as stack:
         yield start
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def read_request(connection):
+    """Say whether one came before the connection's end."""
+    data = b""
+    while piece := connection.recv(65536):
+        data += piece
+        head, ended, body = data.partition(b"\r\n\r\n")
+        if ended and len(body) >= int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
+            return True
+    return False
+
+
+class BareServer:
+    """Calls `script` with each connection, on a thread, and then leaves it open and unread until the end.
+
+    The scripted provider frames its own bodies, and closes its side as soon as the client does.
+    """
+
+    def __init__(self, script, scheme="http"):
+        self.connections, self._script, self._closing = [], script, False
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.url = f"{scheme}://127.0.0.1:{self.port}"
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
+
+    def _accept(self):
+        while True:
+            connection, _ = self._listener.accept()
+            if self._closing:
+                connection.close()
+                return
+            connection.settimeout(3 * PATIENCE)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.connections.append(connection)
+            threading.Thread(target=self._play, args=[connection], daemon=True).start()
+
+    def _play(self, connection):
+        with suppress(OSError):
+            self._script(connection)
+
+    def start_tls(self, connection, context):
+        secure = context.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        self.connections[self.connections.index(connection)] = secure
+        secure.do_handshake()
+        return secure
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self._closing = True
+        with self._listener, socket.create_connection(("127.0.0.1", self.port)):  # ends the accept()
+            self._accepting.join(PATIENCE)
+        for connection in self.connections:
+            with connection, suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)

@@ -12,7 +12,17 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 import pytest
-from support import PATIENCE, ROOT, eventually, in_thread, missing, of_type, our_threads, strings_under
+from support import (
+    ON_WINDOWS,
+    PATIENCE,
+    ROOT,
+    eventually,
+    in_thread,
+    missing,
+    of_type,
+    our_threads,
+    strings_under,
+)
 
 import streamfold as sf
 from streamfold.testing import CallTool, Reply, Stall
@@ -309,6 +319,7 @@ def test_hints_that_the_model_never_sees_need_not_resolve():
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="the mcp package needs Python 3.11")
+@pytest.mark.skipif(ON_WINDOWS, reason="the mcp package needs a pydantic whose wheel Wine cannot load")
 def test_the_mcp_example_against_a_real_server():
     if not find_spec("mcp"):
         missing("the mcp package is not installed")

@@ -120,21 +120,22 @@ class Pump(ABC):
                 return WaitForConsumer()
         return None
 
-    def step(self, wait: WaitForSocket) -> bool:
-        """On the shared thread: read once, and say whether it is still waiting for that socket."""
+    def step(self) -> Stop:
+        """On the shared thread: read once."""
         try:
             stop = self._context.run(self._produce, self._buffer.extend)
         except BaseException as crash:
             self._finish(crash)
-            return False
-        if stop is not wait:
-            self.take_a_thread(stop)
-        return stop is wait
+            return None
+        if stop is None:
+            self._finish(None)
+        return stop
 
     def abandon(self) -> None:
         """Its consumer's event loop was closed with the task still waiting, so nobody will read on."""
         if not self._state.over:
-            start_thread("streamfold-pump", self._state.cancel)  # an observer may block
+            with suppress(RuntimeError):  # out of threads, which must not end the shared one
+                start_thread("streamfold-pump", self._state.cancel)  # an observer may block
 
 
 def hand_over(pumps: Iterable[Pump]) -> None:
@@ -183,6 +184,7 @@ class _SharedThread:
         with ExitStack() as files:
             selector = files.enter_context(selectors.DefaultSelector())
             woken, waker = map(files.enter_context, socket.socketpair())
+            woken.setblocking(False)
             selector.register(woken, selectors.EVENT_READ)
             start_thread("streamfold-sockets", partial(self._serve, selector, woken, waker))
             files.pop_all()
@@ -191,7 +193,7 @@ class _SharedThread:
     def _serve(self, selector: selectors.BaseSelector, woken: socket.socket, waker: socket.socket) -> None:
         waiting: dict[int, tuple[Pump, WaitForSocket]] = {}
         scan_at = monotonic() + WAIT_SLICE
-        with selector, woken, waker:
+        with woken, waker, selector:  # gevent's selector must be closed ahead of its sockets
             while True:
                 ready = {key.fd for key, _ in selector.select(WAIT_SLICE)}
                 if monotonic() >= scan_at:
@@ -201,12 +203,16 @@ class _SharedThread:
                 for file in ready & waiting.keys():
                     pump, wait = waiting[file]
                     stepped.append(pump)
-                    if not pump.step(wait):
+                    if (stop := pump.step()) is not wait:
+                        # First, since epoll cannot drop a closed socket that a forked child still holds.
                         selector.unregister(file)
                         del waiting[file]
+                        if stop:
+                            pump.take_a_thread(stop)
                 hand_over(stepped)
                 if woken.fileno() in ready:
-                    woken.recv(1)
+                    with suppress(BlockingIOError):  # gevent on Windows reports a byte twice
+                        woken.recv(1)
                     self._admit(selector, waiting)
                 if not waiting:
                     with self._lock:

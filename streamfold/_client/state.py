@@ -11,13 +11,15 @@ from contextvars import ContextVar
 from typing import Any
 
 from .._engine.answer import Answer
-from .._engine.source import AttemptStart, ChunkSource, WaitForConsumer
+from .._engine.source import AttemptStart, ChunkSource, Continuation, WaitForConsumer
 from .._engine.transport.body import MayBlock, WaitForSocket
 from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 
-_BOUNDARIES = frozenset({AttemptStart, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock})
+_BOUNDARIES = frozenset(
+    {AttemptStart, Continuation, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock}
+)
 _CONSUMED = "a stream can be read once; use result() or snapshot() to see it again"
 _NESTED_STREAMS: ContextVar[NestedStreams | None] = ContextVar("streamfold_nested_streams", default=None)
 
@@ -72,6 +74,8 @@ class StreamState:
     def _deliver_boundary(self, item: Any) -> Iterator[ResponseStart | Finish]:
         if type(item) is AttemptStart:
             self._unanswered = item
+        elif type(item) is Continuation:
+            self.answer.continue_from(self.source.spec.earlier)
         elif type(item) is ResponseStart:
             self._unanswered, self._has_shown_a_start = None, True
             yield item

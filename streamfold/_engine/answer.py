@@ -23,15 +23,18 @@ class Answer(Accumulator):
 
     def __init__(self, spec: CallSpec) -> None:
         super().__init__(schema=spec.schema)
+        self.continue_from(spec.earlier)
+        #: It is no chunk, because any thread may set it while another pushes.
+        self.cancellation: Finish | None = None
+        self._last_index = -1
+
+    def continue_from(self, earlier: Response | None) -> None:
         #: The answer that this one continues. A snapshot holds it, but the consumer is not sent it.
-        self.earlier_chunks = _chunks_to_continue(spec.earlier) if spec.earlier else []
+        self.earlier_chunks = _chunks_to_continue(earlier) if earlier else []
         for chunk in self.earlier_chunks:
             self.push(chunk)
         #: The open blocks that the consumer has seen no `BlockStart` for.
         self.unannounced = set(self._open)
-        #: It is no chunk, because any thread may set it while another pushes.
-        self.cancellation: Finish | None = None
-        self._last_index = -1
 
     def snapshot(self) -> Response:
         finish, response = self.cancellation, super().snapshot()

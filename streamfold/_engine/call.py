@@ -65,6 +65,8 @@ class Call(ChunkSource):
         self.reporter = reporter or Reporter(spec.on_status, spec.on_event)
         #: It stays empty in a plain call, where nothing reads it, so that each delta is folded only once.
         self.answer = Answer(spec)
+        #: Called ahead of each request, where the source may block. What it raises ends `produce`.
+        self.before_request: Callable[[], object] = bool
         self._segments = Segments(spec, self.answer, self.reporter)
         self._job = RunningJob()
         self._backoff = backoff or SharedBackoff()
@@ -210,6 +212,7 @@ class Call(ChunkSource):
 
     def _send(self, *, asks_job: bool) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Send the current request, or else ask its job for what has not been read."""
+        self.before_request()
         if asks_job and self._attempt:
             request, parser = self._job.request(), self._attempt.parser
             parser.reopen()

@@ -25,6 +25,10 @@ class AttemptStart(ResponseStart):
     __slots__ = ()
 
 
+class Continuation:
+    """Produced first by a source that learns only once it is read that it has a `spec.earlier`."""
+
+
 class WaitForConsumer:
     """Produced before a tool runs or a turn begins: a consumer that is behind may still want to cancel."""
 

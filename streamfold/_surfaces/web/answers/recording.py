@@ -30,12 +30,12 @@ class Recording(Pump):
         self._view = ViewContext()
         self._writing = threading.Lock()
         self._first_close = threading.Lock()
+        self._has_earlier = False
 
     def begin(self, when_over: Callable[[], object]) -> None:
         """`when_over` must lead to `finish`, without blocking. A stop does not wait for a tool."""
         self._when_over = when_over
-        for chunk in self._state.answer.earlier_chunks:
-            self.journal.records += encode_item(chunk, earlier=True)
+        self._write_earlier()
         self._view.run(lambda: self.start(statuses=True))
 
     def hand_over(self) -> None:
@@ -48,7 +48,15 @@ class Recording(Pump):
 
     def _write(self, items: Iterable[Any]) -> None:
         for item in items:
+            self._write_earlier()
             self.journal.records += encode_item(item)
+
+    def _write_earlier(self) -> None:
+        """A chat's run knows only once it has begun which answer it continues."""
+        if not self._has_earlier:
+            for chunk in self._state.answer.earlier_chunks:
+                self._has_earlier = True
+                self.journal.records += encode_item(chunk, earlier=True)
 
     def _wait_for_consumer(self) -> None:
         self.hand_over()

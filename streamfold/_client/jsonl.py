@@ -1,4 +1,4 @@
-"""A locked JSON Lines file that is only ever appended to."""
+"""A JSON Lines file that is only ever appended to, under a lock."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._vocabulary.errors import ConfigError, SavedDataError
 from .._vocabulary.jsontext import Json
@@ -23,8 +23,11 @@ _TOKEN_ENDINGS = ('0000"', *(word[cut:] for word in _WORDS for cut in range(1, l
 if sys.platform == "win32":
     import msvcrt
 
+    # Nobody else can read a locked byte, so it is one far past the end.
+    _LOCKED_BYTE = 2**40
+
     def _set_lock(descriptor: int, *, locked: bool) -> None:
-        os.lseek(descriptor, 0, os.SEEK_SET)
+        os.lseek(descriptor, _LOCKED_BYTE, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK if locked else msvcrt.LK_UNLCK, 1)
 
 else:
@@ -34,40 +37,51 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if locked else fcntl.LOCK_UN)
 
 
+class Place(NamedTuple):
+    """The end of a file's last whole row. Anything after it is a partly written line."""
+
+    offset: int = 0
+    #: The lines that have ended.
+    lines: int = 0
+    #: The last row lacks its line break.
+    is_mid_line: bool = False
+
+
 class JsonLines:
-    """It holds the file's lock until it is closed. The system frees the lock if the process dies.
+    """An open file. Errors call it by `noun`. Each row is written with `row_type` as its first member."""
 
-    Errors call the file by `noun`. Each row is written with `row_type` as its first member, `type`.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], noun: str, row_type: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], noun: str, row_type: str, mode: str = "a+b") -> None:
         path = os.path.expanduser(path)
         self._name, self._row_type = f"the {noun} {path}", row_type
         try:
             # Unbuffered, so that a row is safe from a kill once `append` returns.
-            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
+            self.file = open(path, mode, buffering=0)  # noqa: SIM115
         except OSError as error:
-            raise ConfigError(f"cannot open the {noun}: {error}") from None
+            raise ConfigError(f"cannot open the {noun}: {error}") from error
+        self.end = Place()
+        self._is_locked = False
+
+    def lock(self) -> bool:
+        """Say whether the lock was free. `unlock` and `close` free it, and so does the process's death."""
         try:
-            _set_lock(self._file.fileno(), locked=True)
+            _set_lock(self.file.fileno(), locked=True)
         except OSError as error:
-            self._file.close()
             # Under Wine, msvcrt sets no error number for a lock that is taken.
-            is_taken = isinstance(error, BlockingIOError | PermissionError) or error.errno == 0
-            problem = "is in use by another writer" if is_taken else f"cannot be locked: {error}"
-            raise ConfigError(f"{self._name} {problem}") from None
-        #: Where the last whole row ends. Anything after it is a partly written line.
-        self._end = 0
-        self._separator = b""
+            if isinstance(error, BlockingIOError | PermissionError) or error.errno == 0:
+                return False
+            self.close()
+            raise ConfigError(f"{self._name} cannot be locked: {error}") from None
+        self._is_locked = True
+        return True
 
     def read(self) -> Iterator[tuple[int, Any]]:
-        """Each row's line number and value. It must be read to its end before anything is appended."""
-        if not os.fstat(self._file.fileno()).st_size:
+        """The line number and value of each row after `end`. Read them all before anything is appended."""
+        if os.fstat(self.file.fileno()).st_size <= self.end.offset:
             return
+        self.file.seek(self.end.offset)
         # Latin-1 has a character for each byte, so a line's length is its size in the file.
-        with open(self._file.fileno(), encoding="latin-1", newline="", closefd=False) as lines:
-            lines.seek(0)
-            for number, line in enumerate(lines, 1):
+        with open(self.file.fileno(), encoding="latin-1", newline="", closefd=False) as lines:
+            for number, line in enumerate(lines, self.end.lines + 1):
                 is_ended = line.endswith(("\n", "\r"))
                 try:
                     text = line.encode("latin-1").decode("utf-8-sig")
@@ -76,9 +90,8 @@ class JsonLines:
                     if text.strip():
                         yield number, _DECODER.decode(text)
                 except (ValueError, RecursionError) as error:
-                    raise self.unreadable(number, f"it is not JSON ({error})") from None
-                self._end += len(line)
-                self._separator = b"" if is_ended else b"\n"
+                    raise unreadable(self._name, number, f"it is not JSON ({error})") from None
+                self.end = Place(self.end.offset + len(line), self.end.lines + is_ended, not is_ended)
 
     def _is_torn(self, text: str) -> bool:
         """Whether it is the start of one row and nothing else, so that cutting it off loses nothing."""
@@ -94,24 +107,38 @@ class JsonLines:
         return False
 
     def unreadable(self, number: int, problem: str) -> SavedDataError:
-        return SavedDataError(
-            f"cannot read line {number} of {self._name}: {problem}. The file was not changed"
-        )
+        return unreadable(self._name, number, problem)
 
-    def append(self, members: Json) -> None:
-        text = json.dumps({"type": self._row_type, **members}, separators=(",", ":"))
-        line = self._separator + text.encode() + b"\n"
+    def append(self, *rows: Json) -> None:
+        """If it fails, it takes back the part that it wrote."""
+        lines = [json.dumps({"type": self._row_type, **row}, separators=(",", ":")) for row in rows]
+        lines = [""] * self.end.is_mid_line + lines
+        data = "".join(f"{line}\n" for line in lines).encode()
         try:
-            if os.fstat(self._file.fileno()).st_size > self._end:
-                self._file.truncate(self._end)
+            self._drop_torn_line()
             written = 0
-            while written < len(line):  # a disk that fills up takes a part, and refuses the next write
-                written += self._file.write(line[written:])
+            while written < len(data):  # a disk that fills up takes a part, and refuses the next write
+                written += self.file.write(data[written:])
         except OSError as error:
+            with suppress(OSError):
+                self._drop_torn_line()
             raise SavedDataError(f"cannot write to {self._name}: {error.strerror}") from error
-        self._end, self._separator = self._end + len(line), b""
+        self.end = Place(self.end.offset + len(data), self.end.lines + len(lines))
+
+    def _drop_torn_line(self) -> None:
+        if os.fstat(self.file.fileno()).st_size > self.end.offset:
+            self.file.truncate(self.end.offset)
+
+    def unlock(self) -> None:
+        if self._is_locked:
+            self._is_locked = False
+            with suppress(OSError):
+                _set_lock(self.file.fileno(), locked=False)
 
     def close(self) -> None:
-        if not self._file.closed:
-            with self._file, suppress(OSError):
-                _set_lock(self._file.fileno(), locked=False)  # a forked child would keep it otherwise
+        self.unlock()  # a forked child would keep it otherwise
+        self.file.close()
+
+
+def unreadable(name: str, number: int, problem: str) -> SavedDataError:
+    return SavedDataError(f"cannot read line {number} of {name}: {problem}. The file was not changed")

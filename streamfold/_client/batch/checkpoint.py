@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 
-from ..._vocabulary.errors import SavedDataError
+from ..._vocabulary.errors import ConfigError, SavedDataError
 from ..._vocabulary.response import Response
 from ..._vocabulary.saved import check_header, required
 from ..jsonl import JsonLines
@@ -20,6 +20,9 @@ _TYPE = "checkpoint_row"
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = JsonLines(path, "checkpoint", _TYPE)
+        if not self._file.lock():
+            self._file.close()
+            raise ConfigError(f"the checkpoint {os.path.expanduser(path)} is in use by another writer")
         self._keys: list[str] = []
 
     def read(self, rows: Rows) -> Iterator[tuple[int, Response] | None]:

@@ -1,6 +1,7 @@
 """Stream a language model's answer into Python: no hang, no silent cut, nothing run twice."""
 
 from ._client.batch import BatchInterrupted
+from ._client.chat import Chat
 from ._client.client import Client, complete, stream
 from ._client.stream import Run, Stream
 from ._client.tools.definition import make_tool
@@ -62,7 +63,15 @@ from ._vocabulary.messages import Message, ToolResult
 from ._vocabulary.prompt import Prompt, Tool
 from ._vocabulary.response import Response
 from ._vocabulary.settings import Limits, Resume, Retry, Timeouts
-from ._vocabulary.status import CapLowered, FallingBack, Resuming, Retrying, Status, WaitingFirstToken
+from ._vocabulary.status import (
+    CapLowered,
+    FallingBack,
+    Resuming,
+    Retrying,
+    Status,
+    Trimming,
+    WaitingFirstToken,
+)
 from ._vocabulary.usage import Usage
 from ._vocabulary.version import VERSION as _VERSION
 
@@ -83,6 +92,7 @@ __all__ = [
     "BlockEnd",
     "BlockStart",
     "CapLowered",
+    "Chat",
     "Chunk",
     "Citation",
     "Client",
@@ -145,6 +155,7 @@ __all__ = [
     "ToolCall",
     "ToolCallDelta",
     "ToolResult",
+    "Trimming",
     "TruncatedStreamError",
     "TurnLimitError",
     "Usage",

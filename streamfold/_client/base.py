@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -35,11 +35,13 @@ from .tools.definition import check_tools
 if TYPE_CHECKING:
     from .batch.runner import Batch
     from .tools.executor import Awaiter
+    from .tools.keeper import Keeper
 
 StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
 
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
+_MAX_TURNS = 10
 _RESUMES = {True: Resume(), False: Resume(max_resumes=0)}
 
 
@@ -310,10 +312,10 @@ class BaseClient(Generic[StreamType, RunType]):
         self,
         messages: Messages,
         *,
-        max_turns: int = 10,
+        max_turns: int = _MAX_TURNS,
         decisions: Mapping[str, bool | str] | None = None,
         parallel_tools: int = 1,
-        before_turn: Callable[[list[Entry]], Messages | Awaitable[Messages]] | None = None,
+        before_turn: check.BeforeTurn | None = None,
         **options: Unpack[CallOptions],
     ) -> RunType:
         """Make a loop that calls `tools` for the model until it answers. Nothing is sent until it is read.
@@ -334,11 +336,36 @@ class BaseClient(Generic[StreamType, RunType]):
         Raises:
             ConfigError: An argument is wrong, or a tool cannot be called.
         """
-        from .tools.loop import ToolLoop  # programs that run no tools need not pay to import it
+        return self._make_run(
+            check_messages(messages),
+            None,
+            decisions,
+            max_turns=max_turns,
+            parallel_tools=parallel_tools,
+            before_turn=before_turn,
+            **options,
+        )
+
+    def _make_run(
+        self,
+        messages: tuple[Entry, ...],
+        keeper: Keeper | None,
+        decisions: Mapping[str, bool | str] | None,
+        /,
+        *,
+        max_turns: int = _MAX_TURNS,
+        parallel_tools: int = 1,
+        before_turn: check.BeforeTurn | None = None,
+        **options: Any,
+    ) -> RunType:
+        # Programs that run no tools need not pay to import these.
+        from .tools.keeper import Keeper
+        from .tools.loop import ToolLoop
 
         loop = ToolLoop(
-            self._make_spec(check_messages(messages), options),
+            self._make_spec(messages, options),
             self._make_awaiter(),
+            keeper or Keeper(),
             max_turns=check.positive("max_turns", max_turns),
             parallel_tools=check.positive("parallel_tools", parallel_tools),
             decisions=decisions,

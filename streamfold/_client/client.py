@@ -23,6 +23,7 @@ from .._vocabulary.response import Response
 from .._vocabulary.settings import Limits, Retry, Timeouts
 from .base import BaseClient
 from .batch import BatchInterrupted, OnResult, Progress
+from .chat import Chat, RunOptions, StoreLike, WhenFull
 from .connect.access import ApiKey
 from .options import CallOptions, Function
 from .stream import Run, Stream
@@ -110,6 +111,35 @@ class Client(BaseClient[Stream, Run]):
             StreamfoldError: The call failed in another way, after any retries and fallbacks.
         """
         return self.stream(messages, **options).result()
+
+    def chat(
+        self,
+        store: StoreLike = None,
+        *,
+        messages: Messages = (),
+        when_full: WhenFull = "raise",
+        max_input_tokens: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Chat:
+        """Open a conversation that keeps itself, or begin one.
+
+        Args:
+            store: The path of its JSON Lines file, which the first message creates. By default it lives in
+                memory.
+            messages: A history to begin with. It is stored now, unless the store already has one.
+            when_full: What happens once it outgrows the context. `"trim"` leaves the oldest exchanges out
+                of the requests, and `"summarize"` has the model sum them up first.
+            max_input_tokens: It counts as full above this, for a server that drops turns in silence.
+            **options: The keywords of `run`, for every answer. They are not stored.
+
+        Returns:
+            The chat.
+
+        Raises:
+            ConfigError: An argument is wrong.
+            SavedDataError: There are `messages`, and the file is damaged or cannot be written.
+        """
+        return Chat(self, store, when_full, max_input_tokens, options)._seeded(messages)
 
     def map(
         self,

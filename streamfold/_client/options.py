@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
 from .._engine.spec import EventListener
 from .._pipeline.output import is_only_text
 from .._schema.validation import Schema
+from .._vocabulary.conversation import Entry, Messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
@@ -20,6 +21,7 @@ from .._vocabulary.settings import Resume, Timeouts
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
 ToolLike = Tool | Mapping[str, Any] | Callable[..., Any]
+BeforeTurn = Callable[[list[Entry]], Messages | Awaitable[Messages]]
 
 _MOST_ALTERNATIVES = 20
 
@@ -63,6 +65,7 @@ _INSTEAD_OF = {
 _ONLY_FOR = {
     **dict.fromkeys(("max_turns", "decisions", "parallel_tools", "before_turn"), "run"),
     **dict.fromkeys(("concurrency", "progress", "on_result", "checkpoint"), "map"),
+    **dict.fromkeys(("when_full", "max_input_tokens"), "chat"),
 }
 
 

@@ -8,9 +8,11 @@ from html import escape
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from .._vocabulary.blocks import Opaque, Reasoning, Refusal, Text, ToolCall, is_commentary
+from .._vocabulary.attachments import Attachment
+from .._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Text, ToolCall, is_commentary
+from .._vocabulary.conversation import Entry
 from .._vocabulary.jsontext import is_json
-from .._vocabulary.messages import ToolResult
+from .._vocabulary.messages import Message, ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
 from .code import VERBATIM, code_block, indented_json
@@ -20,7 +22,12 @@ from .text import call_text, ending_note, pending_note, printable, shortened, so
 
 _ASIDE = "margin:0.4em 0;padding:0.2em 0.8em;border-left:3px solid"
 _GREY, _BLUE, _AMBER, _RED = "#9aa0a6", "#4c8dd6", "#e0a030", "#d9534f"
+_QUESTION = (
+    "margin:1em 0 0.5em;padding:0.4em 0.8em;border-radius:6px;background-color:rgba(128,128,128,0.15);"
+    "white-space:pre-wrap;overflow-wrap:anywhere"
+)
 _LONGEST_RESULT = 4000
+_MOST_MESSAGES = 200
 
 
 class _Prose(NamedTuple):
@@ -32,6 +39,16 @@ class _Prose(NamedTuple):
 
 def _aside(colour: str, inner: str) -> str:
     return f'<div style="{_ASIDE} {colour}">{inner}</div>'
+
+
+def _small(text: str) -> str:
+    return f'<div style="margin-top:0.4em;font-size:85%;opacity:0.7">{escape(text)}</div>'
+
+
+def _whole(pieces: list[str]) -> str:
+    # MathJax would otherwise act on model text between dollar signs.
+    opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
+    return printable(f"{opening}{''.join(pieces)}</div>")
 
 
 def _details(colour: str, title: str, text: str, *, unfolded: bool) -> str:
@@ -151,12 +168,8 @@ class Page(NamedTuple):
         if note := self._note():
             failed = self.latest.error and self.latest.finish_reason != "cancelled"
             pieces.append(_aside(_RED if failed else _BLUE if self.running else _AMBER, escape(note)))
-        pieces.append(
-            f'<div style="margin-top:0.4em;font-size:85%;opacity:0.7">{escape(self._footer())}</div>'
-        )
-        # MathJax would otherwise act on model text between dollar signs.
-        opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
-        return printable(f"{opening}{''.join(pieces)}</div>")
+        pieces.append(_small(self._footer()))
+        return _whole(pieces)
 
     def text(self) -> str:
         lines = []
@@ -169,6 +182,34 @@ class Page(NamedTuple):
                 lines += map(source_text, part)
         note = self._note()
         return printable("\n".join([*lines, f"[{note}]"] if note else lines))
+
+
+def transcript_html(entries: Sequence[Entry], pending: Sequence[ToolCall]) -> str:
+    """A chat. A long one shows only its end, since the notebook's file holds all that is shown."""
+    hidden = max(0, len(entries) - _MOST_MESSAGES)
+    pieces = [_small(f"{hidden:,} earlier messages are not shown.")] if hidden else []
+    pieces += map(_entry_html, entries[hidden:])
+    if pending:
+        pieces.append(_aside(_AMBER, escape(pending_note(pending))))
+    return _whole(pieces or [_small("The chat has no messages yet.")])
+
+
+def _entry_html(entry: Entry) -> str:
+    if isinstance(entry, ToolResult):
+        return _part_html(entry, unfolded=False)
+    if isinstance(entry, Message) and entry.role != "assistant":
+        if entry.role != "user":
+            return _details(_GREY, f"{entry.role.capitalize()} prompt", entry.text, unfolded=False)
+        files = [_small(repr(part)) for part in entry.content if isinstance(part, Attachment)]
+        text = "\n".join(part.text for part in entry.content if isinstance(part, Text))
+        return f'<div style="{_QUESTION}">{escape(shortened(text, _LONGEST_RESULT))}{"".join(files)}</div>'
+    if isinstance(entry, Message):
+        entry = Response([part for part in entry.content if isinstance(part, Block)], finish_reason="stop")
+    pieces = [_part_html(part, unfolded=False) for part in _parts_of(entry)]
+    if note := ending_note(entry) if entry.done else "The answer is still arriving.":
+        failed = entry.error and entry.finish_reason != "cancelled"
+        pieces.append(_aside(_RED if failed else _AMBER, escape(note)))
+    return "".join(pieces)
 
 
 # Noncharacters, as in markdown.py.

@@ -124,9 +124,11 @@ def loads(text: str | bytes) -> list[Any]:
 
 
 def _load(item: Any) -> Any:
+    return required(item, "value", dict) if required(item, "type", str) == "dict" else entry_from_dict(item)
+
+
+def entry_from_dict(item: Any) -> Entry:
     kind = required(item, "type", str)
-    if kind == "dict":
-        return required(item, "value", dict)
     if kind not in _SAVED_ENTRIES:
         raise damaged(f"unknown message type {kind!r}")
     return _SAVED_ENTRIES[kind](item)

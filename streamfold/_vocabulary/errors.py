@@ -255,11 +255,11 @@ class StreamConsumedError(StreamfoldError, RuntimeError):
 
 
 class SavedDataError(StreamfoldError, ValueError):
-    """A saved conversation is damaged, or was written by a newer streamfold."""
+    """Saved data is damaged or from a newer streamfold, or a chat or a checkpoint cannot be written."""
 
 
 class AnswerInProgressError(StreamfoldError):
-    """`Answers` already has a live or reserved answer under this key. Nothing was sent."""
+    """A chat is already in a run, or `Answers` has a live or reserved answer there. Nothing was sent."""
 
     summary = "An answer is already in progress."
 

@@ -116,4 +116,32 @@ class Resuming(Event):
         return f"resuming the answer ({self.method}): {self.cause}"
 
 
-Status = Retrying | WaitingFirstToken | CapLowered | FallingBack | Resuming
+@with_pickle_defaults
+@attrs.frozen(repr=False)
+class Trimming(Event):
+    """A chat has outgrown the context, so less of it is sent from now on. Its `messages` stay whole.
+
+    Attributes:
+        method: The chat's `when_full`. With `"summarize"`, the summary is asked for next.
+        exchanges: How many more of the oldest exchanges are left out.
+        tool_results: How many results of the current exchange are shortened.
+        cause: The host's error, or one that says that `max_input_tokens` was passed.
+    """
+
+    type: ClassVar[str] = "trimming"
+    method: Literal["trim", "summarize"]
+    exchanges: int
+    tool_results: int
+    cause: StreamfoldError
+
+    def __str__(self) -> str:
+        verb = "summarizing" if self.method == "summarize" else "leaving out"
+        steps = (
+            self.exchanges and f"{verb} {self.exchanges} old exchange{'s' * (self.exchanges > 1)}",
+            self.tool_results
+            and f"shortening {self.tool_results} tool result{'s' * (self.tool_results > 1)}",
+        )
+        return f"{' and '.join(step for step in steps if step)} to fit the context"
+
+
+Status = Retrying | WaitingFirstToken | CapLowered | FallingBack | Resuming | Trimming

@@ -97,6 +97,7 @@ def values():
             sf.CapLowered(4096, 2048, error),
             sf.FallingBack("gemini", "m", error),
             sf.Resuming("ask", 1, error),
+            sf.Trimming("trim", 2, 0, error),
         ],
         "resumed_answer": attrs.evolve(cited, billed_usage=billed, logprobs=(token,), resumes=("ask",)),
         "resuming": [sf.Resume(2, False, "Go on"), sf.BlockDropped(1), cite],

@@ -74,7 +74,7 @@ def test_every_name_and_parameter_is_kept(release):
     members = dict(public_members())
     for name, recorded in read_json(release / "signatures.json").items():
         assert name in members
-        if recorded is None or name.endswith(("Stream", "Run")):  # only a client can construct these
+        if recorded is None or name.endswith(("Stream", "Run", "Chat")):  # only a client can construct these
             continue
         rows = parameters(members[name])
         by_position = [row[:2] for row in recorded if row[1].startswith("POSITIONAL")]

@@ -99,6 +99,26 @@ def tools_with_approval() -> None:
     sf.ToolResult(run.pending[0], {"degrees": -3}, is_error=False)
 
 
+def chats() -> None:
+    chat = client.chat(Path("chat.jsonl"), when_full="trim", tools=[weather], max_turns=3)
+    assert_type(chat.stream(["What is this?", sf.Image(b"...")], temperature=0), sf.Run)
+    assert_type(chat.complete(chat.undo(), schema=Place), sf.Response)
+    assert_type(chat.proceed({call.id: True for call in chat.pending}), sf.Run)
+    assert_type(chat.fork("copy.jsonl", client), sf.Chat)
+    assert_type(client.run(chat.messages), sf.Run)
+    assert_type(chat.estimate_cost(), Decimal | None)
+    client.chat(when_full="drop")  # type: ignore[arg-type]
+    chat.stream("Hi", max_token=5)  # type: ignore[call-arg]
+    chat.fork(client=async_client)  # type: ignore[arg-type]
+
+
+async def async_chats() -> None:
+    chat = async_client.chat(messages=["Hi"])
+    assert_type(chat.stream(await chat.undo()), aio.AsyncRun)
+    assert_type(await chat.complete("Hi"), sf.Response)
+    assert_type(await chat.fork(), aio.AsyncChat)
+
+
 def batches() -> None:
     def store(position: int, response: sf.Response) -> None: ...
 

@@ -50,27 +50,27 @@ def _answered(entries: Iterable[Entry]) -> set[str]:
     return {entry.call.id for entry in entries if isinstance(entry, ToolResult)}
 
 
-def check_decisions(decisions: Decisions | None, history: Sequence[Entry]) -> dict[str, bool | str]:
-    """A decision for a call that has a result is allowed, since a form can be sent twice."""
+def check_decisions(decisions: Decisions | None) -> dict[str, bool | str]:
     if decisions is None:
         return {}
     if not isinstance(decisions, Mapping):
         raise ConfigError(f"decisions must be a dict by call id, not {type(decisions).__name__}")
-    known = _answered(history) | {call.id for call in last_turn(history)[1]}
     for call_id, decision in decisions.items():
         if not isinstance(decision, bool | str):
             raise ConfigError(f"decisions[{call_id!r}] must be True, False or a reason, not {decision!r:.80}")
-        if call_id not in known:
-            raise ConfigError(
-                f"no call with the id {call_id!r:.80} waits for a decision: use the ids of run.pending, "
-                "and end the messages with that run's new_messages"
-            )
     return dict(decisions)
 
 
-def with_unique_call_ids(chunks: Iterable[Chunk], history: Sequence[Entry]) -> Iterator[Chunk]:
+def check_decided_ids(decisions: Decisions, history: Sequence[Entry], advice: str) -> None:
+    """A decision for a call that has a result is allowed, since a form can be sent twice."""
+    known = _answered(history) | {call.id for call in last_turn(history)[1]} if decisions else ()
+    for call_id in decisions:
+        if call_id not in known:
+            raise ConfigError(f"no call with the id {call_id!r:.80} waits for a decision: {advice}")
+
+
+def with_unique_call_ids(chunks: Iterable[Chunk], earlier: Iterable[str]) -> Iterator[Chunk]:
     """Some hosts number the calls of every turn from 0, and a decision must never fit a second call."""
-    earlier = {call.id for entry in history for call in calls_of(entry)}
     by_index: dict[int, tuple[str, str]] = {}
     used = set(earlier)
 

@@ -61,8 +61,9 @@ class ToolExecutor:
         awaiter: Awaiter | None,
         parallel: int,
         observers: Sequence[Observer],
+        before_tool: Callable[[], None],
     ) -> None:
-        self._observers = observers
+        self._observers, self._before_tool = observers, before_tool
         self.cancelled = False
         self.awaiter = awaiter
         self._parallel = parallel
@@ -188,8 +189,13 @@ class ToolExecutor:
         """Whatever goes wrong, the model is told."""
         call = execution.call
         assert tool.function is not None
-        if self.cancelled:
-            execution.result = None
+        try:
+            self._before_tool()
+        except BaseException:
+            self._leave_unstarted(execution)
+            raise
+        if self.cancelled or execution.done:  # its timeout may have passed by now
+            self._leave_unstarted(execution)
             return
         try:
             value = self.call(partial(tool.function, **arguments), tool.timeout)
@@ -204,6 +210,10 @@ class ToolExecutor:
                 self._time_out(execution)
             elif not self.cancelled:
                 self._finish(execution, ToolResult(call, f"{type(error).__name__}: {error}", True))
+
+    def _leave_unstarted(self, execution: Execution) -> None:
+        if not execution.done:
+            execution.result = None
 
     def _wait(self, running: list[Execution]) -> None:
         """Until a tool ends or times out, or the run is cancelled."""

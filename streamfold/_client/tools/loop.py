@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,25 +10,31 @@ import attrs
 
 from ..._engine.answer import Answer
 from ..._engine.call import Call, Edit
-from ..._engine.source import AttemptStart, ChunkSource, WaitForConsumer
+from ..._engine.source import AttemptStart, ChunkSource, Continuation, WaitForConsumer
 from ..._engine.spec import CallSpec
 from ..._engine.threads import monotonic
-from ..._pipeline.output import Output
 from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.chunks import Chunk, Finish
+from ..._vocabulary.chunks import Finish
 from ..._vocabulary.conversation import Entry, check_messages
-from ..._vocabulary.errors import ConfigError, TurnLimitError
+from ..._vocabulary.errors import ConfigError, SavedDataError, StreamfoldError, TurnLimitError
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
-from .approval import Decisions, calls_of, check_decisions, last_turn, refusal, with_unique_call_ids
+from ..options import BeforeTurn
+from .approval import (
+    Decisions,
+    calls_of,
+    check_decided_ids,
+    check_decisions,
+    last_turn,
+    refusal,
+    with_unique_call_ids,
+)
 from .executor import Awaiter, Execution, ToolExecutor
+from .keeper import Keeper, Start, belongs_in_history
 
 #: A part of the loop. It returns the run's last `Finish`, or `None` if the run goes on or is cancelled.
 _Step = Generator[Any, None, Finish | None]
-
-
-BeforeTurn = Callable[[list[Entry]], object]
 
 
 class _Turn(NamedTuple):
@@ -43,6 +49,7 @@ class ToolLoop(ChunkSource):
         self,
         spec: CallSpec,
         awaiter: Awaiter | None,
+        keeper: Keeper,
         *,
         max_turns: int,
         parallel_tools: int,
@@ -54,14 +61,19 @@ class ToolLoop(ChunkSource):
         self._first = Call(spec)
         self.spec, self.reporter = spec, self._first.reporter
         self.pending: list[ToolCall] = []
-        self._executor = ToolExecutor(spec.prompt.tools, awaiter, parallel_tools, self.reporter.observers)
+        self._keeper = keeper
+        self._executor = ToolExecutor(
+            spec.prompt.tools, awaiter, parallel_tools, self.reporter.observers, keeper.before_tool
+        )
         if before_turn is not None and not callable(before_turn):
             raise ConfigError(f"before_turn must be a function, not {before_turn!r:.80}")
         self._executor.check_can_call(before_turn, "before_turn")
         self._max_turns, self._before_turn = max_turns, before_turn
         #: The `system=` prompt is an option, and not `before_turn`'s to drop.
         self._fixed = int(has_system)
-        self._decisions = check_decisions(decisions, spec.prompt.messages)
+        self._decisions = check_decisions(decisions)
+        advice = "use the ids of run.pending, and end the messages with that run's new_messages"
+        check_decided_ids(self._decisions, spec.prompt.messages, advice)
         #: For the calls that the given history left open.
         self._opening: list[Execution] = []
         self._follows_decisions = False
@@ -74,38 +86,63 @@ class ToolLoop(ChunkSource):
         self._executor.cancel()
         self._ended = monotonic()
         self._cancellation = (self._turns[-1].call if self._turns else self._first).cancel()
+        self._keeper.cancel()
         return self._cancellation
 
     def adopt_event_loop(self) -> None:
         if self._executor.awaiter:
             self._executor.awaiter.adopt_running_loop()
 
-    def produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
+    def produce(self) -> Generator[Any, None, None]:
         items = self._produce()
         for observer in self.reporter.observers:
             items = observer.watch_run(self, items)
         return items
 
-    def _produce(self) -> Generator[Chunk | ToolResult | WaitForConsumer, None, None]:
+    def _produce(self) -> Generator[Any, None, None]:
         self._began = monotonic()
-        finish = yield from self._carry_out_decisions()
-        while not (finish or self._executor.cancelled):
-            finish = yield from self._take_turn()
+        with self._keeper:
+            finish = yield from self._take_steps()
+            if finish and not self._executor.cancelled:
+                finish = self._keeper.end(finish)
         if finish and not self._executor.cancelled:
+            if isinstance(finish.error, SavedDataError):  # it holds the turn that could not be stored
+                self.kept_answer = finish.error.response
             self.last_finish, self._ended = finish, monotonic()
             yield finish
 
-    def _carry_out_decisions(self) -> _Step:
+    def _take_steps(self) -> _Step:
+        try:
+            start = self._keeper.begin(
+                Start(self.spec, self._decisions, bool(self._decisions)), self.reporter
+            )
+            self.spec = start.spec
+            if self.spec.earlier is not self._first.spec.earlier:
+                yield Continuation()
+            finish = yield from self._carry_out_decisions(start)
+            while not (finish or self._executor.cancelled):
+                finish = yield from self._take_turn()
+        except (
+            StreamfoldError
+        ) as error:  # from the keeper, before_turn, or a result that the host cannot take
+            if not self._executor.cancelled:
+                yield AttemptStart(host=error.host)
+            return Finish("error", None, error, attempts=0)
+        return finish
+
+    def _carry_out_decisions(self, start: Start) -> _Step:
         """Go on from a history that ended with calls that wait."""
         turn, calls = last_turn(self.spec.prompt.messages)
-        undecided = [call for call in calls if call.id not in self._decisions]
-        waiting = list(filter(self._executor.needs_approval, undecided))
-        if turn is None or not (waiting or self._decisions):
+        undecided = [call for call in calls if call.id not in start.decisions]
+        waiting = [
+            call for call in undecided if call.id in start.waiting or self._executor.needs_approval(call)
+        ]
+        if turn is None or not (waiting or start.goes_on):
             return None
         self._follows_decisions = True
         for call in calls:
-            if call.id in self._decisions:
-                decision = self._decisions[call.id]
+            if call.id in start.decisions:
+                decision = start.decisions[call.id]
                 self._opening.append(Execution(call, None if decision is True else refusal(call, decision)))
             elif not waiting:  # it may depend on a call that waits
                 self._opening.append(Execution(call))
@@ -119,17 +156,16 @@ class ToolLoop(ChunkSource):
         return self._wait_for_decisions(finish, waiting) if waiting else finish
 
     def _take_turn(self) -> _Step:
-        try:
-            turn = _Turn(self._next_call(), [])
-        except ConfigError as error:  # from before_turn, or a result that the host cannot take, such as a PDF
-            yield AttemptStart(host=error.host)
-            return Finish("error", None, error, attempts=0)
+        turn = _Turn(self._next_call(), [])
         self._turns.append(turn)
         if self._executor.cancelled:  # before `cancel` could see this turn
             turn.call.cancel()
             return None
         finish = yield from self._stream(turn.call)
         if finish is None:
+            return None
+        if finish.error and self._keeper.make_room(turn.call):
+            self._turns.pop()
             return None
         calls = turn.call.answer.tool_calls if finish.reason == "tool_calls" else ()
         if not calls and finish.reason != "pause":
@@ -138,22 +174,22 @@ class ToolLoop(ChunkSource):
             return self._wait_for_decisions(finish, waiting)
         is_last = len(self._turns) == self._max_turns
         if not is_last:
+            self._keeper.save()
             yield finish
         turn.executions.extend(map(Execution, calls))
         yield from self._run_tools(turn.executions)
         if not is_last:
             return None
         problem = (
-            f"no final answer after max_turns={self._max_turns}; "
-            "raise it, or continue with messages + run.new_messages"
+            f"no final answer after max_turns={self._max_turns}; raise it, or {self._keeper.how_to_go_on}"
         )
         return attrs.evolve(finish, error=TurnLimitError(problem, host=finish.host))
 
     def _next_call(self) -> Call:
         prompt, is_first = self.spec.prompt, not (self._turns or self._follows_decisions)
-        if is_first and not self._before_turn:
+        if is_first and not self._before_turn and self.spec is self._first.spec:
             return self._first
-        messages = (*prompt.messages, *self.new_messages())
+        messages = self._keeper.messages_to_send((*prompt.messages, *self.new_messages()))
         # A forced call in every turn would never let the model answer.
         choice = prompt.tool_choice if is_first or prompt.tool_choice in ("auto", "none") else None
         sent = self._trim(messages, self._before_turn) if self._before_turn else messages
@@ -174,18 +210,23 @@ class ToolLoop(ChunkSource):
         return (*messages[: self._fixed], *kept)
 
     def _stream(self, call: Call) -> _Step:
-        edit: Edit = iter
+        edit: Edit | None = None
         if self._executor.uses_approval:
-            edit = partial(with_unique_call_ids, history=(*self.spec.prompt.messages, *self.new_messages()))
-        for chunk in call.produce(edit):
+            history = (*self.spec.prompt.messages, *self.new_messages())
+            edit = partial(
+                with_unique_call_ids, earlier=[each.id for entry in history for each in calls_of(entry)]
+            )
+        for chunk in self._keeper.produce_turn(call, edit):
             if isinstance(chunk, Finish):
                 return chunk
             yield chunk
         return None
 
     def _run_tools(self, executions: list[Execution]) -> Iterator[ToolResult | WaitForConsumer]:
+        self._keeper.follow(executions)
         yield WaitForConsumer()
         for result in self._executor.run(executions):
+            self._keeper.save()
             yield result
             yield WaitForConsumer()
 
@@ -199,7 +240,7 @@ class ToolLoop(ChunkSource):
     def new_messages(self) -> list[Response | ToolResult]:
         messages: list[Response | ToolResult] = [*_results(self._opening)]
         for turn, response in self._responses():
-            if response.done and (not response.partial or Output.of_blocks(response.blocks) >= Output.SHOWN):
+            if response.done and belongs_in_history(response):
                 messages += [response, *_results(turn.executions)]
         ending = self._cancellation or self.last_finish
         if self.spec.earlier and not self._turns and ending and ending.error:

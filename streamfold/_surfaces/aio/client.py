@@ -20,11 +20,13 @@ from typing import Any
 
 from ..._client.base import BaseClient
 from ..._client.batch import OnResult, Progress, describe_stopped
+from ..._client.chat import RunOptions, StoreLike, WhenFull
 from ..._client.options import CallOptions
 from ..._engine.threads import THREAD_SCOPE
 from ..._vocabulary.conversation import Messages
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.response import Response
+from .chat import AsyncChat
 from .stream import AsyncRun, AsyncStream
 
 #: A stopped task returns this. If it raised, `asyncio.run` would print a traceback when it shuts down.
@@ -116,6 +118,35 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
             StreamfoldError: The call failed in another way, after any retries and fallbacks.
         """
         return await self.stream(messages, **options).result()
+
+    def chat(
+        self,
+        store: StoreLike = None,
+        *,
+        messages: Messages = (),
+        when_full: WhenFull = "raise",
+        max_input_tokens: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> AsyncChat:
+        """Open a conversation that keeps itself, or begin one.
+
+        Args:
+            store: The path of its JSON Lines file, which the first message creates. By default it lives in
+                memory.
+            messages: A history to begin with. It is stored now, unless the store already has one.
+            when_full: What happens once it outgrows the context. `"trim"` leaves the oldest exchanges out
+                of the requests, and `"summarize"` has the model sum them up first.
+            max_input_tokens: It counts as full above this, for a server that drops turns in silence.
+            **options: The keywords of `run`, for every answer. They are not stored.
+
+        Returns:
+            The chat.
+
+        Raises:
+            ConfigError: An argument is wrong.
+            SavedDataError: There are `messages`, and the file is damaged or cannot be written.
+        """
+        return AsyncChat(self, store, when_full, max_input_tokens, options)._seeded(messages)
 
     async def map(
         self,

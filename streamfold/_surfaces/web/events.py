@@ -39,6 +39,7 @@ _EVENT_FIELDS = {
     "cap_lowered": ("previous", "max_tokens", "cause"),
     "falling_back": ("host", "model", "cause"),
     "resuming": ("method", "attempt", "cause"),
+    "trimming": ("method", "exchanges", "tool_results", "cause"),
 }
 _FIELDS_SENT_WHEN_SET = {
     "response_start": ("host", "attempt"),

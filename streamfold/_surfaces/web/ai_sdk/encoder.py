@@ -11,7 +11,9 @@ from ..encoders import Encoder, data_line, describe_early_end
 from .approvals import make_approval_id
 
 _PART_KINDS = {"text_delta": "text", "refusal_delta": "text", "reasoning_delta": "reasoning"}
-_STATUSES = frozenset({"retrying", "waiting_first_token", "cap_lowered", "falling_back", "resuming"})
+_STATUSES = frozenset(
+    {"retrying", "waiting_first_token", "cap_lowered", "falling_back", "resuming", "trimming"}
+)
 _FINISH_REASONS = {
     "stop": "stop",
     "length": "length",

@@ -74,3 +74,4 @@ class TerminalView:
             self.say(source_text(source))
         if note := ending_note(response):
             self.say(note)
+        self._filter, self._sources = TextFilter(), SourceList()  # a chat shows its next answer here too

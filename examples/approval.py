@@ -1,4 +1,7 @@
-"""Stop before a large refund, save the conversation, and go on once someone has decided."""
+"""Stop before a large refund, and go on once someone has decided."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import streamfold
 from streamfold.testing import CallTool, Reply, ScriptedProvider
@@ -18,16 +21,17 @@ def refund(order: int, dollars: float) -> str:
 
 tools = [streamfold.make_tool(refund, approval=lambda call: call.parse_arguments()["dollars"] > 100)]
 
-messages = ["Order 1041 arrived broken. Please refund it."]
-run = client.run(messages, tools=tools)
-run.result()
-saved = streamfold.dumps(messages + run.new_messages)
-for call in run.pending:
-    print(f"Waiting for approval: {call.name}({call.arguments})")
-decisions = {call.id: True for call in run.pending}
+with TemporaryDirectory() as folder:
+    path = Path(folder, "support.jsonl")
 
-# The rest needs only the saved text and the decisions, so it can run days later in another process.
-messages = streamfold.loads(saved)
-run = client.run(messages, tools=tools, decisions=decisions)
-print(run.result().text)
-messages += run.new_messages
+    chat = client.chat(path, tools=tools)
+    chat.complete("Order 1041 arrived broken. Please refund it.")
+    for call in chat.pending:
+        print(f"Waiting for approval: {call.name}({call.arguments})")
+
+    # The rest needs only the file, so it can run days later in another process.
+    chat = client.chat(path, tools=tools)
+    decisions = {call.id: True for call in chat.pending}
+    print(chat.proceed(decisions).result().text)
+
+    chat.proceed(decisions).result()  # a double click refunds nothing and sends nothing

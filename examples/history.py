@@ -1,4 +1,4 @@
-"""Begin a conversation with one provider, save it, and go on with another."""
+"""Begin a conversation with one provider, and go on with another."""
 
 import streamfold
 from streamfold.testing import Reply, ScriptedProvider, Think
@@ -7,13 +7,11 @@ from streamfold.testing import Reply, ScriptedProvider, Think
 provider = ScriptedProvider(Reply(Think("A short name suits a cat."), "Call her Miso."), "Then try Pickle.")
 first, second = provider.client("anthropic"), provider.client("gemini")
 
-messages = ["Suggest a name for a cat."]
-messages.append(first.complete(messages))
-saved = streamfold.dumps(messages)  # JSON text, for a file or a database column
+chat = first.chat()  # with a path, it is kept between runs
+chat.complete("Suggest a name for a cat.")
 
-messages = streamfold.loads(saved)
-messages.append(streamfold.Message("user", "The cat next door has that name."))
-messages.append(second.complete(messages))
+chat = chat.fork(client=second)
+chat.complete("The cat next door has that name.")
 
-for message in messages:
+for message in chat.messages:
     print(f"{message.host}: {message.text}" if isinstance(message, streamfold.Response) else message.text)

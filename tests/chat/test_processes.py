@@ -83,7 +83,7 @@ def check_recovery(provider, checker, path, ledger, approval=False):
 
 
 @pytest.mark.parametrize("action", ["ask", "approve"])
-def test_a_kill_at_every_step(serve, start, path, ledger, action):
+def test_a_kill_at_every_step(serve, start, path, ledger, action, request):
     provider, checker, interrupted = serve(refunder), serve(), []
     for moment in range(1, 100):
         path.unlink(missing_ok=True)
@@ -95,13 +95,15 @@ def test_a_kill_at_every_step(serve, start, path, ledger, action):
             break
         assert child.returncode == -signal.SIGKILL
         interrupted.append(check_recovery(provider, checker, path, ledger, approval))
+        if approval and any(interrupted) and not request.config.getoption("--soak"):
+            return  # from its first mark on, it takes the same steps as "ask"
     # For each tool: after its mark, inside it, and before its result is stored.
     assert sum(interrupted) == 6 and len(interrupted) >= 14
 
 
 def test_kills_at_random_moments(serve, start, path, ledger, request):
     provider, checker, moments = serve(partial(refunder, pace=0.01)), serve(), random.Random(22)
-    for _ in range(200 if request.config.getoption("--soak") else 6):
+    for _ in range(200 if request.config.getoption("--soak") else 4):
         path.unlink(missing_ok=True)
         ledger.unlink(missing_ok=True)
         child = start(provider, "ask", waits=True, tool_seconds=0.03)

@@ -208,6 +208,7 @@ def test_the_event_loop_and_other_streams_go_on_during_every_append(serve, ledge
         while "text" not in waited[-1:] or waited.count("result") < 2:
             await asyncio.sleep(0.01)
         reading.cancel()
+        await asyncio.wait([reading])
         await (await chat.fork(WatchedStore(before=wait_for_another_stream))).undo()
 
     asyncio.run(asyncio.wait_for(main(), PATIENCE))
@@ -239,3 +240,55 @@ def test_a_forked_child_neither_takes_nor_ends_its_parents_run(serve, path):
     """
     assert run_python(code, provider.url, path) == "AnswerInProgressError\n"
     assert told(provider.client().chat(path).messages) == STOPPED
+
+
+INTERRUPTS = """
+    import faulthandler, inspect, logging, re, signal, sys
+    import streamfold as sf
+    from streamfold.testing import *
+
+    logging.disable()  # logging's own locks are not safe under Ctrl-C
+    is_chosen = re.compile("/_client/(chat|tools)/|/_engine/threads").search
+
+    def hook(frame, event, argument):
+        global fired
+        code = frame.f_code
+        # Unlike a real signal, an error from this hook would skip a resumed generator's finally blocks.
+        is_point = event == "c_return" or (event == "call" and not code.co_flags & inspect.CO_GENERATOR)
+        point = id(code), frame.f_lasti, id(frame.f_back.f_code)
+        if is_point and is_chosen(code.co_filename) and point not in seen:
+            seen.add(point)
+            fired = True
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    def pay() -> str:
+        paid.append(1)
+        return "Paid"
+
+    provider = ScriptedProvider(lambda sent: "Done" if b'"tool"' in sent.body else Reply(CallTool("pay")))
+    client, seen, fired = provider.client("llama.cpp"), set(), True
+    handlers = {"ctrl-c": signal.default_int_handler, "cancel": lambda *_: run.cancel()}
+    signal.signal(signal.SIGINT, handlers[sys.argv[1]])
+    while fired:
+        faulthandler.dump_traceback_later(9, exit=True)
+        fired, paid, chat = False, [], client.chat(tools=[pay])
+        run = chat.stream("Pay")
+        try:
+            sys.setprofile(hook)
+            list(run.events())
+            chat.messages
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            pass
+        answer = (chat.proceed() if chat.messages else chat.stream("Pay")).result()
+        assert answer.finish_reason == "stop" and len(paid) <= 1, chat.messages
+        # A call in a turn that was stopped before its end is never run.
+        assert paid or "interrupted" in chat.messages[-2].text or chat.messages[1].partial, chat.messages
+    print(len(seen))
+"""
+
+
+@pytest.mark.parametrize("way", ["ctrl-c", "cancel"])
+def test_a_signal_at_every_point_of_a_run_leaves_the_chat_free_and_sound(way):
+    assert int(run_python(INTERRUPTS, way)) > 80

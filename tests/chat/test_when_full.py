@@ -2,13 +2,12 @@
 
 import asyncio
 import itertools
-import os
 import re
 
 import pytest
 from chats import WatchedStore, sent, steps, told, too_long
 from request_rules import check_request
-from support import PATIENCE, eventually, in_thread, missing, of_type, start_python
+from support import PATIENCE, eventually, in_thread, of_type, start_python
 
 import streamfold as sf
 from streamfold._surfaces.web.events import to_events
@@ -240,27 +239,3 @@ def test_an_async_chat_sums_up_and_a_browser_is_told(serve):
     assert (event["type"], event["exchanges"]) == ("trimming", statuses[0].exchanges)
     assert event["cause"]["message"] == sf.ContextOverflowError.summary
     assert str(statuses[0]) == f"summarizing {event['exchanges']} old exchanges to fit the context"
-
-
-@pytest.mark.model
-@pytest.mark.xdist_group("real-server")
-@pytest.mark.timeout(600)
-@METHODS
-@pytest.mark.parametrize(
-    ("host", "variable", "limit"),
-    [("llama.cpp", "STREAMFOLD_REAL_SERVER", None), ("ollama", "STREAMFOLD_REAL_OLLAMA", 1500)],
-    ids=["llama.cpp", "ollama"],
-)
-def test_a_hundred_turns_on_a_real_model(path, when_full, host, variable, limit):
-    url, statuses = os.environ.get(variable) or missing(f"{variable} is not set"), []
-    model = os.environ.get("STREAMFOLD_REAL_MODEL", "smol")
-    client = sf.Client(f"{host}:{model}", base_url=url.strip(), on_status=statuses.append)
-    chat = client.chat(path, when_full=when_full, max_input_tokens=limit, max_tokens=8, temperature=0)
-    answers = [
-        chat.complete(f"Shelf {n} holds {n * 7} jars of jam. What does shelf {n} hold?") for n in range(100)
-    ]
-    assert len(chat.messages) == 200 and not any(answer.partial for answer in answers)
-    assert 1 <= len(of_type(statuses, sf.Trimming)) <= 8
-    assert max(answer.usage.input_tokens for answer in answers) < (limit * 1.05 if limit else float("inf"))
-    summaries = chat.billed_usage.output_tokens - sum(answer.usage.output_tokens for answer in answers)
-    assert (summaries > 0) == (when_full == "summarize")

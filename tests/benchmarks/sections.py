@@ -10,6 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 import batches
+import chats
 import contenders
 import live_answers
 import probes
@@ -208,6 +209,10 @@ def batch(bench):
     return "A batch of short prompts with a checkpoint, 8 at a time", batches.rows(bench, new_process)
 
 
+def chat(bench):
+    return "A short turn of a chat in a file", chats.rows(bench, new_process)
+
+
 def answers(bench):
     count = 200 // bench.shrink
     return f"{count} live answers with a follower each", live_answers.rows(bench, new_process, count)
@@ -225,6 +230,7 @@ SECTIONS = {
         concurrency,
         tls_concurrency,
         batch,
+        chat,
         answers,
     )
 }

@@ -360,6 +360,16 @@ def test_a_refusal_further_into_an_exchange_says_to_undo(serve, ledger):
     assert (chat.undo().text, chat.messages) == ("Refund both", [])
 
 
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_failure_after_an_unanswered_question_says_to_undo(serve, status):
+    provider = serve(lambda request: ErrorReply(status) if b"Poison" in request.body else "Fine")
+    chat = provider.client().chat(max_retries=0)
+    chat.complete("Hi")
+    errors = [list(chat.stream(question).events())[-1].error for question in ("Poison", "Next")]
+    assert ["chat.undo()" in str(error) for error in errors] == [False, True]
+    assert [chat.undo().text, chat.undo().text, chat.complete("Next").text] == ["Next", "Poison", "Fine"]
+
+
 def test_allow_partial_and_fallbacks_work_as_in_a_run(serve):
     backup = serve(Reply("Half", Cut())).client("gemini")
     chat = serve(ErrorReply(401)).client(fallbacks=[backup], allow_partial=True).chat()

@@ -26,7 +26,7 @@ from ..._vocabulary.errors import (
     StreamfoldError,
 )
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.messages import Message
+from ..._vocabulary.messages import Message, ToolResult
 from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
 from ..._vocabulary.status import Trimming
@@ -35,6 +35,7 @@ from ..tools.executor import Execution
 from ..tools.keeper import Keeper, Start
 from .history import (
     Cut,
+    Exchange,
     History,
     is_instruction,
     is_question,
@@ -79,6 +80,7 @@ class ChatKeeper(Keeper):
         self._turn: Call | None = None
         #: How many cuts the chat had when the run began. `None` until then.
         self._cuts_before: int | None = None
+        self._follows_no_answer = False
 
     @property
     def _history(self) -> History:
@@ -90,6 +92,7 @@ class ChatKeeper(Keeper):
         self._writer.start(self._first_steps)
         exchange = self._history.last
         self._cuts_before = len(self._history.cuts) - 1
+        self._follows_no_answer = any(map(_is_sent_unanswered, self._history.exchanges[-2:-1]))
         unfinished = unfinished_answer(exchange.entries)
         entries = exchange.entries[: -1 if unfinished else None]
         prompt = attrs.evolve(given.spec.prompt, messages=(*self._system, *entries))
@@ -154,6 +157,11 @@ class ChatKeeper(Keeper):
             self._writer.follow({"step": "waiting", "calls": [call.id for call in finish.pending]})
         elif isinstance(finish.error, BadRequestError | ConfigError) or finish.reason in _REFUSALS:
             self._note_refusal(finish.error)
+        elif finish.error and finish.error.status_code in (403, 500) and self._follows_no_answer:
+            # Some hosts refuse an image with a 500, or a flagged text with a 403.
+            finish.error.message += (
+                " (the exchange before got no answer either: if it is at fault, chat.undo() back to it)"
+            )
         self._writer.stop()
         is_late = not self._writer.wait(LONGEST_SAVE)
         late = SavedDataError(f"cannot write to {self._writer.store_name} in time") if is_late else None
@@ -269,6 +277,11 @@ _REFUSALS = ("content_filter", "refusal")
 
 def _shows_nothing(entry: Entry) -> bool:
     return isinstance(entry, Response) and not (entry.text.strip() or entry.tool_calls)
+
+
+def _is_sent_unanswered(exchange: Exchange) -> bool:
+    last = exchange.entries[-1]
+    return not exchange.refused and (is_question(last) or isinstance(last, ToolResult))
 
 
 def _can_be_continued(answer: Response) -> bool:

@@ -170,6 +170,21 @@ def test_a_summary_that_fails_ends_the_run_and_cuts_nothing(serve, path):
     assert "cut" not in steps(path)
 
 
+@pytest.mark.parametrize("first", ["a system prompt", "a refused question"])
+def test_no_summary_is_asked_for_when_there_is_nothing_to_sum_up(serve, first):
+    def read() -> str:
+        return "text " * 10_000
+
+    is_refused = first == "a refused question"
+    provider = serve(*[ErrorReply(400)] * is_refused, Reply(CallTool("read")), small("Done.", "Made up."))
+    seed = "Poison" if is_refused else sf.Message("system", "Be kind.")
+    chat = provider.client().chat(messages=seed, tools=[read], when_full="summarize")
+    if is_refused:
+        list(chat.proceed().events())
+    assert chat.complete("Read it").text == "Done."
+    assert not any(map(is_summary, provider.requests))
+
+
 def test_a_summary_with_no_text_only_leaves_the_exchanges_out(serve, caplog):
     chat = (
         serve(small(summary=Reply(End("length")))).client().chat(messages=history(20), when_full="summarize")

@@ -52,6 +52,7 @@ from .room import (
     size_of,
     size_of_tools,
     summary_prompt,
+    texts_to_sum_up,
 )
 from .writer import LONGEST_SAVE, StepWriter, Summary
 
@@ -244,7 +245,7 @@ class ChatKeeper(Keeper):
         earlier = dict(enumerate(() if exchanges else before.lengths))
         results = sum(length != earlier.get(number) for number, length in enumerate(cut.lengths))
         self._reporter.report(Trimming(self._when_full, exchanges, results, cause))
-        if summarizes and exchanges:
+        if summarizes and any(texts_to_sum_up(history, cut.left_out)):
             self._summarize(cut, capacity)
         else:
             self._writer.follow(cut.step())

@@ -125,6 +125,15 @@ def _shorter(entries: list[Entry], before: tuple[int | None, ...], excess: float
     return tuple(map(lengths.get, range(max(lengths, default=-1) + 1)))
 
 
+def texts_to_sum_up(history: History, end: int) -> Iterator[tuple[int, str]]:
+    """Each exchange between the cut and `end` in which something was said, with its number."""
+    for number in range(history.cut.left_out, end):
+        exchange = history.exchanges[number]
+        text = "\n".join(line for entry in exchange.entries for line in _lines(entry))
+        if text and not exchange.refused:
+            yield number, text
+
+
 def summary_prompt(
     history: History, end: int, room: int, capacity: float, prompt: Prompt
 ) -> tuple[Prompt, int]:
@@ -132,15 +141,12 @@ def summary_prompt(
     cut = history.cut
     texts = [f"{_SUMMARY_LEAD}\n{shortened(cut.summary, room // 2)}"] if cut.summary else []
     left, is_first = room - sum(map(len, texts)) - len(_ASK_FOR_A_SUMMARY), True
-    for number in range(cut.left_out, end):
-        exchange = history.exchanges[number]
-        if not exchange.refused:
-            text = "\n".join(line for entry in exchange.entries for line in _lines(entry))
-            if len(text) > left and not is_first:
-                end = number
-                break
-            texts.append(_without_middle(text, max(left, _SHORTEST_RESULT)))
-            left, is_first = left - len(texts[-1]) - 2, False
+    for number, text in texts_to_sum_up(history, end):
+        if len(text) > left and not is_first:
+            end = number
+            break
+        texts.append(_without_middle(text, max(left, _SHORTEST_RESULT)))
+        left, is_first = left - len(texts[-1]) - 2, False
     tokens = max(64, min(_LONGEST_SUMMARY, int(capacity * SUMMARY_SHARE / CHARACTERS_A_TOKEN)))
     question = Message("user", "\n\n".join([*texts, _ASK_FOR_A_SUMMARY.format(words=tokens // 2)]))
     return Prompt(

@@ -141,6 +141,22 @@ def test_a_summary_is_paid_for_once_across_a_kill_an_undo_and_a_fork(serve, path
     assert all(f"Up to {summed_up(stalling)[-1]}." in sent(request)[0] for request in provider.requests)
 
 
+def test_a_summary_that_served_a_turn_outlives_a_later_overflow(serve):
+    def answer(request):
+        is_agent = sent(request)[-1].endswith("Write it")
+        return Reply(CallTool("write", {"text": "word " * 1000})) if is_agent else "An answer."
+
+    provider = serve(small(answer))
+    chat = provider.client().chat(
+        messages=history(20), tools=[sf.Tool("write", function=lambda text: "Written")], when_full="summarize"
+    )
+    with pytest.raises(sf.ContextOverflowError):
+        chat.complete("Write it")
+    chat.undo()
+    assert chat.complete("More").text == "An answer."
+    assert summed_up(provider).count(0) == 1
+
+
 def test_a_summary_does_not_outlive_an_exchange_that_it_sums_up(serve):
     provider = serve(small())
     chat = provider.client().chat(messages=history(20), when_full="summarize")

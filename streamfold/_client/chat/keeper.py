@@ -79,7 +79,7 @@ class ChatKeeper(Keeper):
         self._question, self._decisions = question, decisions
         self._when_full, self._most_tokens = when_full, max_input_tokens or math.inf
         self._turn: Call | None = None
-        #: How many cuts the chat had when the run began. `None` until then.
+        #: How many cuts the chat had when the run began, or at its last good turn. `None` until it begins.
         self._cuts_before: int | None = None
         self._follows_no_answer = False
 
@@ -121,6 +121,8 @@ class ChatKeeper(Keeper):
 
     def messages_to_send(self, in_this_run: tuple[Entry, ...]) -> tuple[Entry, ...]:
         self._writer.save()
+        if self._turn and not self._turn.answer.snapshot().error:
+            self._cuts_before = len(self._history.cuts) - 1
         if self._most_tokens < math.inf:
             self._keep_under_the_limit()
         entries = entries_to_send(self._history)

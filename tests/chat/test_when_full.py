@@ -11,7 +11,7 @@ from support import PATIENCE, eventually, in_thread, of_type, start_python
 
 import streamfold as sf
 from streamfold._surfaces.web.events import to_events
-from streamfold.testing import CallTool, End, ErrorReply, Reply, Stall
+from streamfold.testing import CallTool, Cut, End, ErrorReply, Reply, Stall
 
 LIMIT = 1000
 METHODS = pytest.mark.parametrize("when_full", ["trim", "summarize"])
@@ -83,6 +83,14 @@ def test_between_two_cuts_each_request_extends_the_one_before(serve, when_full):
     turns = [sent(request) for request in provider.requests if not is_summary(request)]
     assert 2 <= sum(after[: len(before)] != before for before, after in itertools.pairwise(turns)) <= 5
     assert chat.billed_usage.input_tokens == sum(len(request.body) // 4 for request in provider.requests)
+
+
+def test_max_input_tokens_holds_when_turns_stop_reporting_their_usage(serve):
+    provider = serve("Counted.", Reply("Not counted.", Cut()))
+    chat = provider.client().chat(when_full="trim", max_input_tokens=LIMIT // 2)
+    for number in range(30):
+        list(chat.stream(question(number)).events())
+    assert chat.messages[-1].usage is None and accepted(provider) == provider.requests
 
 
 def test_by_default_a_full_chat_raises_and_says_what_to_do(serve):

@@ -115,7 +115,7 @@ class History:
         self.instructions: list[tuple[int, Entry]] = []
         #: With those of undone exchanges, for which a decision may still arrive.
         self.call_ids: set[str] = set()
-        #: What the last turn and its prompt take up, unless a cut or an undo has changed that.
+        #: What the last turn and its prompt take up, if the host said so and no cut or undo has followed.
         self.reported_tokens: int | None = None
         #: The `begin` row of a run that has no `end`, and whether its writer was alive when it was read.
         self.run: Json | None = None
@@ -295,6 +295,7 @@ class History:
             _place(turn, self.last.entries)
             self.last.refused, self.last.waiting, self.last.decisions = False, [], {}
             self.call_ids.update(call.id for call in turn.tool_calls)
+            self.reported_tokens = None
             if turn.usage and turn.usage.input_tokens:
                 self.reported_tokens = turn.usage.total_tokens - turn.usage.reasoning_tokens
 

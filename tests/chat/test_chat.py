@@ -131,6 +131,13 @@ def test_messages_seed_only_an_empty_store_and_are_not_billed(serve, path):
     assert (chat.messages[1], len(chat.messages), chat.billed_usage) == (earlier[1], 2, None)
 
 
+def test_a_seed_that_cannot_be_sent_is_not_stored(serve, path):
+    client = serve("Fine").client()
+    with pytest.raises(sf.ConfigError, match="call_9"):
+        client.chat(path, messages=["Hi", {"role": "tool", "tool_call_id": "call_9", "content": "Snow"}])
+    assert told(client.chat(path, messages=["Corrected"]).messages) == ["Corrected"]
+
+
 def test_of_two_seeds_at_once_only_one_is_stored(serve):
     client = serve().client()
     slow = WatchedStore(before=lambda names: client.chat(WatchedStore(slow.inner), messages=["Fast"]))

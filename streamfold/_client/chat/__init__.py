@@ -85,6 +85,8 @@ class BaseChat(Generic[RunType]):
 
     def _seeded(self, messages: Messages) -> Self:
         if entries := check_messages(messages):
+            # A run checks them, since a seed that cannot be sent would fail every message.
+            self._client._make_run((*entries, _STAND_IN), None, None, tools=self._options["tools"])
             self._log.seed([{"step": "seed", "messages": entries}])
         return self
 

@@ -10,6 +10,7 @@ from chats import ANSWER, WatchedStore, make_refund, refunder, refunds, steps, t
 from support import PATIENCE, eventually, in_thread, of_type, run_python, start_python
 
 import streamfold as sf
+from streamfold._client.chat import writer
 from streamfold._client.tools.executor import INTERRUPTED
 from streamfold.django import Answers
 from streamfold.testing import CallTool, Reply, Stall
@@ -159,6 +160,18 @@ def test_a_tool_that_is_stopped_between_its_mark_and_its_start_runs_on_proceed(s
     run = chat.stream("Refund both")
     assert list(run.events())[-1].reason == "cancelled"
     assert (refunds(ledger), chat.proceed().result().text, refunds(ledger)) == ([], ANSWER, ["1", "2"])
+
+
+def test_a_run_that_is_collected_on_its_writers_thread_stores_its_end(serve, monkeypatch, quick_writer):
+    monkeypatch.setattr(writer, "_POLL", 10 * PATIENCE)  # a wait for itself would outlast the test
+    held, is_held, stored = [], threading.Event(), []
+    store = WatchedStore(before=lambda names: is_held.is_set() and held.clear(), after=stored.extend)
+    chat = serve(HALF).client().chat(store)
+    held.append(chat.stream("Hi").iter_text())
+    next(held[0])
+    is_held.set()
+    eventually(lambda: "end" in stored)
+    assert told(chat.messages) == STOPPED
 
 
 def test_an_async_chat_has_every_member(serve, store, ledger):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -70,6 +71,7 @@ class StepWriter:
         #: When the last append began, by both clocks: the steady one stands still while a machine sleeps.
         self._renewed = (0.0, 0.0)
         self._ended = Flag()
+        self._thread_id: int | None = None
 
     def start(self, first_steps: Callable[[History], list[Json]]) -> None:
         """Return once the run has the chat, or raise why it cannot."""
@@ -111,9 +113,12 @@ class StepWriter:
     def wait(self, seconds: float = _LONGEST_STOP) -> bool:
         """Say whether it has ended. One that was stopped before it had the chat never takes it."""
         deadline = monotonic() + seconds
-        while self._id in LOCAL_RUNS.get() and not self._ended.wait(_POLL):
-            if monotonic() > deadline:
+        # The garbage collector may close the run on the writer's own thread.
+        is_own_thread = threading.get_ident() == self._thread_id
+        while self._id in LOCAL_RUNS.get() and not self._ended.is_set():
+            if is_own_thread or monotonic() > deadline:
                 return False
+            self._ended.wait(_POLL)
         return True
 
     def wait_if_stopped(self) -> None:
@@ -127,6 +132,7 @@ class StepWriter:
     # The rest runs on the writer's thread.
 
     def _work(self, first_steps: Callable[[History], list[Json]]) -> None:
+        self._thread_id = threading.get_ident()
         try:
             with self._log.read() as self.history:
                 LOCAL_RUNS.get()[self._id] = self

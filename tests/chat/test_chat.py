@@ -113,6 +113,14 @@ def test_what_is_no_question_is_refused_before_it_is_stored(serve, message):
         serve().client("anthropic").chat().stream(message)
 
 
+def test_an_option_that_is_an_iterator_lasts_for_every_answer(serve):
+    provider = serve("Yes")
+    chat = provider.client().chat(stop=iter(["END"]))
+    for question in ("First", "Second"):
+        chat.complete(question)
+    assert [request.json.get("stop") for request in provider.requests] == [["END"], ["END"]]
+
+
 def test_a_message_may_be_a_list_of_parts_or_a_dict(serve):
     chat = serve().client().chat()
     chat.complete(["What is this?", sf.Image(PNG)])

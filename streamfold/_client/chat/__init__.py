@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from os import PathLike
 from typing import Any, Generic, Literal, Protocol, get_args
@@ -80,6 +80,8 @@ class BaseChat(Generic[RunType]):
             positive("max_input_tokens", max_input_tokens)
         self._client, self._log = client, Log(open_store(store))
         self._when_full, self._max_input_tokens = when_full, max_input_tokens
+        # Every run reads them, and an iterator can be read once.
+        options = {name: list(each) if isinstance(each, Iterator) else each for name, each in options.items()}
         self._options = {**options, "tools": check_tools(options.get("tools"))}
         self._make_run(None, None, {})  # to check the options
 

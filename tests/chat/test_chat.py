@@ -429,6 +429,16 @@ def test_approval_is_seen_and_given_through_the_store(serve, path, ledger):
     assert [result.refused for result in of_type(chat.messages, sf.ToolResult)] == [False, True]
 
 
+def test_calls_that_wait_in_a_seed_are_pending(serve, store, ledger):
+    client, tools = serve(refunder).client(), [make_refund(ledger, approval=True)]
+    run = client.run("Refund both", tools=tools)
+    run.result()
+    chat = client.chat(store, messages=["Refund both", *run.new_messages], tools=tools)
+    assert [call.id for call in chat.pending] == ["call_1", "call_2"]
+    assert chat.proceed({call.id: True for call in chat.pending}).result().text == ANSWER
+    assert (refunds(ledger), chat.pending) == (["1", "2"], [])
+
+
 def test_a_call_that_waits_is_not_run_by_a_chat_with_other_tools(serve, path, ledger):
     client = serve(refunder).client()
     client.chat(path, tools=[make_refund(ledger, approval=True)]).complete("Refund both")

@@ -13,6 +13,7 @@ from ..._vocabulary.conversation import Entry, Messages, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.messages import Message
+from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
 from ..base import BaseClient, RunType
@@ -86,10 +87,17 @@ class BaseChat(Generic[RunType]):
         self._make_run(None, None, {})  # to check the options
 
     def _seeded(self, messages: Messages) -> Self:
+        from ..tools.approval import last_turn
+
         if entries := check_messages(messages):
             # A run checks them, since a seed that cannot be sent would fail every message.
             self._client._make_run((*entries, _STAND_IN), None, None, tools=self._options["tools"])
-            self._log.seed([{"step": "seed", "messages": entries}])
+            # An approval function is the caller's code, so only a run asks it.
+            tools = [tool for tool in self._options["tools"] if isinstance(tool, Tool)]
+            always_wait = {tool.name for tool in tools if tool.approval is True}
+            calls = [call.id for call in last_turn(entries)[1] if call.name in always_wait]
+            waiting = [{"step": "waiting", "calls": calls}] if calls else []
+            self._log.seed([{"step": "seed", "messages": entries}, *waiting])
         return self
 
     def stream(self, message: Question, **options: Unpack[RunOptions]) -> RunType:

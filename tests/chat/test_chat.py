@@ -113,6 +113,14 @@ def test_what_is_no_question_is_refused_before_it_is_stored(serve, message):
         serve().client("anthropic").chat().stream(message)
 
 
+def test_an_option_that_is_an_iterator_lasts_for_every_answer(serve):
+    provider = serve("Yes")
+    chat = provider.client().chat(stop=iter(["END"]))
+    for question in ("First", "Second"):
+        chat.complete(question)
+    assert [request.json.get("stop") for request in provider.requests] == [["END"], ["END"]]
+
+
 def test_a_message_may_be_a_list_of_parts_or_a_dict(serve):
     chat = serve().client().chat()
     chat.complete(["What is this?", sf.Image(PNG)])
@@ -129,6 +137,13 @@ def test_messages_seed_only_an_empty_store_and_are_not_billed(serve, path):
     client.chat(path, messages=earlier)
     chat = client.chat(path, messages=["Other"])
     assert (chat.messages[1], len(chat.messages), chat.billed_usage) == (earlier[1], 2, None)
+
+
+def test_a_seed_that_cannot_be_sent_is_not_stored(serve, path):
+    client = serve("Fine").client()
+    with pytest.raises(sf.ConfigError, match="call_9"):
+        client.chat(path, messages=["Hi", {"role": "tool", "tool_call_id": "call_9", "content": "Snow"}])
+    assert told(client.chat(path, messages=["Corrected"]).messages) == ["Corrected"]
 
 
 def test_of_two_seeds_at_once_only_one_is_stored(serve):
@@ -360,6 +375,16 @@ def test_a_refusal_further_into_an_exchange_says_to_undo(serve, ledger):
     assert (chat.undo().text, chat.messages) == ("Refund both", [])
 
 
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_failure_after_an_unanswered_question_says_to_undo(serve, status):
+    provider = serve(lambda request: ErrorReply(status) if b"Poison" in request.body else "Fine")
+    chat = provider.client().chat(max_retries=0)
+    chat.complete("Hi")
+    errors = [list(chat.stream(question).events())[-1].error for question in ("Poison", "Next")]
+    assert ["chat.undo()" in str(error) for error in errors] == [False, True]
+    assert [chat.undo().text, chat.undo().text, chat.complete("Next").text] == ["Next", "Poison", "Fine"]
+
+
 def test_allow_partial_and_fallbacks_work_as_in_a_run(serve):
     backup = serve(Reply("Half", Cut())).client("gemini")
     chat = serve(ErrorReply(401)).client(fallbacks=[backup], allow_partial=True).chat()
@@ -402,6 +427,16 @@ def test_approval_is_seen_and_given_through_the_store(serve, path, ledger):
         assert chat.proceed({"call_1": False, "call_2": decision}).result().text == ANSWER
     assert (refunds(ledger), len(provider.requests), chat.pending) == (["1"], 2, [])
     assert [result.refused for result in of_type(chat.messages, sf.ToolResult)] == [False, True]
+
+
+def test_calls_that_wait_in_a_seed_are_pending(serve, store, ledger):
+    client, tools = serve(refunder).client(), [make_refund(ledger, approval=True)]
+    run = client.run("Refund both", tools=tools)
+    run.result()
+    chat = client.chat(store, messages=["Refund both", *run.new_messages], tools=tools)
+    assert [call.id for call in chat.pending] == ["call_1", "call_2"]
+    assert chat.proceed({call.id: True for call in chat.pending}).result().text == ANSWER
+    assert (refunds(ledger), chat.pending) == (["1", "2"], [])
 
 
 def test_a_call_that_waits_is_not_run_by_a_chat_with_other_tools(serve, path, ledger):

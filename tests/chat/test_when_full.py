@@ -11,7 +11,7 @@ from support import PATIENCE, eventually, in_thread, of_type, start_python
 
 import streamfold as sf
 from streamfold._surfaces.web.events import to_events
-from streamfold.testing import CallTool, End, ErrorReply, Reply, Stall
+from streamfold.testing import CallTool, Cut, End, ErrorReply, Reply, Stall
 
 LIMIT = 1000
 METHODS = pytest.mark.parametrize("when_full", ["trim", "summarize"])
@@ -85,6 +85,14 @@ def test_between_two_cuts_each_request_extends_the_one_before(serve, when_full):
     assert chat.billed_usage.input_tokens == sum(len(request.body) // 4 for request in provider.requests)
 
 
+def test_max_input_tokens_holds_when_turns_stop_reporting_their_usage(serve):
+    provider = serve("Counted.", Reply("Not counted.", Cut()))
+    chat = provider.client().chat(when_full="trim", max_input_tokens=LIMIT // 2)
+    for number in range(30):
+        list(chat.stream(question(number)).events())
+    assert chat.messages[-1].usage is None and accepted(provider) == provider.requests
+
+
 def test_by_default_a_full_chat_raises_and_says_what_to_do(serve):
     provider = serve(small())
     with pytest.raises(sf.ContextOverflowError, match="when_full='trim'"):
@@ -141,6 +149,22 @@ def test_a_summary_is_paid_for_once_across_a_kill_an_undo_and_a_fork(serve, path
     assert all(f"Up to {summed_up(stalling)[-1]}." in sent(request)[0] for request in provider.requests)
 
 
+def test_a_summary_that_served_a_turn_outlives_a_later_overflow(serve):
+    def answer(request):
+        is_agent = sent(request)[-1].endswith("Write it")
+        return Reply(CallTool("write", {"text": "word " * 1000})) if is_agent else "An answer."
+
+    provider = serve(small(answer))
+    chat = provider.client().chat(
+        messages=history(20), tools=[sf.Tool("write", function=lambda text: "Written")], when_full="summarize"
+    )
+    with pytest.raises(sf.ContextOverflowError):
+        chat.complete("Write it")
+    chat.undo()
+    assert chat.complete("More").text == "An answer."
+    assert summed_up(provider).count(0) == 1
+
+
 def test_a_summary_does_not_outlive_an_exchange_that_it_sums_up(serve):
     provider = serve(small())
     chat = provider.client().chat(messages=history(20), when_full="summarize")
@@ -168,6 +192,21 @@ def test_a_summary_that_fails_ends_the_run_and_cuts_nothing(serve, path):
     with pytest.raises(sf.AuthenticationError):
         chat.complete("More")
     assert "cut" not in steps(path)
+
+
+@pytest.mark.parametrize("first", ["a system prompt", "a refused question"])
+def test_no_summary_is_asked_for_when_there_is_nothing_to_sum_up(serve, first):
+    def read() -> str:
+        return "text " * 10_000
+
+    is_refused = first == "a refused question"
+    provider = serve(*[ErrorReply(400)] * is_refused, Reply(CallTool("read")), small("Done.", "Made up."))
+    seed = "Poison" if is_refused else sf.Message("system", "Be kind.")
+    chat = provider.client().chat(messages=seed, tools=[read], when_full="summarize")
+    if is_refused:
+        list(chat.proceed().events())
+    assert chat.complete("Read it").text == "Done."
+    assert not any(map(is_summary, provider.requests))
 
 
 def test_a_summary_with_no_text_only_leaves_the_exchanges_out(serve, caplog):

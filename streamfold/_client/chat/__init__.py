@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from os import PathLike
 from typing import Any, Generic, Literal, Protocol, get_args
@@ -13,6 +13,7 @@ from ..._vocabulary.conversation import Entry, Messages, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.messages import Message
+from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
 from ..base import BaseClient, RunType
@@ -80,12 +81,23 @@ class BaseChat(Generic[RunType]):
             positive("max_input_tokens", max_input_tokens)
         self._client, self._log = client, Log(open_store(store))
         self._when_full, self._max_input_tokens = when_full, max_input_tokens
+        # Every run reads them, and an iterator can be read once.
+        options = {name: list(each) if isinstance(each, Iterator) else each for name, each in options.items()}
         self._options = {**options, "tools": check_tools(options.get("tools"))}
         self._make_run(None, None, {})  # to check the options
 
     def _seeded(self, messages: Messages) -> Self:
+        from ..tools.approval import last_turn
+
         if entries := check_messages(messages):
-            self._log.seed([{"step": "seed", "messages": entries}])
+            # A run checks them, since a seed that cannot be sent would fail every message.
+            self._client._make_run((*entries, _STAND_IN), None, None, tools=self._options["tools"])
+            # An approval function is the caller's code, so only a run asks it.
+            tools = [tool for tool in self._options["tools"] if isinstance(tool, Tool)]
+            always_wait = {tool.name for tool in tools if tool.approval is True}
+            calls = [call.id for call in last_turn(entries)[1] if call.name in always_wait]
+            waiting = [{"step": "waiting", "calls": calls}] if calls else []
+            self._log.seed([{"step": "seed", "messages": entries}, *waiting])
         return self
 
     def stream(self, message: Question, **options: Unpack[RunOptions]) -> RunType:

@@ -26,7 +26,7 @@ from ..._vocabulary.errors import (
     StreamfoldError,
 )
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.messages import Message
+from ..._vocabulary.messages import Message, ToolResult
 from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
 from ..._vocabulary.status import Trimming
@@ -35,6 +35,7 @@ from ..tools.executor import Execution
 from ..tools.keeper import Keeper, Start
 from .history import (
     Cut,
+    Exchange,
     History,
     is_instruction,
     is_question,
@@ -51,6 +52,7 @@ from .room import (
     size_of,
     size_of_tools,
     summary_prompt,
+    texts_to_sum_up,
 )
 from .writer import LONGEST_SAVE, StepWriter, Summary
 
@@ -77,8 +79,9 @@ class ChatKeeper(Keeper):
         self._question, self._decisions = question, decisions
         self._when_full, self._most_tokens = when_full, max_input_tokens or math.inf
         self._turn: Call | None = None
-        #: How many cuts the chat had when the run began. `None` until then.
+        #: How many cuts the chat had when the run began, or at its last good turn. `None` until it begins.
         self._cuts_before: int | None = None
+        self._follows_no_answer = False
 
     @property
     def _history(self) -> History:
@@ -90,6 +93,7 @@ class ChatKeeper(Keeper):
         self._writer.start(self._first_steps)
         exchange = self._history.last
         self._cuts_before = len(self._history.cuts) - 1
+        self._follows_no_answer = any(map(_is_sent_unanswered, self._history.exchanges[-2:-1]))
         unfinished = unfinished_answer(exchange.entries)
         entries = exchange.entries[: -1 if unfinished else None]
         prompt = attrs.evolve(given.spec.prompt, messages=(*self._system, *entries))
@@ -117,6 +121,8 @@ class ChatKeeper(Keeper):
 
     def messages_to_send(self, in_this_run: tuple[Entry, ...]) -> tuple[Entry, ...]:
         self._writer.save()
+        if self._turn and not self._turn.answer.snapshot().error:
+            self._cuts_before = len(self._history.cuts) - 1
         if self._most_tokens < math.inf:
             self._keep_under_the_limit()
         entries = entries_to_send(self._history)
@@ -154,6 +160,11 @@ class ChatKeeper(Keeper):
             self._writer.follow({"step": "waiting", "calls": [call.id for call in finish.pending]})
         elif isinstance(finish.error, BadRequestError | ConfigError) or finish.reason in _REFUSALS:
             self._note_refusal(finish.error)
+        elif finish.error and finish.error.status_code in (403, 500) and self._follows_no_answer:
+            # Some hosts refuse an image with a 500, or a flagged text with a 403.
+            finish.error.message += (
+                " (the exchange before got no answer either: if it is at fault, chat.undo() back to it)"
+            )
         self._writer.stop()
         is_late = not self._writer.wait(LONGEST_SAVE)
         late = SavedDataError(f"cannot write to {self._writer.store_name} in time") if is_late else None
@@ -236,7 +247,7 @@ class ChatKeeper(Keeper):
         earlier = dict(enumerate(() if exchanges else before.lengths))
         results = sum(length != earlier.get(number) for number, length in enumerate(cut.lengths))
         self._reporter.report(Trimming(self._when_full, exchanges, results, cause))
-        if summarizes and exchanges:
+        if summarizes and any(texts_to_sum_up(history, cut.left_out)):
             self._summarize(cut, capacity)
         else:
             self._writer.follow(cut.step())
@@ -269,6 +280,11 @@ _REFUSALS = ("content_filter", "refusal")
 
 def _shows_nothing(entry: Entry) -> bool:
     return isinstance(entry, Response) and not (entry.text.strip() or entry.tool_calls)
+
+
+def _is_sent_unanswered(exchange: Exchange) -> bool:
+    last = exchange.entries[-1]
+    return not exchange.refused and (is_question(last) or isinstance(last, ToolResult))
 
 
 def _can_be_continued(answer: Response) -> bool:

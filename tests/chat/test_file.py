@@ -1,6 +1,7 @@
 """The file: its variants, its damage, and stores that fail."""
 
 import json
+import os
 import sys
 from contextlib import closing
 
@@ -28,9 +29,15 @@ SAMPLE = (DATA / "saved" / "chat-version-1.jsonl").read_bytes()
 LINES = SAMPLE.splitlines(keepends=True)
 
 
+def write_long_ago(path, content):
+    """The sample ends in a run that was killed, which counts as live while the file is new."""
+    path.write_bytes(content)
+    os.utime(path, (1e9, 1e9))
+
+
 def test_the_sample_of_version_1_opens_and_goes_on(serve, path, ledger):
     """Never edit the sample: every release must open it."""
-    path.write_bytes(SAMPLE)
+    write_long_ago(path, SAMPLE)
     provider = serve("Done.")
     chat = provider.client().chat(path, tools=[make_refund(ledger, approval=True)])
     assert told(chat.messages) == [
@@ -69,9 +76,9 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_of_the_file_opens_and_goes_on(serve, path, variant):
     client = serve("Yes").client()
-    path.write_bytes(SAMPLE)
+    write_long_ago(path, SAMPLE)
     expected = client.chat(path).messages
-    path.write_bytes(VARIANTS[variant])
+    write_long_ago(path, VARIANTS[variant])
     chat = client.chat(path)
     assert (chat.messages, path.read_bytes()) == (expected, VARIANTS[variant])
     chat.complete("More?")
@@ -81,7 +88,7 @@ def test_a_variant_of_the_file_opens_and_goes_on(serve, path, variant):
 def test_a_file_that_is_cut_at_any_byte_opens(serve, path, request):
     client, counts = serve().client(), set()
     for length in range(len(SAMPLE), 0, -1 if request.config.getoption("--soak") else -23):
-        path.write_bytes(SAMPLE[:length])
+        write_long_ago(path, SAMPLE[:length])
         counts.add(len(client.chat(path).messages))
     assert counts == {0, *range(3, 10)}
 

@@ -255,7 +255,7 @@ INTERRUPTS = """
         code = frame.f_code
         # Unlike a real signal, an error from this hook would skip a resumed generator's finally blocks.
         is_point = event == "c_return" or (event == "call" and not code.co_flags & inspect.CO_GENERATOR)
-        point = id(code), frame.f_lasti, id(frame.f_back.f_code)
+        point = id(code), frame.f_lasti, frame.f_back and id(frame.f_back.f_code)
         if is_point and is_chosen(code.co_filename) and point not in seen:
             seen.add(point)
             fired = True

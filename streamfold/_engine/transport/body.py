@@ -111,7 +111,7 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
             break
         if size == 0 and b"\n\n" in b"\n" + rest.replace(b"\r", b""):  # the trailers have ended
             return
-    if size != 0:
+    if size != 0 or len(rest) > PIECE_BYTES:
         raise IncompleteRead(b"")
 
 
@@ -126,9 +126,9 @@ def _chunk_size(line: bytes) -> int:
 def decompress(pieces: Iterator[Piece], decode: Callable[[bytes], bytes]) -> Iterator[Piece]:
     """`decode` returns at most `PIECE_BYTES`, and keeps the rest for its next call."""
     for piece in pieces:
-        if not isinstance(piece, bytes):
+        if not (piece and isinstance(piece, bytes)):  # an empty piece lets a hang-up be noticed
             yield piece
-        elif piece:
+        else:
             yield decode(piece)
             while more := decode(b""):
                 yield MayBlock()

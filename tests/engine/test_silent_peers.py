@@ -28,7 +28,11 @@ CLOCKS = [
 ]
 NO_CLOCKS = dict.fromkeys(["connect", "first_byte", "read", "first_token", "idle", "total"])
 
-pytestmark = pytest.mark.parametrize("kind", ["sync", "async"])
+pytestmark = [
+    pytest.mark.parametrize("kind", ["sync", "async"]),
+    # A wait that Ctrl-C does not end may not be ended by pytest's own signal either.
+    pytest.mark.timeout(3 * PATIENCE, method="thread"),
+]
 
 
 def response_at(moment):

@@ -19,7 +19,7 @@ from urllib3 import PoolManager
 from urllib3.exceptions import ClosedPoolError
 from urllib3.util import ALPN_PROTOCOLS
 
-from ..threads import PerProcess, monotonic, release_if_held
+from ..threads import ON_WINDOWS, PerProcess, monotonic, release_if_held
 from .socket_handle import SocketHandle, keep_alive
 
 #: The handle of the request that this thread is sending.
@@ -27,6 +27,8 @@ CURRENT_SOCKET: ContextVar[SocketHandle] = ContextVar("streamfold_socket")
 
 # Enough to keep the connection of every stream of a busy async server.
 _IDLE_CONNECTIONS = 512
+# In place of the connect timeout. With none, OpenSSL goes on with a write that Ctrl-C cut short, and blocks.
+_UPLOAD_TIMEOUT = None if ON_WINDOWS else 1e6
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _SETTING_VARIABLES = (
     *_PROXY_VARIABLES,
@@ -123,8 +125,7 @@ def _connection_class(base: Any) -> Any:
             handle.attach(self.sock or self)  # vcrpy connects later, if at all
             if handle.cause:
                 raise ConnectionAbortedError("stopped while connecting")
-            # The connect timeout would otherwise bound the upload too.
-            self.timeout = None
+            self.timeout = _UPLOAD_TIMEOUT
             super().request(*args, **options)
 
     return Connection

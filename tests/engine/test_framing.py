@@ -185,7 +185,7 @@ def test_a_connection_is_reused_after_a_whole_body(connect, framing, body):
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_a_connection_is_not_reused_if_its_body_lacks_the_last_byte(connect, framing):
     with serving() as server:
-        ask, server.reply = connect(server), b"".join(whole("events", framing))[:-1]
+        ask, server.reply = connect(server), b"".join(framed(BODIES["events"][2] + b"\n", framing))[:-1]
         for _ in range(2):
             assert_is_whole(ask(), "events")
         assert len(server.connections) == 2

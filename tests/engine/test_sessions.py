@@ -67,9 +67,7 @@ def test_a_close_that_lands_while_a_call_starts_does_not_fail_it(serve):
     closed_in = []
     while not closed_in or closed_in[-1]:
         closed_in.append(None)
-        assert (
-            in_thread(ask).result(PATIENCE) == "Whole"
-        )  # Windows' main thread does not send itself
+        assert in_thread(ask).result(PATIENCE) == "Whole"  # Windows' main thread does not send itself
     assert "urlopen" in closed_in
 
 

@@ -12,11 +12,12 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from chats import ANSWER, check_for_every_format, make_refund, refunder, refunds, steps, told
+from chats import ANSWER, WatchedStore, check_for_every_format, make_refund, refunder, refunds, steps, told
 from support import PATIENCE, ROOT, eventually, of_type
 
 import streamfold as sf
 from streamfold._client.chat import log
+from streamfold._client.chat.store import FileStore
 from streamfold._client.jsonl import JsonLines
 from streamfold._client.tools.executor import INTERRUPTED
 from streamfold.testing import Cut, Reply, Stall
@@ -60,6 +61,13 @@ def said(child):
 
 def is_refused(run):
     return isinstance(list(run.events())[-1].error, sf.AnswerInProgressError)
+
+
+def begin_on_another_machine(path):
+    """On a file that holds only its seed."""
+    row = {"type": "chat_row", "version": 1, "n": 2, "step": "begin"}
+    row |= {"run": "r", "machine": "m", "process": 1}
+    path.write_text(f"{path.read_text()}{json.dumps(row)}\n")
 
 
 def check_recovery(provider, checker, path, ledger, approval=False):
@@ -186,18 +194,25 @@ def test_a_run_on_another_machine_is_dead_once_its_last_append_is_old_or_in_the_
     serve, path, age, is_free
 ):
     chat = serve().client().chat(path, messages=["Hi"])
-    row = {
-        "type": "chat_row",
-        "version": 1,
-        "n": 2,
-        "step": "begin",
-        "run": "r",
-        "machine": "m",
-        "process": 1,
-    }
-    path.write_text(f"{path.read_text()}{json.dumps(row)}\n")
+    begin_on_another_machine(path)
     os.utime(path, (time.time() - age,) * 2)
     assert is_refused(chat.proceed()) is not is_free
+
+
+def test_a_run_that_begins_while_an_idle_chat_is_read_is_not_taken_for_dead(serve, path):
+    client = serve().client()
+    client.chat(path, messages=["Hi"])
+    os.utime(path, (1e9, 1e9))
+
+    class BeginsDuringTheReading(WatchedStore):
+        def read(self, after):
+            if after is not None:
+                return super().read(after)
+            idle_for = super().read(after).age
+            begin_on_another_machine(path)
+            return super().read(after)._replace(age=idle_for)
+
+    assert is_refused(client.chat(BeginsDuringTheReading(FileStore(path))).proceed())
 
 
 def test_eight_processes_race_on_one_approval(serve, start, path, ledger, request):
@@ -207,6 +222,7 @@ def test_eight_processes_race_on_one_approval(serve, start, path, ledger, reques
         provider = serve(refunder)
         chat = provider.client().chat(path, tools=[make_refund(ledger, approval=True)])
         chat.complete("Refund both")
+        os.utime(path, (1e9, 1e9))  # an approval comes long after the last write
         children = [start(provider, "approve", approval=True, waits=True) for _ in range(8)]
         assert [child.stdout.readline() for child in children] == ["ready\n"] * 8
         for child in children:

@@ -87,14 +87,14 @@ class Log:
         self._spare.append(history)
 
     def _catch_up(self, history: History) -> None:
-        age = self._read_on(history)
-        history.is_live = history.run is not None and self._is_alive(history.run, age)
-        if history.run and not history.is_live:
-            # It may have ended in good order between the reading and the look at its writer.
-            seen, age = history.rows, self._read_on(history)
-            history.is_live = (
-                history.run is not None and history.rows > seen and self._is_alive(history.run, age)
-            )
+        """A run must look dead twice with no row between, since it may have just begun or ended."""
+        looked_dead_at = None
+        while True:
+            age = self._read_on(history)
+            history.is_live = history.run is not None and self._is_alive(history.run, age)
+            if history.is_live or history.run is None or history.rows == looked_dead_at:
+                return
+            looked_dead_at = history.rows
 
     def _read_on(self, history: History) -> float:
         with self._translating("read"):

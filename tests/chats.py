@@ -102,6 +102,8 @@ def in_a_child(url, path, ledger, action, **options):
     moments = []
 
     def reach(*names):
+        if all(name.endswith(" text") for name in names):
+            return  # these come by the clock, and would shift the numbers of the other moments
         moments.append(names)
         if options.get("stop_at") in (*names, len(moments)):
             del options["stop_at"]

@@ -6,7 +6,8 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -32,15 +33,15 @@ from .job import RunningJob
 from .next_step import RETRIES, Facts, Step, next_step
 from .reporter import STATUS_INTERVAL, Reporter, logger
 from .request import TargetRequest
-
-# Now, and not at the first failure: that may be for want of the files which an import needs.
-from .retry import Retries
 from .segments import Segments
 from .source import AttemptStart, ChunkSource, Produced
 from .spec import CallSpec, Target
 from .splice import Splice
 from .threads import Flag, monotonic
 from .transport.body import MayBlock, WaitForSocket
+
+if TYPE_CHECKING:
+    from .retry import Retries
 
 #: Changes a call's chunks before its answer, its observers or its consumer have them.
 Edit = Callable[[Iterator[Any]], Iterator[Any]]
@@ -123,6 +124,8 @@ class Call(ChunkSource):
                 yield chunk
 
     def _produce(self) -> Generator[Produced, None, None]:
+        # tenacity is slow to import. It cannot wait for the first failure, which may be for want of files.
+        import_module(".retry", __package__)
         self._began = monotonic()
         self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
         try:
@@ -207,6 +210,8 @@ class Call(ChunkSource):
         return TargetRequest(self.spec, target, self.answer.text, self._segments.output_tokens)
 
     def _take_retry(self, error: StreamfoldError) -> Retrying | None:
+        from .retry import Retries
+
         self._retries = self._retries or Retries(self._target.retry, self.spec.retry_budget(self._target))
         return self._retries.after(error, self._attempt.verdict if self._attempt else None)
 

@@ -18,7 +18,7 @@ from chats import (
     told,
 )
 from request_rules import check_request
-from support import PATIENCE, eventually, of_type, our_threads, run_python
+from support import ON_WINDOWS, PATIENCE, eventually, of_type, our_threads, run_python
 
 import streamfold as sf
 from streamfold._client.chat.store import FileStore
@@ -175,6 +175,7 @@ def test_the_cost_adds_up_the_pieces_of_a_continued_answer_once(serve):
     assert (chat.billed_usage, chat.estimate_cost()) == (whole.billed_usage, Decimal("0.75"))
 
 
+@pytest.mark.skipif(ON_WINDOWS, reason="genai-prices needs a pydantic whose wheel Wine cannot load")
 def test_the_cost_is_unknown_if_one_price_is(serve):
     chat = serve(Reply("One", End(cost=0.25)), "Two").client("llama.cpp").chat()
     assert (chat.complete("Hi").text, chat.estimate_cost()) == ("One", Decimal("0.25"))

@@ -82,7 +82,7 @@ def test_another_object_can_go_on_at_once_after_a_stop(serve, stop):
 
 @pytest.mark.parametrize(
     "ending",
-    ["pass", "os.kill(os.getpid(), signal.SIGINT)", "del texts; os._exit(0)"],
+    ["pass", "signal.raise_signal(signal.SIGINT)", "del texts; os._exit(0)"],
     ids=["exit", "ctrl-c", "drop and exit with no cleanup"],
 )
 def test_a_program_that_ends_in_an_answer_stores_it(serve, path, ending):
@@ -256,7 +256,7 @@ def test_a_forked_child_neither_takes_nor_ends_its_parents_run(serve, path):
 
 
 INTERRUPTS = """
-    import faulthandler, inspect, logging, re, signal, sys
+    import faulthandler, inspect, logging, os, re, signal, sys
     import streamfold as sf
     from streamfold.testing import *
 
@@ -269,7 +269,7 @@ INTERRUPTS = """
         # Unlike a real signal, an error from this hook would skip a resumed generator's finally blocks.
         is_point = event == "c_return" or (event == "call" and not code.co_flags & inspect.CO_GENERATOR)
         point = id(code), frame.f_lasti, frame.f_back and id(frame.f_back.f_code)
-        if is_point and is_chosen(code.co_filename) and point not in seen:
+        if is_point and is_chosen(code.co_filename.replace(os.sep, "/")) and point not in seen:
             seen.add(point)
             fired = True
             sys.setprofile(None)

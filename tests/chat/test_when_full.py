@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import re
 
 import pytest
@@ -142,6 +143,7 @@ def test_a_summary_is_paid_for_once_across_a_kill_an_undo_and_a_fork(serve, path
     with start_python(code, stalling.url, path) as child:
         eventually(lambda: any(not is_summary(request) for request in accepted(stalling)))
         child.kill()
+    os.utime(path, (1e9, 1e9))  # on Windows, only its age shows that the run is dead
     chat.proceed().result()
     chat.complete(chat.undo())
     chat.fork().complete("Again")

@@ -23,7 +23,7 @@ def real_client(host, statuses):
 @pytest.mark.parametrize("host", REAL_SERVERS)
 def test_a_long_chat_on_a_real_model(path, when_full, host, request):
     """The limit is low because the model is slow: each token costs more the longer its prompt is."""
-    turns, limit, statuses = 100 if request.config.getoption("--soak") else 12, 256, []
+    turns, limit, statuses = 100 if request.config.getoption("--soak") else 18, 256, []
     client = real_client(host, statuses)
     chat = client.chat(path, when_full=when_full, max_input_tokens=limit, max_tokens=3, temperature=0)
     answers = [chat.complete(f"What is on shelf {number} now?") for number in range(turns)]

@@ -28,7 +28,7 @@ def costs_of_a_turn(origin, path, last):
     client = streamfold.Client(f"{LOAD.wire}:m", base_url=LOAD.url(origin), api_key="")
     chat, question = client.chat(path, **OPTIONS), "Describe the next number."
     alone = [timed(lambda: client.run(question).result()) for _ in range(2 * WINDOW)][WINDOW:]
-    results = [["a run with no chat", *map(median, zip(*alone, strict=True)), 0, 0]]
+    results = [["a run with no chat", *map(median, zip(*alone, strict=True)), "", ""]]
     turns, sizes = [], [0]
     for turn in range(1, last + WINDOW // 2 + 1):
         turns.append(timed(chat.complete, question))
@@ -43,7 +43,7 @@ def costs_of_a_turn(origin, path, last):
     for label in ("a 1 MB image", "the same image again"):
         size, costs = path.stat().st_size, timed(chat.complete, [question, photo])
         opening = timed(lambda: client.chat(path).messages)[0] / 1000
-        results.append([label, *costs, path.stat().st_size - size, opening])
+        results.append([label, *costs, f"{path.stat().st_size - size:,}", opening])
     return results
 
 

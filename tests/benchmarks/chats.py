@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 
 from server import Load
 
-LOAD = Load("openai-chat", "text", 5)
+LOAD = Load("openai-chat", "counted", 5)
 WINDOW = 40
-# Each turn asks with the same few messages, so that only the storing can differ between early and late.
-OPTIONS = {"when_full": "trim", "max_input_tokens": 200}
+# Each turn asks with the last few messages, so that only the storing can differ between early and late.
+OPTIONS = {"when_full": "trim", "max_input_tokens": 400}
 
 
 def timed(work, *arguments):

@@ -27,6 +27,7 @@ class Load(NamedTuple):
 
     wire: str
     #: "text", "arguments" or "clock" for `size` deltas, or "event" for one delta of `size` bytes.
+    #: "counted" is OpenAI Chat text whose usage counts the request, at four bytes a token.
     kind: str
     size: int
     pace: float = 0
@@ -80,7 +81,7 @@ def pieces_of(load):
     return events
 
 
-async def respond(load, writer):
+async def respond(load, writer, request_size):
     writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n")
     writer.write(b"connection: %b\r\n\r\n" % load.connection.encode())
     for piece in pieces_of(load):
@@ -88,6 +89,8 @@ async def respond(load, writer):
             await asyncio.sleep(load.pace)
         if load.kind == "clock":
             piece = piece.replace(CLOCK, b"%.6f" % time.time())
+        elif load.kind == "counted":
+            piece = re.sub(rb'("prompt_tokens":)\d+', rb"\g<1>%d" % (request_size // 4), piece)
         writer.write(b"%x\r\n%b\r\n" % (len(piece), piece))
         await writer.drain()
     writer.write(b"0\r\n\r\n")
@@ -98,8 +101,8 @@ async def converse(reader, writer):
     try:
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).decode()
-            await reader.readexactly(int(re.search(r"(?i)content-length: *(\d+)", head)[1]))
-            await respond(Load.from_path(head.split()[1]), writer)
+            body = await reader.readexactly(int(re.search(r"(?i)content-length: *(\d+)", head)[1]))
+            await respond(Load.from_path(head.split()[1]), writer, len(body))
     except (asyncio.IncompleteReadError, OSError):
         writer.close()
 

@@ -10,6 +10,7 @@ def django_project():
     if not settings.configured:
         settings.configure(USE_TZ=True)
         django.setup()
+    settings.SECRET_KEY = "for tests"  # Django 4.2 reads it whenever an error is logged
 
 
 @pytest.fixture(autouse=True)

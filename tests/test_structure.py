@@ -96,7 +96,8 @@ def test_no_module_sets_a_global_of_another():
 def test_the_public_modules_are_not_imported_from_inside():
     for path in sources(""):
         names = [name[:2] for name in imports_of(path)]
-        assert ["streamfold", "aio"] not in names and ["streamfold", "django"] not in names, path
+        assert ["streamfold", "aio"] not in names, path
+        assert ["streamfold", "django"] not in names or path in sources("django"), path
 
 
 def test_the_engine_never_asks_which_provider_it_serves():

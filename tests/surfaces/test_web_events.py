@@ -10,8 +10,8 @@ from support import recordings, strings_under
 
 import streamfold as sf
 from streamfold._surfaces.web.events import BEGIN, end_event, to_events
-from streamfold._surfaces.web.response import create_encoder
 from streamfold.django import read_ui_decisions, read_ui_messages
+from streamfold.django._response import create_encoder
 from streamfold.testing import CallTool, Cite, Cut, End, Refuse, Reply, Think
 
 

@@ -1,1 +1,1 @@
-"""The parts of `streamfold.django`."""
+"""An answer as the body of an HTTP response, for any web framework."""

@@ -142,7 +142,7 @@ def test_stop_does_not_wait_for_a_tool(here, there, serve, gate):
 
 
 def test_the_key_is_held_until_on_finish_returns(here, there, serve, gate, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.STOP_WAIT", 0.1)
+    monkeypatch.setattr("streamfold.django._answers.STOP_WAIT", 0.1)
     here.start("chat", ask(serve("Whole")), on_finish=lambda response: gate.wait())
     tab = follow(there)
     tab.read_until(lambda: "finish" in tab.types)
@@ -250,8 +250,8 @@ def test_a_long_answer_is_written_in_few_batches(here, location, serve):
 
 
 def test_an_answer_with_more_batches_than_one_read_returns_is_read_whole(here, serve, gate, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.writer._MAX_BATCH_RECORDS", 1)
-    monkeypatch.setattr("streamfold._surfaces.web.answers.poller._INTERVAL", 0)
+    monkeypatch.setattr("streamfold.django._answers.writer._MAX_BATCH_RECORDS", 1)
+    monkeypatch.setattr("streamfold.django._answers.poller._INTERVAL", 0)
     text = " ".join(map(str, range(250)))
     here.start("chat", ask(serve(Reply(text, gate.wait))))
     eventually(lambda: here.snapshot("chat").text == text)

@@ -58,7 +58,7 @@ def test_an_answer_survives_a_restart_of_redis(redis_server, serve, survives):
 def test_redis_staying_down_ends_the_followers_and_on_finish_still_runs(
     redis_server, serve, short_leases, caplog, monkeypatch
 ):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.writer._PATIENCE", 0.1)
+    monkeypatch.setattr("streamfold.django._answers.writer._PATIENCE", 0.1)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(redis_server.url)
     answers.start("chat", ask(provider), on_finish=saved.append)
@@ -76,7 +76,7 @@ def test_redis_staying_down_ends_the_followers_and_on_finish_still_runs(
 def test_a_locked_file_ends_the_followers_and_the_answer_is_stored_afterwards(
     tmp_path, serve, short_leases, monkeypatch
 ):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 1.0)
+    monkeypatch.setattr("streamfold.django._answers.sqlite_store.STORE_TIMEOUT", 1.0)
     gate, saved = threading.Event(), []
     provider, answers = serve(Reply("One", gate.wait, " two")), Answers(tmp_path / "answers")
     answers.start("chat", ask(provider), on_finish=saved.append)
@@ -92,7 +92,7 @@ def test_a_locked_file_ends_the_followers_and_the_answer_is_stored_afterwards(
 
 
 def test_a_queue_of_threads_that_is_moving_is_not_a_locked_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamfold._surfaces.web.answers.sqlite_store.STORE_TIMEOUT", 1.0)
+    monkeypatch.setattr("streamfold.django._answers.sqlite_store.STORE_TIMEOUT", 1.0)
     store = Answers(tmp_path / "answers")._store
 
     def write_slowly():
@@ -130,7 +130,7 @@ def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path
     code = """
         import resource, sys, time, streamfold
         from streamfold._surfaces.web import answers
-        from streamfold._surfaces.web.answers import sqlite_store
+        from streamfold.django._answers import sqlite_store
 
         answers.LEASE = sqlite_store.LEASE = answers.STOP_WAIT = 0.5
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))

@@ -7,8 +7,8 @@ import pytest
 from support import PATIENCE, eventually, in_thread
 
 import streamfold as sf
-from streamfold._surfaces.web.answers import _open_store
-from streamfold._surfaces.web.answers.store import (
+from streamfold.django._answers import _open_store
+from streamfold.django._answers.store import (
     PAGE_SIZE,
     Head,
     Receipt,

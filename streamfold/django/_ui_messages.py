@@ -9,13 +9,13 @@ from django.conf import global_settings, settings
 from django.core.exceptions import BadRequest, RequestDataTooBig
 from django.http import HttpRequest
 
-from ...._client.tools.approval import refusal
-from ...._vocabulary.attachments import Document, Image
-from ...._vocabulary.blocks import Text, ToolCall
-from ...._vocabulary.errors import ConfigError
-from ...._vocabulary.jsontext import Json, compact_json, parse_json
-from ...._vocabulary.messages import Message, ToolResult
-from .approvals import Approval, read_approval_id
+from .._client.tools.approval import refusal
+from .._surfaces.web.ai_sdk.approvals import Approval, read_approval_id
+from .._vocabulary.attachments import Document, Image
+from .._vocabulary.blocks import Text, ToolCall
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.jsontext import Json, compact_json, parse_json
+from .._vocabulary.messages import Message, ToolResult
 
 Value = TypeVar("Value")
 

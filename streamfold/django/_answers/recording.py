@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from ...._client.state import StreamState
-from ...._vocabulary.errors import StreamfoldError
-from ...._vocabulary.response import Response
-from ...pump import Pump
-from ..events import end_event
-from ..view_context import OnFinish, ViewContext
+from ..._client.state import StreamState
+from ..._surfaces.pump import Pump
+from ..._surfaces.web.events import end_event
+from ..._vocabulary.errors import StreamfoldError
+from ..._vocabulary.response import Response
+from .._view_context import OnFinish, ViewContext
 from .records import encode_end, encode_item
 from .writer import Journal
 

@@ -13,16 +13,16 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...._pipeline.accumulator import Accumulator
-from ...._vocabulary import chunks
-from ...._vocabulary.blocks import block_from_dict
-from ...._vocabulary.citations import citation_from_dict
-from ...._vocabulary.errors import StreamfoldError
-from ...._vocabulary.jsontext import Json
-from ...._vocabulary.response import Response
-from ...._vocabulary.saved import check_header, damaged, header, required
-from ...._vocabulary.usage import Usage
-from ..events import to_events
+from ..._pipeline.accumulator import Accumulator
+from ..._surfaces.web.events import to_events
+from ..._vocabulary import chunks
+from ..._vocabulary.blocks import block_from_dict
+from ..._vocabulary.citations import citation_from_dict
+from ..._vocabulary.errors import StreamfoldError
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.response import Response
+from ..._vocabulary.saved import check_header, damaged, header, required
+from ..._vocabulary.usage import Usage
 from .store import RecordBatch
 
 _KIND = "answer_batch"

@@ -7,9 +7,9 @@ import time
 import weakref
 from typing import Any, Generic, TypeVar
 
-from ...._engine.reporter import logger
-from ...._engine.threads import on_fork, start_thread
-from ...._vocabulary.errors import AnswerStoreError
+from ..._engine.reporter import logger
+from ..._engine.threads import on_fork, start_thread
+from ..._vocabulary.errors import AnswerStoreError
 from .store import Store
 
 Member = TypeVar("Member")

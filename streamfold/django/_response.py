@@ -12,17 +12,17 @@ from typing import Literal, Protocol, get_args
 from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
 
-from ..._client.state import StreamState
-from ..._client.stream import BaseStream
-from ..._engine.threads import start_thread
-from ..._vocabulary.errors import ConfigError
-from ..._vocabulary.response import Response
-from ..._vocabulary.settings import is_set
-from ..bridge import StreamBridge, Timeout
-from .answers.follower import Follower
-from .encoders import Encoder, EventEncoder, PlainTextEncoder
-from .events import BEGIN, EventPage, end_event, to_events
-from .view_context import OnFinish, ViewContext, check_on_finish, close_connections
+from .._client.state import StreamState
+from .._client.stream import BaseStream
+from .._engine.threads import start_thread
+from .._surfaces.bridge import StreamBridge, Timeout
+from .._surfaces.web.encoders import Encoder, EventEncoder, PlainTextEncoder
+from .._surfaces.web.events import BEGIN, EventPage, end_event, to_events
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.response import Response
+from .._vocabulary.settings import is_set
+from ._answers.follower import Follower
+from ._view_context import OnFinish, ViewContext, check_on_finish, close_connections
 
 ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
 
@@ -91,7 +91,7 @@ def create_encoder(
         return PlainTextEncoder()
     if protocol == "events":
         return EventEncoder(tool_results=tool_results)
-    from .ai_sdk.encoder import UiMessageEncoder
+    from .._surfaces.web.ai_sdk.encoder import UiMessageEncoder
 
     return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import attrs
 
-from ...._client.stream import BaseStream
-from ...._engine.reporter import logger
-from ...._engine.threads import Flag, start_thread
-from ...._pipeline.accumulator import final_response
-from ...._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError
-from ...._vocabulary.jsontext import Json
-from ...._vocabulary.response import Response
-from ...._vocabulary.saved import required
-from ..view_context import OnFinish, check_on_finish, close_connections
+from ..._client.stream import BaseStream
+from ..._engine.reporter import logger
+from ..._engine.threads import Flag, start_thread
+from ..._pipeline.accumulator import final_response
+from ..._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.response import Response
+from ..._vocabulary.saved import required
+from .._view_context import OnFinish, check_on_finish, close_connections
 from .follower import Follower, Reader, producer_gone, stopped_while_reserved
 from .recording import Recording
 from .records import accumulate, decode

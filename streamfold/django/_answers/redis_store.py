@@ -10,7 +10,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ...._vocabulary.errors import AnswerStoreError, ConfigError
+from ..._vocabulary.errors import AnswerStoreError, ConfigError
 from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
 
 # The number is the version of the layout.

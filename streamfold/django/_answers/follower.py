@@ -9,20 +9,20 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
-from ...._engine.reporter import logger
-from ...._engine.threads import Wakeup
-from ...._vocabulary.errors import (
+from ..._engine.reporter import logger
+from ..._engine.threads import Wakeup
+from ..._surfaces.bridge import Timeout
+from ..._surfaces.web.events import BEGIN, EventPage, end_event
+from ..._vocabulary.errors import (
     AnswerStoreError,
     SavedDataError,
     StreamCancelledError,
     StreamfoldError,
     TruncatedStreamError,
 )
-from ...._vocabulary.jsontext import Json
-from ...._vocabulary.response import Response
-from ...bridge import Timeout
-from ..events import BEGIN, EventPage, end_event
-from ..view_context import release_request_thread
+from ..._vocabulary.jsontext import Json
+from ..._vocabulary.response import Response
+from .._view_context import release_request_thread
 from .poller import Poller
 from .records import decode
 from .store import LEASE, Head, RecordBatch

@@ -14,8 +14,8 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 
-from ...._engine.reporter import logger
-from ...._engine.threads import on_fork, start_thread
+from ..._engine.reporter import logger
+from ..._engine.threads import on_fork, start_thread
 from .poller import Poller
 from .records import encode_batch
 from .store import Update

@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import tenacity
 
-from ...._engine.threads import on_fork
-from ...._vocabulary.errors import AnswerStoreError
-from ...._vocabulary.jsontext import compact_json
+from ..._engine.threads import on_fork
+from ..._vocabulary.errors import AnswerStoreError
+from ..._vocabulary.jsontext import compact_json
 from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
 
 _SCHEMA_VERSION = 1

@@ -16,9 +16,9 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 from django.utils import timezone, translation
 
-from ..._engine.threads import THREAD_SCOPE
-from ..._vocabulary.errors import ConfigError
-from ..._vocabulary.response import Response
+from .._engine.threads import THREAD_SCOPE
+from .._vocabulary.errors import ConfigError
+from .._vocabulary.response import Response
 
 Result = TypeVar("Result")
 OnFinish = Callable[[Response], object]

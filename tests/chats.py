@@ -9,7 +9,7 @@ from request_rules import CHECKERS, check_request
 
 import streamfold as sf
 from streamfold._client.chat import log, writer
-from streamfold._client.chat.store import FileStore, MemoryStore
+from streamfold._client.chat.store import FileStore, MemoryStore, Store
 from streamfold.testing import CallTool, ErrorReply, Reply
 
 ANSWER = "Both orders are paid back now."
@@ -73,7 +73,7 @@ def refunds(ledger):
     return ledger.read_text().split() if ledger.exists() else []
 
 
-class WatchedStore:
+class WatchedStore(Store):
     """A store of the caller's own, which calls `before` and `after` with the steps of each append."""
 
     def __init__(self, inner=None, before=len, after=len):

@@ -15,7 +15,7 @@ from .._vocabulary.jsontext import Json
 
 # Like the writer, it takes NaN and Infinity, which hosts do send. `int` alone has a limit on digits, which
 # each process can set for itself.
-_DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
+DECODER = json.JSONDecoder(parse_int=lambda digits: int(Decimal(digits)))
 #: One of these completes whatever token a row was cut in: a string, an escape, a number or a word.
 _WORDS = ("true", "false", "null", "NaN", "Infinity")
 _TOKEN_ENDINGS = ('0000"', *(word[cut:] for word in _WORDS for cut in range(1, len(word))), 'n"')
@@ -88,7 +88,7 @@ class JsonLines:
                     if not is_ended and self._is_torn(text):
                         return
                     if text.strip():
-                        yield number, _DECODER.decode(text)
+                        yield number, DECODER.decode(text)
                 except (ValueError, RecursionError) as error:
                     raise unreadable(self._name, number, f"it is not JSON ({error})") from None
                 self.end = Place(self.end.offset + len(line), self.end.lines + is_ended, not is_ended)
@@ -100,7 +100,7 @@ class JsonLines:
             return False
         for ending in _TOKEN_ENDINGS:
             try:
-                _DECODER.raw_decode(text + ending)
+                DECODER.raw_decode(text + ending)
             except json.JSONDecodeError as error:
                 if error.pos >= len(text):  # nothing was wrong before the cut
                     return True
@@ -111,7 +111,7 @@ class JsonLines:
 
     def append(self, *rows: Json) -> None:
         """If it fails, it takes back the part that it wrote."""
-        lines = [json.dumps({"type": self._row_type, **row}, separators=(",", ":")) for row in rows]
+        lines = [encode_row({"type": self._row_type, **row}) for row in rows]
         lines = [""] * self.end.is_mid_line + lines
         data = "".join(f"{line}\n" for line in lines).encode()
         try:
@@ -138,6 +138,11 @@ class JsonLines:
     def close(self) -> None:
         self.unlock()  # a forked child would keep it otherwise
         self.file.close()
+
+
+def encode_row(row: Json) -> str:
+    """In ASCII, so that a NUL or half a surrogate pair can be stored anywhere."""
+    return json.dumps(row, separators=(",", ":"))
 
 
 def unreadable(name: str, number: int, problem: str) -> SavedDataError:

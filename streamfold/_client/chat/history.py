@@ -96,6 +96,12 @@ def _load_origin(saved: Json) -> Response:
     return Response(usage=load_usage(usage) if usage else None, host=host, model=model)
 
 
+def bill_of(row: Json) -> Response | None:
+    """A response with no content, which has the row's usage, host and model."""
+    saved = optional(row, "billed", dict)
+    return _load_origin(saved) if saved else None
+
+
 def step_for(entry: Entry, earlier: Response | None = None) -> Json:
     if isinstance(entry, Response):
         return {"step": "turn", "messages": [entry], **billed(entry, earlier)}
@@ -181,7 +187,7 @@ class History:
     def rows_for(self, steps: Iterable[Json]) -> list[Json]:
         """The rows that come next. An attachment's content is in the first row that has it."""
         rows = []
-        known = set(self._files)
+        added: set[str] = set()
         for number, step in enumerate(steps, self.rows + 1):
             row = {"type": ROW_TYPE, "version": VERSION, "n": number, **step}
             if "messages" in step:
@@ -192,8 +198,8 @@ class History:
                     if part["url"].startswith("data:"):
                         content = part.pop("url")
                         name = part["file"] = hashlib.sha256(content.encode(errors="replace")).hexdigest()
-                        if name not in known:
-                            known.add(name)
+                        if name not in self._files and name not in added:
+                            added.add(name)
                             row.setdefault("files", {})[name] = content
             rows.append(row)
         return rows
@@ -208,8 +214,8 @@ class History:
         if required(row, "n", int) != self.rows:
             raise damaged(f"row {self.rows} should come here, and this is row {row['n']}")
         self._files.update(optional(row, "files", dict) or {})
-        if bill := optional(row, "billed", dict):
-            self._bills.append(_load_origin(bill))
+        if bill := bill_of(row):
+            self._bills.append(bill)
         step = required(row, "step", str)
         if not self.exchanges and step not in ("seed", "question", "begin", "end"):
             raise damaged(f"the step {step!r} comes before any message")

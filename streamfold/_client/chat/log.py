@@ -11,7 +11,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -144,6 +144,10 @@ class Log:
             if not is_current:
                 self._catch_up(history)
         raise AnswerInProgressError(f"{self.store.name} is in another run: wait for its end, or cancel it")
+
+    def writing_scope(self) -> AbstractContextManager[object]:
+        with self._translating("write to"):
+            return self.store.writing_scope()
 
     def seed(self, steps: list[Json]) -> bool:
         """Say whether the store was empty."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol
 
 from ..._engine.threads import Flag, monotonic
@@ -48,6 +48,10 @@ class Store(Protocol):
         With no rows, only the age is reset. With `sync`, the rows survive a power cut.
         """
 
+    def writing_scope(self) -> AbstractContextManager[object]:
+        """Called on the thread that begins a run. The thread that stores the run works inside the result."""
+        return nullcontext()
+
 
 def open_store(given: Any) -> Store:
     if given is None:
@@ -61,7 +65,7 @@ def open_store(given: Any) -> Store:
     return FileStore(given)
 
 
-class MemoryStore:
+class MemoryStore(Store):
     def __init__(self) -> None:
         self.name = f"the chat in memory at {id(self):#x}"
         #: Each append, by its position. `setdefault` lets only one writer have that, with no lock.
@@ -87,7 +91,7 @@ class _FilePosition(NamedTuple):
     inode: int | None = None
 
 
-class FileStore:
+class FileStore(Store):
     """Each operation opens the path anew. The age is that of the file's modification time."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

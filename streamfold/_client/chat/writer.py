@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ..._engine.call import Call
@@ -75,8 +76,9 @@ class StepWriter:
 
     def start(self, first_steps: Callable[[History], list[Json]]) -> None:
         """Return once the run has the chat, or raise why it cannot."""
+        scope = self._log.writing_scope()
         try:
-            start_thread("streamfold-chat", in_current_context(self._work, first_steps))
+            start_thread("streamfold-chat", in_current_context(self._work, scope, first_steps))
         except RuntimeError as error:
             raise SavedDataError(f"cannot write to {self.store_name}: {error}") from error
         self.save()
@@ -131,10 +133,12 @@ class StepWriter:
 
     # The rest runs on the writer's thread.
 
-    def _work(self, first_steps: Callable[[History], list[Json]]) -> None:
+    def _work(
+        self, scope: AbstractContextManager[object], first_steps: Callable[[History], list[Json]]
+    ) -> None:
         self._thread_id = threading.get_ident()
         try:
-            with self._log.read() as self.history:
+            with scope, self._log.read() as self.history:
                 LOCAL_RUNS.get()[self._id] = self
                 if not self._is_stopped:
                     self._renewed = monotonic(), time.time()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from functools import partial
 from pathlib import Path
@@ -19,14 +20,15 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.response import Response
 from ..._vocabulary.saved import required
 from .._view_context import OnFinish, check_on_finish, close_connections
-from .follower import Follower, Reader, producer_gone, stopped_while_reserved
+from .follower import Follower, Reader, never_begun, producer_gone, stopped_while_reserved
 from .recording import Recording
-from .records import accumulate, decode
-from .store import LEASE, Head, Stage, Store, new_answer_id
+from .records import accumulate, decode, encode_batch, encode_end
+from .store import LEASE, Head, Stage, Store, Update, new_answer_id
 from .writer import STOP_WAIT, Journal, Writer
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
 _MAX_KEY_LENGTH = 500
+_TICKET = re.compile("[0-9a-f]{24}")
 _MAX_SECONDS = 10 * 365 * 86400
 _STOP_POLL_INTERVAL = 0.02
 
@@ -51,7 +53,9 @@ class Answers:
         self._writer = Writer(self._store)
         self._reader = Reader(self._store)
 
-    def start(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> None:
+    def start(
+        self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None, ticket: str | None = None
+    ) -> None:
         """Read a stream or run into the store, in the background. It replaces the key's finished answer.
 
         Args:
@@ -59,6 +63,8 @@ class Answers:
             stream: An unread stream or run, from either client.
             on_finish: Gets the `Response` once, however the answer ends, before followers get `end`.
                 It may use the ORM, and may be async.
+            ticket: From `reserve`, to take over that reservation. If it was stopped or used, or the key
+                has gone to a later answer, nothing is sent or stored and `on_finish` is not called.
 
         Raises:
             AnswerInProgressError: The key has a live or reserved answer. Nothing was sent.
@@ -66,19 +72,23 @@ class Answers:
             ConfigError: An argument is wrong.
             StreamConsumedError: The stream has been read.
         """
-        recording = self._begin(key, stream, on_finish, adopt=False)
-        recording.begin(when_over=partial(_finish_on_a_thread, recording))
+        if recording := self._begin(key, stream, on_finish, ticket, adopt=False):
+            recording.begin(when_over=partial(_finish_on_a_thread, recording))
 
-    def record(self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None) -> Response:
-        """Like `start`, but return only when the answer has ended. It takes over a reserved key.
+    def record(
+        self, key: str, stream: BaseStream, *, on_finish: OnFinish | None = None, ticket: str | None = None
+    ) -> Response:
+        """Like `start`, but return only when the answer has ended.
 
         Args:
             key: Names the answer.
             stream: An unread stream or run, from either client.
             on_finish: As for `start`. It runs on the calling thread.
+            ticket: As for `start`. Without one, it takes over whichever reservation the key has.
 
         Returns:
-            The `Response`. A failure is in its `error` and is not raised.
+            The `Response`. A failure is in its `error` and is not raised. It is `cancelled` if the ticket
+            was no longer valid.
 
         Raises:
             AnswerInProgressError: The key has a live answer. Nothing was sent.
@@ -86,7 +96,9 @@ class Answers:
             ConfigError: An argument is wrong.
             StreamConsumedError: The stream has been read.
         """
-        recording = self._begin(key, stream, on_finish, adopt=True)
+        recording = self._begin(key, stream, on_finish, ticket, adopt=True)
+        if recording is None:
+            return stream._state.snapshot()
         over = Flag()
         try:
             recording.begin(when_over=over.set)
@@ -102,19 +114,22 @@ class Answers:
             raise recording.crash
         return response
 
-    def reserve(self, key: str, *, timeout: float = 60) -> None:
-        """Claim a key for a task that will call `record`, so that followers wait for it.
+    def reserve(self, key: str, *, timeout: float = 60) -> str:
+        """Claim a key for an answer that begins later, such as in a task. Followers wait for it.
 
         Args:
             key: Names the answer.
             timeout: The seconds after which followers stop waiting and the key is free again.
+
+        Returns:
+            The `ticket` for `start` or `record`. It works once.
 
         Raises:
             AnswerInProgressError: The key has a live or reserved answer.
             AnswerStoreError: The store cannot be reached.
             ConfigError: An argument is wrong.
         """
-        self._claim(key, "reserved", _check_seconds("timeout", timeout), adopt=False)
+        return self._claim(key, "reserved", _check_seconds("timeout", timeout), adopt=False).answer_id
 
     def follow(self, key: str) -> Follower:
         """The key's answer as a source for `stream_response`.
@@ -140,6 +155,8 @@ class Answers:
 
     def stop(self, key: str) -> bool:
         """Stop the key's answer, from any worker, and wait up to 5 s for its `on_finish`.
+
+        A reservation ends at once.
 
         Args:
             key: Names the answer.
@@ -197,19 +214,36 @@ class Answers:
             final_response(accumulator), error=producer_gone()
         )
 
-    def _begin(self, key: str, stream: BaseStream, on_finish: OnFinish | None, *, adopt: bool) -> Recording:
+    def _release(self, key: str, ticket: str) -> None:
+        """Give up a reservation, unless it was stopped, used or replaced. Its followers get an end."""
+        if self._store.redeem(_check_key(key), _check_ticket(ticket)):
+            self._store.write([Update(key, ticket, 0, 1, encode_batch([encode_end(never_begun())]), True)])
+
+    def _delete(self, key: str) -> None:
+        """Remove the key's answers. One that is live stops with its producer's next write."""
+        self._store.delete(_check_key(key), new_answer_id())
+
+    def _begin(
+        self, key: str, stream: BaseStream, on_finish: OnFinish | None, ticket: str | None, *, adopt: bool
+    ) -> Recording | None:
         if not isinstance(stream, BaseStream):
             kind = type(stream).__name__
             raise ConfigError(f"stream must come from client.stream() or client.run(), not be a {kind}")
         check_on_finish(on_finish)
         state = stream._state
-        if state.claimed:
-            state.claim()  # raises, before the key is taken
-        head = self._claim(key, "live", LEASE, adopt=adopt)
-        state.claim()
-        if head.stop_requested:
+        state.check_unclaimed()  # before the key is taken
+        if ticket is None:
+            head = self._claim(key, "live", LEASE, adopt=adopt)
+            answer_id, is_stopped = head.answer_id, head.stop_requested
+        elif self._store.redeem(_check_key(key), _check_ticket(ticket)):
+            answer_id, is_stopped = ticket, False
+        else:
             state.cancel()
-        recording = Recording(state, Journal(key, head.answer_id, state.cancel), on_finish)
+            return None
+        state.claim()
+        if is_stopped:
+            state.cancel()
+        recording = Recording(state, Journal(key, answer_id, state.cancel), on_finish)
         self._writer.add(recording.journal)
         return recording
 
@@ -220,7 +254,9 @@ class Answers:
         return head
 
     def _head(self, key: str) -> Head | None:
-        return self._store.heads([_check_key(key)])[0]
+        [head] = self._store.heads([_check_key(key)])
+        is_deleted = head and head.status == "ended" and not head.length
+        return None if is_deleted else head
 
     def _read(self, head: Head, *, after: int) -> list[Json]:
         records: list[Json] = []
@@ -268,6 +304,12 @@ def _check_key(key: object) -> str:
     if not (isinstance(key, str) and 0 < len(key) <= _MAX_KEY_LENGTH and key.isprintable()):
         raise ConfigError(f"a key must be a str of 1 to {_MAX_KEY_LENGTH} printable characters: {key!r:.80}")
     return key
+
+
+def _check_ticket(ticket: object) -> str:
+    if not (isinstance(ticket, str) and _TICKET.fullmatch(ticket)):
+        raise ConfigError(f"ticket must be what reserve() returned: {ticket!r:.80}")
+    return ticket
 
 
 def _check_seconds(name: str, value: object) -> float:

@@ -36,10 +36,12 @@ def producer_gone() -> StreamfoldError:
     return TruncatedStreamError("the process that produced the answer is gone")
 
 
+def never_begun() -> Response:
+    return Response(finish_reason="cancelled", error=StreamCancelledError("the answer was stopped"))
+
+
 def stopped_while_reserved(head: Head) -> Response | None:
-    if head.status == "reserved" and head.stop_requested:
-        return Response(finish_reason="cancelled", error=StreamCancelledError("the answer was stopped"))
-    return None
+    return never_begun() if head.status == "reserved" and head.stop_requested else None
 
 
 class Follower:
@@ -160,6 +162,8 @@ class Cursor:
         if head is None or head.answer_id < self.answer_id:
             # The store is down or has lost data, which a living producer writes again.
             self._fail_after(LEASE, AnswerStoreError("the store is failing, or has lost the answer"))
+        elif head.answer_id != self.answer_id and not (self.position or self._in_doubt_since):
+            self.deliver(never_begun())  # only a stopped reservation loses its key before its lease ends
         elif head.answer_id != self.answer_id or head.status == "ended":
             self.fail(producer_gone())
         elif stopped := stopped_while_reserved(head):

@@ -10,7 +10,6 @@ import attrs
 
 from ..._client.state import StreamState
 from ..._surfaces.pump import Pump
-from ..._surfaces.web.events import end_event
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.response import Response
 from .._view_context import OnFinish, ViewContext
@@ -84,7 +83,7 @@ class Recording(Pump):
                 if self._on_finish:
                     self._view.call_on_finish(self._on_finish, response)
             finally:
-                self.journal.records.append(encode_end(end_event(response), response))
+                self.journal.records.append(encode_end(response))
         finally:
             self.journal.close()
         return response

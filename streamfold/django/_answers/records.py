@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..._pipeline.accumulator import Accumulator
-from ..._surfaces.web.events import to_events
+from ..._surfaces.web.events import end_event, to_events
 from ..._vocabulary import chunks
 from ..._vocabulary.blocks import block_from_dict
 from ..._vocabulary.citations import citation_from_dict
@@ -40,8 +40,8 @@ def encode_item(item: Any, *, earlier: bool = False) -> list[str]:
     return [_to_json({"event": event, **private}) for event in to_events([item])]
 
 
-def encode_end(event: Json, response: Response) -> str:
-    return _to_json({"event": event, "saved": response.to_dict()})
+def encode_end(response: Response) -> str:
+    return _to_json({"event": end_event(response), "saved": response.to_dict()})
 
 
 def encode_batch(records: Sequence[str]) -> str:

@@ -16,6 +16,8 @@ from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, 
 # The number is the version of the layout.
 _HEAD_PREFIX = "streamfold:1:key:"
 _BATCHES_PREFIX = "streamfold:1:answer:"
+# The ids of a key's replaced answers, by the time at which each will have expired.
+_EARLIER_PREFIX = "streamfold:1:earlier:"
 
 _COMMON = """
 local time = redis.call('TIME')
@@ -35,8 +37,13 @@ local function new_head(id)
     return {id = id, length = 0, stop_requested = false}
 end
 
+local function id_after(head, id)
+    if not head or id > head.id then return id end
+    return string.format('%012x', tonumber(head.id:sub(1, 12), 16) + 1) .. id:sub(13)
+end
+
 local function save(key, head, status, lease)
-    head.status, head.held_until = status, now + lease
+    head.status, head.held_until = status, lease > 0 and now + lease or 0
     redis.call('SET', key, cjson.encode(head), 'PX', lease + keep)
 end
 
@@ -49,10 +56,23 @@ local id, status, lease, adopt = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] ==
 local head = load(KEYS[1])
 if not (head and adopt and head.status == 'reserved') then
     if head and is_held(head) then return cjson.encode(false) end
-    head = new_head(id)
+    if head then
+        redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, now)
+        redis.call('ZADD', KEYS[2], now + keep, head.id)
+        redis.call('PEXPIRE', KEYS[2], keep)
+    end
+    head = new_head(id_after(head, id))
 end
 save(KEYS[1], head, status, lease)
 return cjson.encode(describe(head))
+"""
+_REDEEM = """
+local head = load(KEYS[1])
+if not head or head.id ~= ARGV[2] or head.status ~= 'reserved' or head.stop_requested then
+    return cjson.encode(false)
+end
+save(KEYS[1], head, 'live', tonumber(ARGV[3]))
+return cjson.encode(true)
 """
 _WRITE = """
 local function apply(key, stream, id, start, last_event, data, is_last)
@@ -102,8 +122,17 @@ _REQUEST_STOP = """
 local head = load(KEYS[1])
 if head and head.id == ARGV[2] then
     head.stop_requested = true
+    if head.status == 'reserved' then head.held_until = 0 end
     redis.call('SET', KEYS[1], cjson.encode(head), 'KEEPTTL')
 end
+return cjson.encode(true)
+"""
+_DELETE = f"""
+local head, ids = load(KEYS[1]), redis.call('ZRANGE', KEYS[2], 0, -1)
+if head then table.insert(ids, head.id) end
+for _, id in ipairs(ids) do redis.call('DEL', '{_BATCHES_PREFIX}' .. id) end
+redis.call('DEL', KEYS[2])
+save(KEYS[1], new_head(id_after(head, ARGV[2])), 'ended', tonumber(ARGV[3]))
 return cjson.encode(true)
 """
 
@@ -131,12 +160,16 @@ class RedisStore:
             raise ConfigError("the Redis URL is not valid: write redis://:password@host:port/0") from None
         self._failures = (redis.RedisError, OSError)
         self._keep = _milliseconds(keep)
-        scripts = (_CLAIM, _WRITE, _HEADS, _READ, _REQUEST_STOP)
+        scripts = (_CLAIM, _REDEEM, _WRITE, _HEADS, _READ, _REQUEST_STOP, _DELETE)
         self._scripts = {script: client.register_script(_COMMON + script) for script in scripts}
 
     def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
-        fields = self._run(_CLAIM, [_HEAD_PREFIX + key], answer_id, status, _milliseconds(lease), int(adopt))
+        keys = [_HEAD_PREFIX + key, _EARLIER_PREFIX + key]
+        fields = self._run(_CLAIM, keys, answer_id, status, _milliseconds(lease), int(adopt))
         return Head(*fields) if fields else None
+
+    def redeem(self, key: str, answer_id: str) -> bool:
+        return bool(self._run(_REDEEM, [_HEAD_PREFIX + key], answer_id, _milliseconds(LEASE)))
 
     def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
         keys = []
@@ -156,6 +189,9 @@ class RedisStore:
 
     def request_stop(self, key: str, answer_id: str) -> None:
         self._run(_REQUEST_STOP, [_HEAD_PREFIX + key], answer_id)
+
+    def delete(self, key: str, marker_id: str) -> None:
+        self._run(_DELETE, [_HEAD_PREFIX + key, _EARLIER_PREFIX + key], marker_id, _milliseconds(LEASE))
 
     def _run(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         # One JSON reply, because redis-py parses a nested reply in Python, many times slower.

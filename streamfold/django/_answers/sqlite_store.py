@@ -11,24 +11,25 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tenacity
 
 from ..._engine.threads import on_fork
 from ..._vocabulary.errors import AnswerStoreError
 from ..._vocabulary.jsontext import compact_json
-from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
+from .sql_store import NewAnswer, Result, Rows, SqlStore
+from .store import PAGE_SIZE, STORE_TIMEOUT, Head, RecordBatch, Stage, Update
 
 _SCHEMA_VERSION = 1
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS streamfold_answers (
     id TEXT PRIMARY KEY,
-    key TEXT UNIQUE,  -- NULL once a later answer has the key
+    key TEXT UNIQUE,  -- once a later answer has the key: NULL, or the key, a line feed and the id
     status TEXT NOT NULL,
     length INTEGER NOT NULL DEFAULT 0,
     stop_requested INTEGER NOT NULL DEFAULT 0,
@@ -51,15 +52,14 @@ SELECT json_group_object(
 )
 FROM streamfold_answers WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now
 """
-_SAVE_ANSWERS = """
-INSERT INTO streamfold_answers (id, key, status, length, held_until, expires)
-SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
-    json_extract(value, '$[3]'), :now + json_extract(value, '$[4]'),
-    :now + json_extract(value, '$[4]') + :keep
-FROM json_each(:rows) WHERE true
-ON CONFLICT (id) DO UPDATE SET
-    status = excluded.status, length = excluded.length,
-    held_until = excluded.held_until, expires = excluded.expires
+_LISTED = "IN (SELECT value FROM json_each(?))"
+_ADD_ANSWERS = """
+INSERT INTO streamfold_answers (id, key, status, held_until, expires)
+SELECT value, key, ?, ?, ? FROM json_each(?)
+"""
+_SET_LENGTHS = f"""
+UPDATE streamfold_answers SET length = (SELECT max(last_event) FROM streamfold_batches WHERE answer_id = id)
+WHERE id {_LISTED}
 """
 _ADD_BATCHES = """
 INSERT INTO streamfold_batches
@@ -76,70 +76,13 @@ SELECT json_group_object(CAST(wanted.key AS TEXT), json((
 )))
 FROM json_each(?) AS wanted
 """
-# Each new answer removes several old ones, so the file stops growing and no claim holds the lock long.
-_PURGED_PER_CLAIM = 20
 
 
-class _Row(NamedTuple):
-    answer_id: str
-    key: str
-    status: str
-    length: int
-    lease: float
-
-
-class SqliteStore:
+class SqliteStore(SqlStore):
     def __init__(self, path: Path, keep: float) -> None:
         self._keep = keep
         # Two, so that followers are served while a write waits for the file's lock.
         self._reading, self._writing = _SharedConnection(path), _SharedConnection(path)
-
-    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
-        with self._transaction() as db:
-            db.execute(
-                "DELETE FROM streamfold_answers WHERE id IN "
-                "(SELECT id FROM streamfold_answers WHERE expires <= ? LIMIT ?)",
-                (time.time(), _PURGED_PER_CLAIM),
-            )
-            [head] = _heads(db, [key])
-            if head and adopt and head.status == "reserved":
-                claimed = head._replace(status=status, held=True)
-            elif head and head.held:
-                return None
-            else:
-                _release_key(db, key)
-                claimed = Head(answer_id, status, 0, stop_requested=False, held=True)
-            self._save(db, [_Row(claimed.answer_id, key, status, 0, lease)])
-            return claimed
-
-    def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
-        with self._transaction() as db:
-            heads = _heads(db, [update.key for update in updates])
-            receipts: list[Receipt | None] = []
-            rows: dict[str, _Row] = {}
-            batches = []
-            for update, head in zip(updates, heads, strict=True):
-                if head is None or head.answer_id != update.answer_id:
-                    if update.key in rows or (head and (head.held or head.answer_id > update.answer_id)):
-                        receipts.append(None)
-                        continue
-                    _release_key(db, update.key)
-                    db.execute("DELETE FROM streamfold_answers WHERE id = ?", (update.answer_id,))
-                    head = Head(update.answer_id, "live", 0, stop_requested=False, held=True)
-                length = head.length
-                if update.data and update.start == length:
-                    length = update.end
-                    batches.append((update.answer_id, length, update.data))
-                ended = head.status == "ended" or (update.is_last and length == update.end)
-                status, lease = ("ended", 0.0) if ended else ("live", LEASE)
-                rows[update.key] = _Row(update.answer_id, update.key, status, length, lease)
-                receipts.append(Receipt(length, head.stop_requested))
-            self._save(db, list(rows.values()))
-            db.execute(_ADD_BATCHES, (json.dumps(batches),))
-            return receipts
-
-    def _save(self, db: sqlite3.Connection, rows: list[_Row]) -> None:
-        db.execute(_SAVE_ANSWERS, {"rows": compact_json(rows), "now": time.time(), "keep": self._keep})
 
     def heads(self, keys: Sequence[str]) -> list[Head | None]:
         with self._reading.use() as db:
@@ -152,15 +95,56 @@ class SqliteStore:
             sorted(RecordBatch(*fields) for fields in pages[str(index)]) for index in range(len(positions))
         ]
 
-    def request_stop(self, key: str, answer_id: str) -> None:
-        with self._transaction() as db:
-            db.execute("UPDATE streamfold_answers SET stop_requested = 1 WHERE id = ?", (answer_id,))
-
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transact(self, work: Callable[[Rows], Result]) -> Result:
         with self._writing.use() as db, db:
             db.execute("BEGIN IMMEDIATE")
-            yield db
+            return work(_Rows(db, self._keep))
+
+
+class _Rows:
+    def __init__(self, db: sqlite3.Connection, keep: float) -> None:
+        self._db = db
+        self._keep = keep
+
+    def lock(self, keys: Sequence[str]) -> list[Head | None]:
+        return _heads(self._db, keys)
+
+    def add(self, answers: Sequence[NewAnswer], status: Stage, lease: float) -> None:
+        ids = {answer.key: answer.answer_id for answer in answers}
+        self._db.execute(f"DELETE FROM streamfold_answers WHERE id {_LISTED}", [json.dumps([*ids.values()])])
+        self._db.execute(
+            f"UPDATE streamfold_answers SET key = key || char(10) || id WHERE key {_LISTED}",
+            [compact_json(list(ids))],
+        )
+        self._db.execute(_ADD_ANSWERS, [status, *self._deadlines(lease), compact_json(ids)])
+
+    def append(self, updates: Sequence[Update]) -> None:
+        self._db.execute(_ADD_BATCHES, [json.dumps([(row.answer_id, row.end, row.data) for row in updates])])
+        self._db.execute(_SET_LENGTHS, [json.dumps([row.answer_id for row in updates])])
+
+    def hold(self, answer_ids: Sequence[str], status: Stage, lease: float) -> None:
+        self._db.execute(
+            f"UPDATE streamfold_answers SET status = ?, held_until = ?, expires = ? WHERE id {_LISTED}",
+            [status, *self._deadlines(lease), json.dumps(answer_ids)],
+        )
+
+    def _deadlines(self, lease: float) -> tuple[float, float]:
+        now = time.time()
+        return now + lease if lease else 0, now + lease + self._keep
+
+    def mark_stopped(self, answer_id: str) -> None:
+        self._db.execute("UPDATE streamfold_answers SET stop_requested = 1 WHERE id = ?", [answer_id])
+
+    def remove(self, key: str) -> None:
+        # Keys are printable, so no other key sorts into this range.
+        self._db.execute("DELETE FROM streamfold_answers WHERE key BETWEEN ? AND ?", [key, key + "\v"])
+
+    def purge(self, most: int) -> None:
+        self._db.execute(
+            "DELETE FROM streamfold_answers WHERE id IN "
+            "(SELECT id FROM streamfold_answers WHERE expires <= ? LIMIT ?)",
+            [time.time(), most],
+        )
 
 
 # When two workers switch a new file to WAL at once, SQLite fails one of them without waiting.
@@ -191,11 +175,6 @@ def _fetch_json(db: sqlite3.Connection, query: str, parameters: Any) -> Any:
 def _heads(db: sqlite3.Connection, keys: Sequence[str]) -> list[Head | None]:
     found = _fetch_json(db, _HEADS, {"keys": compact_json(keys), "now": time.time()})
     return [Head(*found[key]) if key in found else None for key in keys]
-
-
-def _release_key(db: sqlite3.Connection, key: str) -> None:
-    """The earlier answer keeps its events until it expires, for followers that have not read its end."""
-    db.execute("UPDATE streamfold_answers SET key = NULL WHERE key = ?", (key,))
 
 
 class _SharedConnection:

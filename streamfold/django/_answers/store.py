@@ -18,7 +18,7 @@ Stage = Literal["reserved", "live", "ended"]
 
 
 def new_answer_id() -> str:
-    """A unique id. A later answer's id sorts after an earlier one's."""
+    """A unique id, which sorts by this machine's clock."""
     return f"{time.time_ns():016x}{secrets.token_hex(4)}"
 
 
@@ -62,7 +62,13 @@ class Store(Protocol):
     """Each method is one round trip, is safe from any thread, and fails with `AnswerStoreError`."""
 
     def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
-        """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held."""
+        """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held.
+
+        Clocks differ, so the id is raised if it does not sort after that of the key's answer until now.
+        """
+
+    def redeem(self, key: str, answer_id: str) -> bool:
+        """Make this reservation live, unless it was stopped, used or replaced."""
 
     def write(self, updates: Sequence[Update]) -> list[Receipt | None]:
         """Apply updates. `None` for one whose key now belongs to a later answer or to another producer.
@@ -77,4 +83,7 @@ class Store(Protocol):
         """For each answer id and position, the next batches that end after that position."""
 
     def request_stop(self, key: str, answer_id: str) -> None:
-        """Mark the answer, so that its producer learns of it with the next write."""
+        """Mark the answer, so that its producer learns of it with the next write. A reservation lapses."""
+
+    def delete(self, key: str, marker_id: str) -> None:
+        """Replace the key's answers with an ended one of no events, so that none is created again."""

@@ -167,10 +167,55 @@ def test_followers_wait_for_a_reserved_key(here, there, serve):
 def test_a_task_whose_reservation_was_stopped_sends_nothing(here, there, serve):
     provider, saved = serve(), []
     here.reserve("chat")
-    stopping = in_thread(here.stop, "chat")
+    assert here.stop("chat")
     assert follow(here).outcome == ("", "cancelled", "StreamCancelledError")
     assert there.record("chat", ask(provider), on_finish=saved.append).finish_reason == "cancelled"
-    assert stopping.result(PATIENCE) and (len(saved), provider.requests) == (1, [])
+    assert (len(saved), provider.requests) == (1, [])
+
+
+def test_a_ticket_starts_its_reservation_once(here, there, serve, gate):
+    provider, saved = serve(Reply("One", gate.wait, " two")), []
+    ticket = here.reserve("chat")
+    tab = follow(here)
+    for answers in (there, here):
+        answers.start("chat", ask(provider), on_finish=saved.append, ticket=ticket)
+    here._release("chat", ticket)
+    gate.set()
+    assert tab.outcome == ("One two", "stop", None)
+    again = there.record("chat", ask(provider), on_finish=saved.append, ticket=ticket)
+    assert again.finish_reason == "cancelled"
+    assert saved == [here.snapshot("chat")] and len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("ending", ["stopped", "released", "timed out"])
+def test_a_late_task_leaves_the_next_reservation_alone(here, there, serve, ending):
+    provider, saved = serve("Second"), []
+    first = here.reserve("chat", timeout=0.01 if ending == "timed out" else 60)
+    tab = follow(here)
+    if ending != "timed out":
+        here.stop("chat") if ending == "stopped" else here._release("chat", first)
+        assert there.record("chat", ask(provider), ticket=first).finish_reason == "cancelled"
+    eventually(lambda: here.snapshot("chat").done)
+    second = here.reserve("chat")
+    assert tab.outcome == ("", "cancelled", "StreamCancelledError")
+    late = there.record("chat", ask(provider), on_finish=saved.append, ticket=first)
+    there._release("chat", first)
+    assert (late.finish_reason, saved, provider.requests) == ("cancelled", [], [])
+    assert there.record("chat", ask(provider), ticket=second).text == "Second"
+
+
+def test_a_deleted_key_loses_all_its_answers_and_a_live_one_is_not_written_back(here, there, location, serve):
+    provider = serve("Earlier", Reply("So far", Stall()), "Kept")
+    here.record("chat", ask(provider))
+    here.start("chat", ask(provider))
+    tab = follow(there).read_text("So far")
+    there.reserve("chat 2")
+    there._delete("chat")
+    assert tab.read_to_end().events[-1]["partial"] and provider.requests[1].hung_up.wait(PATIENCE)
+    eventually(lambda: not our_threads())
+    assert (here.snapshot("chat"), respond(here).status_code, stored_batches(location)) == (None, 204, 0)
+    assert here.snapshot("chat 2") == sf.Response()
+    assert here.record("chat", ask(provider)).text == there.snapshot("chat").text == "Kept"
 
 
 def test_a_task_that_never_comes_frees_the_key(here, short_leases):
@@ -409,6 +454,7 @@ def test_gevent_may_patch_after_the_import(location, serve):
         (lambda answers: Answers("file", keep=0), "keep must be"),
         (lambda answers: Answers("file", keep=float("nan")), "keep must be"),
         (lambda answers: answers.reserve("chat", timeout="60"), "timeout must be"),
+        (lambda answers: answers._release("chat", "7"), "what reserve"),
         (lambda answers: answers.follow(7), "key must be a str"),
         (lambda answers: answers.stop("k" * 501), "500"),
         (lambda answers: answers.snapshot("a\x00b"), "printable"),

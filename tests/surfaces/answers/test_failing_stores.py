@@ -111,12 +111,11 @@ def test_a_child_forked_in_the_middle_of_a_write_can_use_the_file(tmp_path):
 
         answers, writing = Answers(sys.argv[1]), threading.Event()
 
-        def write_slowly():
-            with answers._store._transaction():
-                writing.set()
-                time.sleep(0.2)
+        def write_slowly(rows):
+            writing.set()
+            time.sleep(0.2)
 
-        threading.Thread(target=write_slowly).start()
+        threading.Thread(target=answers._store._transact, args=[write_slowly]).start()
         writing.wait()
         if os.fork() == 0:
             answers.reserve("chat")
@@ -129,10 +128,10 @@ def test_a_child_forked_in_the_middle_of_a_write_can_use_the_file(tmp_path):
 def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path, serve, short_leases):
     code = """
         import resource, sys, time, streamfold
-        from streamfold._surfaces.web import answers
-        from streamfold.django._answers import sqlite_store
+        from streamfold.django import _answers as answers
+        from streamfold.django._answers import sql_store
 
-        answers.LEASE = sqlite_store.LEASE = answers.STOP_WAIT = 0.5
+        answers.LEASE = sql_store.LEASE = answers.STOP_WAIT = 0.5
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
         stream = streamfold.stream("anthropic:m", "Hi", base_url=sys.argv[2], api_key="k")
         answers.Answers(sys.argv[1]).start("chat", stream, on_finish=lambda whole: print(len(whole.text)))

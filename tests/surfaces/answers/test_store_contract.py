@@ -97,6 +97,14 @@ def test_a_key_whose_lease_ran_out_goes_to_a_later_answer_and_refuses_the_earlie
     assert head(store) == later and stored(store) == stored(store, LATER) == []
 
 
+def test_an_answer_from_a_clock_that_is_behind_still_counts_as_the_later_one(store):
+    claim(store, LATER, lease=SHORT)
+    lapse(store)
+    raised = claim(store, EARLIER).answer_id
+    write(store, 0, 1, "new", answer_id=raised, is_last=True)
+    assert write(store, 0, 1, "old", answer_id=LATER) is None and head(store).answer_id == raised > LATER
+
+
 def test_writes_in_order_append_and_the_last_one_frees_the_key(store):
     claim(store)
     assert write(store, 0, 2, "one") == Receipt(2, stop_requested=False)

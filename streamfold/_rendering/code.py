@@ -10,24 +10,21 @@ from itertools import groupby
 from typing import Any
 
 LONGEST_HIGHLIGHTED = 20_000
-VERBATIM = "white-space:pre-wrap;overflow-wrap:anywhere"
-# A translucent grey suits a light and a dark theme.
-SHADE = "background-color:rgba(128,128,128,0.12)"
 
-# Pygments' token type: JupyterLab's name for its colour, and one for other front ends, light or dark.
-_COLOURS = {
-    "Comment": ("comment", "#7f8c8d"),
-    "Keyword": ("keyword", "#2e9b4e"),
-    "Operator.Word": ("keyword", "#2e9b4e"),
-    "Name.Builtin": ("builtin", "#2e9b4e"),
-    "Name.Class": ("def", "#3d85d8"),
-    "Name.Function": ("def", "#3d85d8"),
-    "Name.Tag": ("property", "#3d85d8"),
-    "Name.Decorator": ("meta", "#a866d9"),
-    "Literal.Number": ("number", "#b9770e"),
-    "Literal.String": ("string", "#d9534f"),
-    "Generic.Inserted": ("keyword", "#2e9b4e"),
-    "Generic.Deleted": ("string", "#d9534f"),
+# By Pygments' token type.
+_CLASSES = {
+    "Comment": "sf-comment",
+    "Keyword": "sf-keyword",
+    "Operator.Word": "sf-keyword",
+    "Name.Builtin": "sf-builtin",
+    "Name.Class": "sf-def",
+    "Name.Function": "sf-def",
+    "Name.Tag": "sf-property",
+    "Name.Decorator": "sf-meta",
+    "Literal.Number": "sf-number",
+    "Literal.String": "sf-string",
+    "Generic.Inserted": "sf-keyword",
+    "Generic.Deleted": "sf-string",
 }
 _JSON_TOKEN = re.compile(r'"(?:\\.?|[^"\\])*"?|\{\s*\}|\[\s*\]|[][{},:]|[^][{},:"\s][^][{},:"]*', re.DOTALL)
 _JSON_ESCAPE = re.compile(r"\\ud[89ab]\w\w\\ud[c-f][0-9a-f]{2}|\\u[0-9a-f]{4}|\\.", re.IGNORECASE)
@@ -35,9 +32,10 @@ _DEEPEST_INDENT = 20
 
 
 def code_block(code: str, language: str = "") -> str:
-    style = f"{SHADE};{VERBATIM};margin:0.5em 0;padding:0.6em 0.8em;border-radius:4px;line-height:1.4"
-    inner = _highlight(code, language) if language and len(code) <= LONGEST_HIGHLIGHTED else escape(code)
-    return f'<pre style="{style}"><code style="background-color:transparent;padding:0">{inner}</code></pre>'
+    """Only the start of long code is coloured, so that what is shown stays as it is while the code grows."""
+    start, rest = code[:LONGEST_HIGHLIGHTED], code[LONGEST_HIGHLIGHTED:]
+    inner = _highlight(start, language) + escape(rest) if language else escape(code)
+    return f'<pre class="sf-pre" dir="ltr"><code class="sf-plain">{inner}</code></pre>'
 
 
 @lru_cache(maxsize=64)
@@ -51,9 +49,8 @@ def _lexer(language: str) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _colour(token_type: tuple[str, ...]) -> str:
-    colours = _COLOURS.get(".".join(token_type[:2])) or _COLOURS.get(".".join(token_type[:1]))
-    return "color:var(--jp-mirror-editor-{}-color,{})".format(*colours) if colours else ""
+def _class_of(token_type: tuple[str, ...]) -> str:
+    return _CLASSES.get(".".join(token_type[:2])) or _CLASSES.get(".".join(token_type[:1]), "")
 
 
 @lru_cache(maxsize=64)  # a live display renders the same blocks at each update
@@ -63,9 +60,9 @@ def _highlight(code: str, language: str) -> str:
     if "".join(text for _, text in tokens) != code:  # some lexers drop or add characters
         return escape(code)
     pieces = []
-    for style, run in groupby(tokens, lambda token: _colour(token[0])):
+    for name, run in groupby(tokens, lambda token: _class_of(token[0])):
         text = escape("".join(text for _, text in run))
-        pieces.append(f'<span style="{style}">{text}</span>' if style else text)
+        pieces.append(f'<span class="{name}">{text}</span>' if name else text)
     return "".join(pieces)
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from html import escape
 from typing import Any, NamedTuple
 
-from .code import SHADE, VERBATIM, code_block
+from .code import code_block
 from .mathml import typeset
 
 # Noncharacters, which Unicode keeps for a program's own use. They stand around a literal's number.
@@ -18,14 +18,18 @@ _PLACEHOLDER = re.compile(f"{_OPEN}[0-9]+{_CLOSE}")
 _LINK = re.compile(r"(?!.*%EF%B7%9)(?:https?://|mailto:).+", re.IGNORECASE)
 _DEEPEST_NESTING = 24
 _MOST_COLUMNS = 40
+LINK_REL = "noopener noreferrer"
 
 
 def verbatim(text: str) -> str:
-    return f'<div style="{VERBATIM}">{escape(text)}</div>'
+    return f'<div class="sf-verbatim" dir="auto">{escape(text)}</div>'
 
 
-def render_markdown(text: str) -> str:
-    """Without the `notebook` extra it is the text as written."""
+def render_markdown(text: str, *, loose_lists: bool = False) -> str:
+    """Without the `html` extra it is the text as written.
+
+    With `loose_lists` every item holds a paragraph, so a later blank line does not change the earlier items.
+    """
     try:
         parser = _parser()
     except ImportError:
@@ -40,7 +44,7 @@ def render_markdown(text: str) -> str:
         piece if is_code else _mark_literals(piece, literals)
         for piece, is_code in _split_at_code(text, blocks)
     )
-    html: str = parser.render(marked, {"literals": literals})
+    html: str = parser.render(marked, {"literals": literals, "loose_lists": loose_lists})
     return _restore(html, literals, as_html=True)
 
 
@@ -77,9 +81,8 @@ def _restore(text: str, literals: dict[str, tuple[str, _Literal]], *, as_html: b
 
 def _literal_html(source: str, literal: _Literal | None) -> str:
     if literal and literal.tex and (math := typeset(literal.tex, display=literal.display)):
-        block = "display:block;margin:0.5em 0;padding:2px 0;overflow-x:auto;overflow-y:hidden"
-        return f'<span style="{block}">{math}</span>' if literal.display else math
-    return f'<span style="{VERBATIM}">{escape(source)}</span>' if len(source) > 2 else escape(source)
+        return f'<span class="sf-formula">{math}</span>' if literal.display else math
+    return f'<span class="sf-verbatim">{escape(source)}</span>' if len(source) > 2 else escape(source)
 
 
 def _text(_: Any, tokens: list[Any], index: int, options: Any, env: Any) -> str:
@@ -102,8 +105,7 @@ def _line_break(_: Any, tokens: list[Any], index: int, options: Any, env: Any) -
     return "\n" if tokens[index].meta.get("beside_display") else "<br>\n"
 
 
-def _style(state: Any) -> None:
-    """Undo what notebook style sheets assume, such as that a table holds numbers."""
+def _set_attributes(state: Any) -> None:
     literals = state.env["literals"]
 
     def displays(placeholder: str) -> bool:
@@ -111,16 +113,23 @@ def _style(state: Any) -> None:
         return bool(literal and literal.display and literal.tex and typeset(literal.tex, display=True))
 
     for token in state.tokens:
+        # Only the outermost, because a browser's choice of direction skips children that have their own.
+        if token.level == 0 and token.nesting == 1:
+            token.attrSet("dir", "auto")
+        if state.env["loose_lists"]:
+            token.hidden = False
         if token.type in ("th_open", "td_open"):
-            token.attrSet("style", token.attrGet("style") or "text-align:left")
+            token.attrSet("class", "sf-" + token.attrs.pop("style", "start").removeprefix("text-align:"))
         elif token.type == "table_open":
-            token.attrSet("style", "margin-left:0;font-size:inherit;table-layout:auto")
+            token.attrSet("class", "sf-table")
         elif token.type == "list_item_open" and token.info:
             token.attrSet("value", int(token.info))  # a browser would count on from the first
         children = token.children or []
         for position, child in enumerate(children):
             if child.type == "code_inline":
-                child.attrSet("style", f"{SHADE};{VERBATIM};padding:1px 4px;border-radius:3px")
+                child.attrs.update({"class": "sf-code", "dir": "ltr"})
+            elif child.type == "link_open":
+                child.attrSet("rel", LINK_REL)
             elif child.type == "softbreak" and 0 < position < len(children) - 1:
                 before, after = children[position - 1].content, children[position + 1].content
                 neighbours = before[before.rfind(_OPEN) :], after[: after.find(_CLOSE) + 1]
@@ -159,9 +168,11 @@ def _parser() -> Any:
     )
     parser.validateLink = _LINK.fullmatch
     parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
-    parser.core.ruler.push("style", _style)
+    parser.core.ruler.push("attributes", _set_attributes)
     for name, rule in {"text": _text, "fence": _code, "code_block": _code, "softbreak": _line_break}.items():
         parser.add_render_rule(name, rule)
+    # It builds its tables of rules on first use, and another thread would see them half built.
+    parser.render("a", {"literals": {}, "loose_lists": False})
     return parser
 
 

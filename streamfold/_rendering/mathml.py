@@ -49,22 +49,17 @@ _ATTRIBUTES |= {
 }
 # A word, a colour or a length under 10.
 _VALUE = re.compile(r"[a-zA-Z-]+|#[0-9a-fA-F]{3,6}|[+-]?\d?(?:\.\d+)?[a-z]*")
-# Brackets stretch only in a font made for it, and a browser's default one may not be installed.
-_FONTS = "'Latin Modern Math','STIX Two Math','Cambria Math','DejaVu Math TeX Gyre','Noto Sans Math',math"
-_RULE = "1px solid"
-_STRIKE = "background:linear-gradient(to top left,#0000 47%,currentColor 50%,#0000 53%)"
 # Chromium ignores these attributes. One with a value that is not here would change the meaning.
-_AS_STYLE = {
-    "columnalign": {side: f"text-align:{side};text-align:-webkit-{side}" for side in ("left", "right")}
-    | {"center": ""},
-    "notation": {"box": f"border:{_RULE};padding:.2em", "updiagonalstrike": _STRIKE},
+_AS_CLASS = {
+    "columnalign": {"left": "left", "right": "right", "center": ""},
+    "notation": {"box": "box", "updiagonalstrike": "strike"},
     "mathvariant": {
         "normal": "",
-        "italic": "font-style:italic",
-        "bold": "font-weight:bold",
-        "bold-italic": "font-weight:bold",
-        "monospace": "font-family:monospace",
-        "sans-serif": "font-family:sans-serif",
+        "italic": "italic",
+        "bold": "bold",
+        "bold-italic": "bold",
+        "monospace": "mono",
+        "sans-serif": "sans",
     },
 }
 
@@ -91,7 +86,7 @@ def typeset(tex: str, *, display: bool) -> str | None:
         return None
     # Where MathML is stripped, as in a notebook that is not trusted, this follows the bare symbols.
     source = f'<annotation encoding="text/plain"> [TeX: {escape(tex)}]</annotation>'
-    return f'<math display="{mode}" style="font-family:{_FONTS}"><semantics>{body}{source}</semantics></math>'
+    return f'<math display="{mode}" class="sf-math"><semantics>{body}{source}</semantics></math>'
 
 
 def _letters(text: str) -> Counter[str]:
@@ -123,8 +118,8 @@ def _serialize(element: Element) -> str:
         raise _Unfaithful(tag)
     if tag == "mtable":
         _draw_rules(element)
-    styles = [_AS_STYLE[name][value] for name, value in element.items() if name in _AS_STYLE]
-    styles += [f"border-{side}:{_RULE}" for side in ("right", "bottom") if element.get(side) == "solid"]
+    classes = [_AS_CLASS[name][value] for name, value in element.items() if name in _AS_CLASS]
+    classes += [f"rule-{side}" for side in ("right", "bottom") if element.get(side) == "solid"]
     attributes = {
         name: value for name, value in element.items() if name in _ATTRIBUTES and _VALUE.fullmatch(value)
     }
@@ -133,9 +128,9 @@ def _serialize(element: Element) -> str:
     if tag == "mi" and text in ("\u00b1", ":"):  # operators, which latex2mathml takes for names
         tag = "mo"
     elif tag == "mi" and len(text) > 1 and text.isalpha():  # such as sin
-        styles.append("padding:0 0.15em")
-    if any(styles):
-        attributes["style"] = ";".join(filter(None, styles))
+        classes.append("name")
+    if any(classes):
+        attributes["class"] = " ".join(f"sf-math-{name}" for name in classes if name)
     opening = "".join(f' {name}="{value}"' for name, value in attributes.items())
     return f"<{tag}{opening}>{escape(text)}{''.join(map(_serialize, element))}</{tag}>"
 

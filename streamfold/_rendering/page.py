@@ -15,10 +15,11 @@ from .._vocabulary.jsontext import is_json
 from .._vocabulary.messages import Message, ToolResult
 from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
-from .code import VERBATIM, code_block, indented_json
-from .markdown import render_markdown, verbatim
-from .sources import SourceList
-from .text import call_text, ending_note, pending_note, printable, shortened, source_text
+from .code import code_block, indented_json
+from .markdown import LINK_REL, render_markdown, verbatim
+from .sources import Source, SourceList
+from .styles import VERBATIM, with_inline_styles
+from .text import call_text, ending_note, outcome_text, pending_note, printable, shortened, source_text
 
 _ASIDE = "margin:0.4em 0;padding:0.2em 0.8em;border-left:3px solid"
 _GREY, _BLUE, _AMBER, _RED = "#9aa0a6", "#4c8dd6", "#e0a030", "#d9534f"
@@ -26,7 +27,7 @@ _QUESTION = (
     "margin:1em 0 0.5em;padding:0.4em 0.8em;border-radius:6px;background-color:rgba(128,128,128,0.15);"
     "white-space:pre-wrap;overflow-wrap:anywhere"
 )
-_LONGEST_RESULT = 4000
+LONGEST_RESULT = 4000
 _MOST_MESSAGES = 200
 
 
@@ -48,7 +49,7 @@ def _small(text: str) -> str:
 def _whole(pieces: list[str]) -> str:
     # MathJax would otherwise act on model text between dollar signs.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
-    return printable(f"{opening}{''.join(pieces)}</div>")
+    return printable(f"{opening}{with_inline_styles(''.join(pieces))}</div>")
 
 
 def _details(colour: str, title: str, text: str, *, unfolded: bool) -> str:
@@ -88,9 +89,8 @@ def _part_html(part: Any, *, unfolded: bool) -> str:
             return code_block(indented_json(part.text), "json")
         return _render_with_marks(part.text, part.marks)
     if isinstance(part, ToolResult):
-        outcome = "was refused" if part.refused else "failed" if part.is_error else "returned"
-        title = f"{part.call.name} {outcome}"
-        lines = [shortened(part.text, _LONGEST_RESULT), *map(repr, part.attachments)]
+        title = outcome_text(part.call.name, is_error=part.is_error, refused=part.refused)
+        lines = [shortened(part.text, LONGEST_RESULT), *map(repr, part.attachments)]
         return _details(
             _RED if part.is_error else _BLUE, title, "\n".join(lines).strip("\n"), unfolded=unfolded
         )
@@ -202,7 +202,8 @@ def _entry_html(entry: Entry) -> str:
             return _details(_GREY, f"{entry.role.capitalize()} prompt", entry.text, unfolded=False)
         files = [_small(repr(part)) for part in entry.content if isinstance(part, Attachment)]
         text = "\n".join(part.text for part in entry.content if isinstance(part, Text))
-        return f'<div style="{_QUESTION}">{escape(shortened(text, _LONGEST_RESULT))}{"".join(files)}</div>'
+        text = escape(shortened(text, LONGEST_RESULT))
+        return f'<div style="{_QUESTION}" dir="auto">{text}{"".join(files)}</div>'
     if isinstance(entry, Message):
         entry = Response([part for part in entry.content if isinstance(part, Block)], finish_reason="stop")
     pieces = [_part_html(part, unfolded=False) for part in _parts_of(entry)]
@@ -237,11 +238,13 @@ def _render_with_marks(text: str, marks: Mapping[int, list[int]]) -> str:
     )
 
 
+def source_html(source: Source) -> str:
+    label = escape(source.label)
+    if source.link:
+        label = f'<a href="{escape(source.link)}" rel="{LINK_REL}">{label}</a>'
+    return f"<div>[{source.number}] {label}</div>"
+
+
 def _render_sources(sources: SourceList) -> str:
-    lines = []
-    for source in sources:
-        label = escape(source.label)
-        if source.link:
-            label = f'<a href="{escape(source.link)}">{label}</a>'
-        lines.append(f"<div>[{source.number}] {label}</div>")
+    lines = list(map(source_html, sources))
     return f'<div style="margin:0.4em 0;font-size:90%">{"".join(lines)}</div>' if lines else ""

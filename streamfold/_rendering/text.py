@@ -41,6 +41,10 @@ def call_text(call: ToolCall) -> str:
     return f"{call.name}({readable_json(call.arguments)}" + (")" if call.complete else " ...")
 
 
+def outcome_text(name: str, *, is_error: bool, refused: bool) -> str:
+    return f"{name} {'was refused' if refused else 'failed' if is_error else 'returned'}"
+
+
 def pending_note(calls: Iterable[ToolCall]) -> str:
     return "Waiting for approval: " + ", ".join(f"{call.name} (id {call.id})" for call in calls)
 

@@ -24,7 +24,7 @@ from .._vocabulary.settings import is_set
 from ._answers.follower import Follower
 from ._view_context import OnFinish, ViewContext, check_on_finish, close_connections
 
-ProtocolName = Literal["events", "ai-sdk", "ai-sdk-7"]
+ProtocolName = Literal["events", "html", "ai-sdk", "ai-sdk-7"]
 
 _DEFAULT_HEARTBEAT = 5.0
 _HEADERS = {
@@ -91,6 +91,10 @@ def create_encoder(
         return PlainTextEncoder()
     if protocol == "events":
         return EventEncoder(tool_results=tool_results)
+    if protocol == "html":
+        from .._surfaces.web.html.encoder import HtmlEncoder
+
+        return HtmlEncoder(tool_results=tool_results)
     from .._surfaces.web.ai_sdk.encoder import UiMessageEncoder
 
     return UiMessageEncoder(tool_results=tool_results, can_reset=protocol == "ai-sdk-7")
@@ -118,7 +122,8 @@ def _open_source(
     if isinstance(stream, Follower):
         if on_finish:
             raise ConfigError("an answer has many followers: give on_finish to answers.start() or record()")
-        return stream.open(request.headers.get("Last-Event-ID", "") if encoder.resumable else "")
+        seen = request.headers.get("Last-Event-ID", "") if encoder.resumable or encoder.renders else ""
+        return stream.open(seen, whole=encoder.renders)
     if not isinstance(stream, BaseStream):
         raise ConfigError(
             "stream must come from client.stream(), client.run() or answers.follow(), "
@@ -127,7 +132,7 @@ def _open_source(
     if "Last-Event-ID" in request.headers:  # a reconnect, which must not run the prompt again
         stream.cancel()
         return None
-    return _StreamSource(stream._state, on_finish)
+    return _StreamSource(stream._state, on_finish, whole=encoder.renders)
 
 
 class _Response(StreamingHttpResponse):
@@ -156,7 +161,7 @@ class _Body:
     def blocking(self) -> Iterator[bytes]:
         try:
             yield self._opening()
-            with closing(self._source.pages(self._time_to_heartbeat)) as pages:
+            with closing(self._source.pages(self._timeout)) as pages:
                 for page in pages:
                     if data := self._encode(page):
                         yield data
@@ -166,7 +171,7 @@ class _Body:
     async def awaited(self) -> AsyncIterator[bytes]:
         try:
             yield self._opening()
-            async with aclosing(self._source.async_pages(self._time_to_heartbeat)) as pages:
+            async with aclosing(self._source.async_pages(self._timeout)) as pages:
                 async for page in pages:
                     if data := self._encode(page):
                         yield data
@@ -177,6 +182,10 @@ class _Body:
         """Sent at once, because a server holds the headers back until the first bytes."""
         self._last_write = monotonic()
         return self._encoder.encode(*self._source.opening) or self._encoder.heartbeat
+
+    def _timeout(self) -> float | None:
+        times = (self._time_to_heartbeat(), self._encoder.time_to_flush())
+        return min((seconds for seconds in times if seconds is not None), default=None)
 
     def _time_to_heartbeat(self) -> float | None:
         return self._heartbeat and max(0.0, self._last_write + self._heartbeat - monotonic())
@@ -192,8 +201,9 @@ class _Body:
 class _StreamSource:
     """The events of a stream that lives and ends with one response."""
 
-    def __init__(self, state: StreamState, on_finish: OnFinish | None) -> None:
+    def __init__(self, state: StreamState, on_finish: OnFinish | None, *, whole: bool) -> None:
         check_on_finish(on_finish)
+        self._owes_earlier = whole
         state.claim()
         # With an id, an EventSource that reconnects says so, and the prompt is not run again.
         self.opening: EventPage = ([BEGIN], ["streamfold"])
@@ -204,18 +214,24 @@ class _StreamSource:
 
     def pages(self, timeout: Timeout) -> Generator[EventPage, None, None]:
         for batch in self._start().batches(timeout):
-            yield to_events(batch), []
+            yield self._page(batch)
         self.close()
         yield self._ending()
 
     async def async_pages(self, timeout: Timeout) -> AsyncGenerator[EventPage, None]:
         async for batch in self._start().async_batches(timeout):
-            yield to_events(batch), []
+            yield self._page(batch)
         await sync_to_async(self.close)()
         yield self._ending()
 
     def _start(self) -> StreamBridge:
         return self._context.run(lambda: StreamBridge(self._state, statuses=True))
+
+    def _page(self, batch: Iterator[object]) -> EventPage:
+        events = to_events(batch)  # first, since a chat's run knows only once it has begun what it continues
+        if self._owes_earlier and (earlier := self._state.answer.earlier_chunks):
+            self._owes_earlier, events = False, to_events(earlier) + events
+        return events, []
 
     def _ending(self) -> EventPage:
         return [end_event(self._state.snapshot())], []

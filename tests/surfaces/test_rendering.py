@@ -105,7 +105,7 @@ def test_text_that_only_looks_like_markup_is_shown_as_written(written):
         ("one\ntwo\r\nthree", "one<br>\ntwo<br>\nthree"),
         ("1. a\n3. b", '<li value="3">b'),
         ("[a](https://example.com/$a$/b__c__)", 'href="https://example.com/$a$/b__c__"'),
-        ("|a|b|\n|-|-:|\n|x|1|", '<td style="text-align:left">x</td>\n<td style="text-align:right">1'),
+        ("|a|b|\n|-|-:|\n|x|1|", '<td style="text-align:start">x</td>\n<td style="text-align:right">1'),
         ("```python\nimport os\n```", 'keyword-color,#2e9b4e)">import</span>'),
     ],
 )

@@ -38,6 +38,8 @@ class Encoder:
     heartbeat: ClassVar[bytes] = b": heartbeat\n\n"
     #: Whether it writes ids and can start after one. Any other encoder needs the answer from its start.
     resumable: ClassVar[bool] = False
+    #: Whether it draws the whole answer. It then needs the text that the answer continues, and takes time.
+    renders: ClassVar[bool] = False
 
     def __init__(self, *, tool_results: bool = False) -> None:
         self._tool_results = tool_results
@@ -47,7 +49,14 @@ class Encoder:
         shown = events if self._tool_results else map(hide_tool_result, events)
         remaining_ids = iter(ids)
         text = "".join([self._format(event, next(remaining_ids, None)) for event in shown])
-        return text.encode(errors="replace")
+        return (text + self._flush()).encode(errors="replace")
+
+    def time_to_flush(self) -> float | None:
+        """If it holds something back: the seconds after which `encode` gives that, even with no events."""
+        return None
+
+    def _flush(self) -> str:
+        return ""
 
     def _format(self, event: Json, event_id: str | None) -> str:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._rendering.sources import SourceList
-from ..._vocabulary.blocks import Block
+from ..._vocabulary.blocks import Block, Text, is_commentary
 from ..._vocabulary.chunks import citations_of
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.jsontext import Json
@@ -117,7 +117,8 @@ def _error(error: StreamfoldError | None) -> Json | None:
 
 
 def _block(block: Block) -> Json:
-    return _pick(block, ("type", *_BLOCK_FIELDS[block.type]))
+    fields = _pick(block, ("type", *_BLOCK_FIELDS[block.type]))
+    return {**fields, "commentary": True} if isinstance(block, Text) and is_commentary(block) else fields
 
 
 _CONVERTERS: dict[str, Any] = {

@@ -55,17 +55,22 @@ class Follower:
     def __repr__(self) -> str:
         return f"<Follower of {self._key!r}>"
 
-    def open(self, last_event_id: str) -> Cursor | None:
-        """A cursor after that event, or at the start. `None` if there is nothing to send."""
+    def open(self, last_event_id: str, *, whole: bool = False) -> Cursor | None:
+        """A cursor after that event, or at the start. `None` if there is nothing to send.
+
+        A `whole` one is always at the start, and also gives the text that the answer continues.
+        """
         head = self._head
         if head is None:
             return None
         seen = _EVENT_ID.fullmatch(last_event_id.strip())
         if seen and (isinstance(head, AnswerStoreError) or seen[1] == head.answer_id):
-            return None if seen[2] == "end" else Cursor(self._reader, self._key, seen[1], int(seen[2]))
+            if seen[2] == "end":
+                return None
+            return Cursor(self._reader, self._key, seen[1], None if whole else int(seen[2]), whole)
         if isinstance(head, Head):
-            return Cursor(self._reader, self._key, head.answer_id, None)
-        cursor = Cursor(self._reader, self._key, "0" * 24, None)
+            return Cursor(self._reader, self._key, head.answer_id, None, whole)
+        cursor = Cursor(self._reader, self._key, "0" * 24, None, whole)
         cursor.fail(head)
         return cursor
 
@@ -73,7 +78,8 @@ class Follower:
 class Cursor:
     """One response's place in an answer. It is given batches only after it has taken the last ones."""
 
-    def __init__(self, reader: Reader, key: str, answer_id: str, position: int | None) -> None:
+    def __init__(self, reader: Reader, key: str, answer_id: str, position: int | None, whole: bool) -> None:
+        self._whole = whole
         self.key = key
         self.answer_id = answer_id
         self.position = position or 0
@@ -123,7 +129,7 @@ class Cursor:
         for record in self._records_of(delivery):
             self.position += 1
             self._ended = record["event"]["type"] == "end"
-            if not record.get("earlier"):
+            if self._whole or not record.get("earlier"):
                 events.append(record["event"])
                 ids.append(f"{self.answer_id}-{'end' if self._ended else self.position}")
         if not self._ended:

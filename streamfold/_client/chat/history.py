@@ -15,11 +15,11 @@ from ..._providers.request.pairing import is_native_result
 from ..._vocabulary.attachments import ATTACHMENTS
 from ..._vocabulary.blocks import Text, ToolCall
 from ..._vocabulary.conversation import Entry, entry_from_dict
-from ..._vocabulary.errors import SavedDataError, TruncatedStreamError
+from ..._vocabulary.errors import SavedDataError, StreamfoldError, TruncatedStreamError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import Message, ToolResult
 from ..._vocabulary.response import Response
-from ..._vocabulary.saved import check_header, damaged, optional, required
+from ..._vocabulary.saved import check_header, damaged, error_from_dict, optional, required
 from ..._vocabulary.usage import COUNTS, Usage, load_usage, save_usage
 from ..tools.approval import calls_of, last_turn
 from ..tools.executor import INTERRUPTED
@@ -52,6 +52,9 @@ class Exchange:
         # These are for the calls of its last turn.
         self.waiting: list[str] = []
         self.decisions: dict[str, bool | str] = {}
+        #: How many entries its latest run found and will not replace, and the error that ended that run.
+        self.before_run = 0
+        self.failure: StreamfoldError | None = None
 
 
 def is_question(entry: Entry) -> bool:
@@ -72,6 +75,10 @@ def unfinished_answer(entries: Sequence[Entry]) -> Response | None:
     """The answer that the next turn replaces. One with a whole call stays, and its call is never run."""
     last = entries[-1] if entries else None
     return last if isinstance(last, Response) and is_short_of_its_end(last) and not last.tool_calls else None
+
+
+def without_unfinished(entries: list[Entry]) -> list[Entry]:
+    return entries[:-1] if unfinished_answer(entries) else entries
 
 
 def billed(response: Response, earlier: Response | None = None) -> Json:
@@ -121,6 +128,8 @@ class History:
         self.instructions: list[tuple[int, Entry]] = []
         #: With those of undone exchanges, for which a decision may still arrive.
         self.call_ids: set[str] = set()
+        #: What the senders of questions called them, so that a repeat is known.
+        self.tokens: set[str] = set()
         #: What the last turn and its prompt take up, if the host said so and no cut or undo has followed.
         self.reported_tokens: int | None = None
         #: The `begin` row of a run that has no `end`, and whether its writer was alive when it was read.
@@ -153,15 +162,23 @@ class History:
     def messages(self) -> list[Entry]:
         return self._with(self._loose_ends(is_live=self.is_live))
 
+    def last_entries(self) -> list[Entry]:
+        """The end of `messages` that belongs to the last exchange."""
+        return self._last_with(self._loose_ends(is_live=self.is_live))
+
     def bills(self) -> list[Response]:
         in_flight = [_load_origin(self.origin)] if self.origin else []
         return self._bills + [bill for bill in in_flight if bill.usage]
 
     def _with(self, loose_ends: Iterable[Entry]) -> list[Entry]:
+        earlier = [entry for exchange in self.exchanges[:-1] for entry in exchange.entries]
+        return earlier + self._last_with(loose_ends)
+
+    def _last_with(self, loose_ends: Iterable[Entry]) -> list[Entry]:
         last = list(self.last.entries)
         for entry in loose_ends:
             _place(entry, last)
-        return [entry for exchange in self.exchanges[:-1] for entry in exchange.entries] + last
+        return last
 
     def _loose_ends(self, *, is_live: bool) -> Iterator[Entry]:
         """What a run that has no `end` was in the middle of."""
@@ -226,11 +243,14 @@ class History:
             case "seed" | "question":
                 for entry in self._entries(row):
                     self._add_given(entry)
+                if token := optional(row, "token", str):
+                    self.tokens.add(token)
                 refused = optional(row, "refused", list) or ()
                 for number, exchange in enumerate(self.exchanges if refused else ()):
                     exchange.refused = number in refused
             case "begin":
                 self.run = {name: required(row, name, kind) for name, kind in _OWNER.items()}
+                self.last.before_run = len(without_unfinished(self.last.entries))
             case "text":
                 self.origin = optional(row, "origin", dict) or self.origin
                 _load_origin(self.origin or required(row, "origin", dict))
@@ -260,6 +280,8 @@ class History:
                 self._undo()
             case "end":
                 self.run, self.started = None, {}
+                error = optional(row, "error", dict)
+                self.last.failure = error_from_dict(error) if error else None
             case "spent":
                 pass
             case _:

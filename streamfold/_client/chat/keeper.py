@@ -42,6 +42,7 @@ from .history import (
     is_short_of_its_end,
     step_for,
     unfinished_answer,
+    without_unfinished,
 )
 from .log import Log
 from .room import (
@@ -95,7 +96,7 @@ class ChatKeeper(Keeper):
         self._cuts_before = len(self._history.cuts) - 1
         self._follows_no_answer = any(map(_is_sent_unanswered, self._history.exchanges[-2:-1]))
         unfinished = unfinished_answer(exchange.entries)
-        entries = exchange.entries[: -1 if unfinished else None]
+        entries = without_unfinished(exchange.entries)
         prompt = attrs.evolve(given.spec.prompt, messages=(*self._system, *entries))
         earlier = unfinished if unfinished and _can_be_continued(unfinished) else None
         goes_on = not (entries and is_short_of_its_end(entries[-1]))
@@ -123,10 +124,10 @@ class ChatKeeper(Keeper):
         self._writer.save()
         if self._turn and not self._turn.answer.snapshot().error:
             self._cuts_before = len(self._history.cuts) - 1
-        if self._most_tokens < math.inf:
-            self._keep_under_the_limit()
         entries = entries_to_send(self._history)
-        return (*self._system, *entries[: -1 if unfinished_answer(entries) else None])
+        if self._most_tokens < math.inf:
+            entries = self._keep_under_the_limit(entries)
+        return (*self._system, *without_unfinished(entries))
 
     def produce_turn(self, call: Call, edit: Edit | None) -> Generator[Any, None, None]:
         self._turn, call.before_request = call, self._writer.confirm_lease
@@ -165,6 +166,7 @@ class ChatKeeper(Keeper):
             finish.error.message += (
                 " (the exchange before got no answer either: if it is at fault, chat.undo() back to it)"
             )
+        self._writer.run_error = finish.error
         self._writer.stop()
         is_late = not self._writer.wait(LONGEST_SAVE)
         late = SavedDataError(f"cannot write to {self._writer.store_name} in time") if is_late else None
@@ -192,18 +194,16 @@ class ChatKeeper(Keeper):
 
     # The rest is `when_full`.
 
-    def _size(self) -> int:
-        return size_of_tools(self._spec.prompt) + size_of([*self._system, *entries_to_send(self._history)])
+    def _size(self, entries: list[Entry]) -> int:
+        return size_of_tools(self._spec.prompt) + size_of([*self._system, *entries])
 
-    def _keep_under_the_limit(self) -> None:
-        reported, size = self._history.reported_tokens, self._size()
-        since = takewhile(
-            lambda entry: not isinstance(entry, Response), reversed(entries_to_send(self._history))
-        )
+    def _keep_under_the_limit(self, entries: list[Entry]) -> list[Entry]:
+        reported, size = self._history.reported_tokens, self._size(entries)
+        since = takewhile(lambda entry: not isinstance(entry, Response), reversed(entries))
         tokens = (reported or 0) + (size_of(since) if reported else size) // CHARACTERS_A_TOKEN
         # An estimate is reason enough for a cut, but not for an error.
         if (tokens if self._when_full != "raise" else reported or 0) <= self._most_tokens:
-            return
+            return entries
         error = ContextOverflowError(
             f"the chat has about {tokens} tokens, and max_input_tokens is {self._most_tokens}"
         )
@@ -211,8 +211,9 @@ class ChatKeeper(Keeper):
         if self._when_full == "raise":
             raise error
         capacity = size * self._most_tokens / tokens
-        while self._size() > capacity and self._cut(capacity, error):
-            pass
+        while self._size(entries) > capacity and self._cut(capacity, error):
+            entries = entries_to_send(self._history)
+        return entries
 
     def make_room(self, failed: Call) -> bool:
         answer, earlier = failed.answer.snapshot(), failed.spec.earlier
@@ -226,7 +227,7 @@ class ChatKeeper(Keeper):
         ):
             return False
         self._writer.save()
-        size = self._size()
+        size = self._size(entries_to_send(self._history))
         tokens = error.input_tokens or size / CHARACTERS_A_TOKEN
         capacity = size * min(tokens, error.context_limit or tokens, self._most_tokens) / tokens
         is_hopeless = size_of(self._history.last.entries[:1]) > _HOPELESS * capacity
@@ -236,9 +237,7 @@ class ChatKeeper(Keeper):
         """Say whether there was anything to cut. `capacity` is the size that the context holds."""
         assert self._when_full != "raise"
         history, summarizes = self._history, self._when_full == "summarize"
-        fixed = size_of_tools(self._spec.prompt) + size_of(
-            [*self._system, *(entry for _, entry in history.instructions)]
-        )
+        fixed = self._size([entry for _, entry in history.instructions])
         before = history.cut
         cut = deeper_cut(history, (capacity - fixed) * _SHARE_KEPT - summarizes * capacity * SUMMARY_SHARE)
         if cut == before:

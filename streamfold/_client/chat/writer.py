@@ -25,7 +25,7 @@ from ..._vocabulary.errors import (
     StreamCancelledError,
     StreamfoldError,
 )
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.response import Response
 from ..tools.executor import Execution
 from . import log
@@ -64,6 +64,8 @@ class StepWriter:
         self.history = History()
         #: Why it has ended badly.
         self.failure: StreamfoldError | None = None
+        #: Why the run has, which is stored with its end.
+        self.run_error: StreamfoldError | None = None
         self._log, self._id = log, os.urandom(8).hex()
         self._followed: list[Followed] = []
         self._saves: deque[_Save] = deque()
@@ -199,7 +201,8 @@ class StepWriter:
                 finished.append(item)
             elif not is_last:
                 steps += self._steps_under_way(item)
-        steps += [{"step": "end"}] * is_last
+        if is_last:
+            steps.append({"step": "end", **without_none(error=self.run_error and self.run_error.to_dict())})
         if steps or self._since_renewal() >= log.LEASE / 8:
             self._append(steps)
         for item in finished:

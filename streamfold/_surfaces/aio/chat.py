@@ -15,10 +15,11 @@ from .stream import AsyncRun
 
 
 class AsyncChat(BaseChat[AsyncRun]):
-    """`Chat` for asyncio, from `AsyncClient.chat`. What writes to the store does so on another thread.
+    """`Chat` for asyncio, from `AsyncClient.chat`. Its methods write to the store on another thread.
 
     So `complete`, `undo` and `fork` are awaited, and `stream` and `proceed` give an `AsyncRun`.
     `messages`, `pending`, `billed_usage` and `estimate_cost` are plain: they read only what is new.
+    A seed, `chat(messages=...)`, is written on the caller's thread.
     """
 
     async def complete(self, message: Question, **options: Unpack[RunOptions]) -> Response:

@@ -1,0 +1,86 @@
+"""A conversation as its page shows it. Nothing here holds a tool's result or a provider's own words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.utils.safestring import mark_safe
+
+from .._client.chat.history import (
+    History,
+    is_instruction,
+    is_question,
+    is_short_of_its_end,
+    without_unfinished,
+)
+from .._rendering.code import indented_json
+from .._surfaces.web.encoders import describe_early_end
+from .._surfaces.web.events import end_event
+from .._surfaces.web.html.blocks import answer_blocks
+from .._vocabulary.attachments import Attachment
+from .._vocabulary.conversation import Entry
+from .._vocabulary.errors import ContextOverflowError
+from .._vocabulary.messages import Message
+from .._vocabulary.response import Response
+from ._answers.store import Head
+
+
+def can_continue(history: History) -> bool:
+    """Whether `proceed()` with no decisions has something to do."""
+    entries = [entry for entry in history.last_entries() if not is_instruction(entry)]
+    if not entries or history.pending():
+        return False
+    last = entries[-1]
+    if isinstance(last, Response):
+        return is_short_of_its_end(last) or last.finish_reason in ("tool_calls", "pause")
+    return not isinstance(last, Message) or is_question(last) or bool(history.open_calls())
+
+
+def describe(history: History, answer: Head | None, *, most: int | None) -> dict[str, Any]:
+    """The template's context for the last `most` exchanges. docs/django.md lists the names."""
+    hidden = max(0, len(history.exchanges) - most) if most else 0
+    shown = [exchange.entries for exchange in history.exchanges[hidden:-1]]
+    shown += [history.last_entries()] if history.exchanges else []
+    exchanges = [_exchange(entries, number) for number, entries in enumerate(shown, hidden + 1)]
+    context: dict[str, Any] = {"exchanges": exchanges, "hidden_exchanges": hidden, "state": "idle"}
+    last = history.last
+    if answer and answer.held and (history.is_live or not answer.length):
+        # The events begin where the run did, and so repeat the blocks that follow these.
+        before = last.entries[: last.before_run] if history.is_live else without_unfinished(last.entries)
+        context |= {"state": "live", "settled_blocks": len(_blocks(before))}
+    elif history.is_live or (answer and answer.held):
+        context["state"] = "busy"  # a run in a shell, or one that has just ended or died
+    elif exchanges:
+        pending = [
+            {"id": call.id, "name": call.name, "arguments": indented_json(call.arguments)}
+            for call in history.pending()
+        ]
+        is_full = isinstance(last.failure, ContextOverflowError)
+        context |= {"pending": pending, "can_continue": can_continue(history), "is_full": is_full}
+        if last.failure:
+            exchanges[-1]["notice"] = last.failure.summary
+        elif context["can_continue"] and not exchanges[-1]["notice"]:
+            exchanges[-1]["notice"] = "The answer did not finish."
+    if exchanges and context["state"] != "idle":
+        exchanges[-1]["notice"] = None
+    return context
+
+
+def _exchange(entries: Sequence[Entry], number: int) -> dict[str, Any]:
+    first, last = entries[0], entries[-1]
+    question = first if isinstance(first, Message) and is_question(first) else None
+    parts = question.content if question else ()
+    return {
+        "number": number,
+        "question": question.text if question else "",
+        "files": [part.filename or part.type for part in parts if isinstance(part, Attachment)],
+        "blocks": [mark_safe(block) for block in _blocks(entries)],
+        "notice": describe_early_end(end_event(last)) if isinstance(last, Response) and last.done else None,
+    }
+
+
+def _blocks(entries: Sequence[Entry]) -> list[str]:
+    return answer_blocks(
+        [each for each in entries if not isinstance(each, Message) or each.role == "assistant"]
+    )

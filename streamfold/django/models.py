@@ -8,6 +8,7 @@ from typing import ClassVar
 from django.conf import settings
 from django.db import models
 
+from ._answers import tables as tables  # Django finds an app's models through this module
 from ._chat_store import DatabaseStore
 
 __all__ = ["Conversation", "Entry"]

@@ -42,14 +42,22 @@ class Answers:
     Args:
         location: The path of a SQLite file, for the workers of one machine, or a `redis://`,
             `rediss://` or `unix://` URL, for many machines.
+        database: In place of `location`, the alias of a Django database, such as `"default"`. It needs
+            `"streamfold.django"` in `INSTALLED_APPS`.
         keep: The seconds for which an answer can be followed after its end.
 
     Raises:
         ConfigError: An argument is wrong, or the `redis` extra is missing.
     """
 
-    def __init__(self, location: str | os.PathLike[str], *, keep: float = 3600) -> None:
-        self._store = _open_store(location, _check_seconds("keep", keep))
+    def __init__(
+        self,
+        location: str | os.PathLike[str] | None = None,
+        *,
+        database: str | None = None,
+        keep: float = 3600,
+    ) -> None:
+        self._store = _open_store(location, database, _check_seconds("keep", keep))
         self._writer = Writer(self._store)
         self._reader = Reader(self._store)
 
@@ -283,7 +291,15 @@ def _finish_on_a_thread(recording: Recording) -> None:
         recording.finish()
 
 
-def _open_store(location: Any, keep: float) -> Store:
+def _open_store(location: Any, database: object, keep: float) -> Store:
+    if (location is None) == (database is None):
+        raise ConfigError('give either a location (a file\'s path or a Redis URL) or database="default"')
+    if database is not None:
+        if not isinstance(database, str) or "://" in database:  # a URL may hold a password
+            raise ConfigError('database must be an alias in DATABASES, such as "default"')
+        from .database_store import DatabaseStore
+
+        return DatabaseStore(database, keep)
     text = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else ""
     scheme, is_url, rest = text.partition("://")
     if is_url and scheme.lower() in _REDIS_SCHEMES:
@@ -293,7 +309,8 @@ def _open_store(location: Any, keep: float) -> Store:
     if is_url or text in ("", ":memory:"):
         found = f"{scheme}://" if is_url else location  # the rest of a URL may hold a password
         raise ConfigError(
-            f"location must be a file's path or a redis://, rediss:// or unix:// URL: {found!r}"
+            f"location must be a file's path or a redis://, rediss:// or unix:// URL: {found!r}. "
+            'For a Django database, write Answers(database="default")'
         )
     from .sqlite_store import SqliteStore
 

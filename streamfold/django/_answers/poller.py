@@ -14,8 +14,6 @@ from .store import Store
 
 Member = TypeVar("Member")
 
-# Text waits for at most one round of writes and one of reads.
-_INTERVAL = 0.025
 _INTERVAL_AFTER_FAILURE = 0.25
 
 
@@ -70,9 +68,9 @@ class Poller(Generic[Member]):
                     logger.warning("%s; trying again", error, exc_info=is_bug)
                 self._failing = True
                 self._on_failure(members)
-            elapsed = time.monotonic() - began
+            elapsed, interval = time.monotonic() - began, self._store.interval
             # A slow round still leaves a gap, in which another process can take SQLite's lock.
-            time.sleep(_INTERVAL_AFTER_FAILURE if self._failing else max(_INTERVAL - elapsed, _INTERVAL / 5))
+            time.sleep(_INTERVAL_AFTER_FAILURE if self._failing else max(interval - elapsed, interval / 5))
 
     def _poll(self, members: list[Member]) -> None:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._vocabulary.errors import AnswerStoreError, ConfigError
-from .store import LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
+from .store import LEASE, LONGEST_LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, Receipt, RecordBatch, Stage, Update
 
 # The number is the version of the layout.
 _HEAD_PREFIX = "streamfold:1:key:"
@@ -22,7 +22,7 @@ _EARLIER_PREFIX = "streamfold:1:earlier:"
 _COMMON = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local keep = tonumber(ARGV[1])
+local keep, longest_lease = unpack(cjson.decode(ARGV[1]))
 
 local function load(key)
     local text = redis.call('GET', key)
@@ -30,7 +30,8 @@ local function load(key)
 end
 
 local function is_held(head)
-    return head.status ~= 'ended' and head.held_until > now
+    local left = head.held_until - now
+    return left > 0 and (head.status == 'reserved' or head.status == 'live' and left <= longest_lease)
 end
 
 local function new_head(id)
@@ -138,6 +139,8 @@ return cjson.encode(true)
 
 
 class RedisStore:
+    interval = 0.025
+
     def __init__(self, url: str, keep: float) -> None:
         try:
             import redis
@@ -159,7 +162,7 @@ class RedisStore:
             # The library's message may quote a part of the password.
             raise ConfigError("the Redis URL is not valid: write redis://:password@host:port/0") from None
         self._failures = (redis.RedisError, OSError)
-        self._keep = _milliseconds(keep)
+        self._limits = json.dumps([_milliseconds(keep), _milliseconds(LONGEST_LEASE)])
         scripts = (_CLAIM, _REDEEM, _WRITE, _HEADS, _READ, _REQUEST_STOP, _DELETE)
         self._scripts = {script: client.register_script(_COMMON + script) for script in scripts}
 
@@ -196,7 +199,7 @@ class RedisStore:
     def _run(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         # One JSON reply, because redis-py parses a nested reply in Python, many times slower.
         try:
-            reply: Any = self._scripts[script](keys, [self._keep, *arguments])
+            reply: Any = self._scripts[script](keys, [self._limits, *arguments])
         except self._failures as error:
             raise AnswerStoreError(f"cannot use the answers in Redis: {error}") from error
         return json.loads(reply)

@@ -22,7 +22,7 @@ from ..._engine.threads import on_fork
 from ..._vocabulary.errors import AnswerStoreError
 from ..._vocabulary.jsontext import compact_json
 from .sql_store import NewAnswer, Result, Rows, SqlStore
-from .store import PAGE_SIZE, STORE_TIMEOUT, Head, RecordBatch, Stage, Update
+from .store import LONGEST_LEASE, PAGE_SIZE, STORE_TIMEOUT, Head, RecordBatch, Stage, Update
 
 _SCHEMA_VERSION = 1
 _SCHEMA = f"""
@@ -47,9 +47,7 @@ PRAGMA user_version = {_SCHEMA_VERSION};
 COMMIT;
 """
 _HEADS = """
-SELECT json_group_object(
-    key, json_array(id, status, length, stop_requested, status != 'ended' AND held_until > :now)
-)
+SELECT json_group_object(key, json_array(id, status, length, stop_requested, held_until))
 FROM streamfold_answers WHERE key IN (SELECT value FROM json_each(:keys)) AND expires > :now
 """
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -79,6 +77,8 @@ FROM json_each(?) AS wanted
 
 
 class SqliteStore(SqlStore):
+    interval = 0.025
+
     def __init__(self, path: Path, keep: float) -> None:
         self._keep = keep
         # Two, so that followers are served while a write waits for the file's lock.
@@ -174,7 +174,13 @@ def _fetch_json(db: sqlite3.Connection, query: str, parameters: Any) -> Any:
 
 def _heads(db: sqlite3.Connection, keys: Sequence[str]) -> list[Head | None]:
     found = _fetch_json(db, _HEADS, {"keys": compact_json(keys), "now": time.time()})
-    return [Head(*found[key]) if key in found else None for key in keys]
+    return [_head(*found[key]) if key in found else None for key in keys]
+
+
+def _head(answer_id: str, status: Stage, length: int, stop_requested: int, held_until: float) -> Head:
+    left = held_until - time.time()
+    held = left > 0 and (status == "reserved" or (status == "live" and left <= LONGEST_LEASE))
+    return Head(answer_id, status, length, bool(stop_requested), held)
 
 
 class _SharedConnection:

@@ -9,10 +9,13 @@ from typing import Literal, NamedTuple, Protocol
 
 #: Seconds for which a producer holds its key without a write. After that it counts as dead.
 LEASE = 10.0
+#: A producer's lease that ends later than this was given before the clock was set back, and does not count.
+LONGEST_LEASE = LEASE + 3
 #: Seconds for which one operation waits on a locked file or a silent server.
 STORE_TIMEOUT = 3.0
 #: The most batches that one read returns for one answer.
 PAGE_SIZE = 200
+MAX_BATCH_RECORDS = 2000
 
 Stage = Literal["reserved", "live", "ended"]
 
@@ -59,7 +62,10 @@ class Receipt(NamedTuple):
 
 
 class Store(Protocol):
-    """Each method is one round trip, is safe from any thread, and fails with `AnswerStoreError`."""
+    """Each method is one transaction, is safe from any thread, and fails with `AnswerStoreError`."""
+
+    #: Seconds between two rounds of writes, or of reads. Text waits for at most one of each.
+    interval: float
 
     def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
         """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held.

@@ -18,13 +18,12 @@ from ..._engine.reporter import logger
 from ..._engine.threads import on_fork, start_thread
 from .poller import Poller
 from .records import encode_batch
-from .store import Update
+from .store import MAX_BATCH_RECORDS, Update
 
 # A silent answer is still written this often, to renew its lease and to learn of a stop.
 _RENEWAL_INTERVAL = 0.25
 # Seconds for which a finished answer waits for a failing store.
 _PATIENCE = 60.0
-_MAX_BATCH_RECORDS = 2000
 
 
 class Journal:
@@ -50,7 +49,7 @@ class Journal:
 
     def next_update(self) -> Update:
         is_closed = self.closed_at is not None  # read first: the last record is added before the close
-        records = self.records[self.stored : self.stored + _MAX_BATCH_RECORDS]
+        records = self.records[self.stored : self.stored + MAX_BATCH_RECORDS]
         end = self.stored + len(records)
         data = encode_batch(records) if records else ""
         return Update(

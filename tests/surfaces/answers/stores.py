@@ -1,12 +1,16 @@
-"""A real Redis server, and a reader of the events that a follower is sent."""
+"""A real Redis server, queries, and a reader of the events that a follower is sent."""
 
 import json
 import shutil
 import subprocess
+from contextlib import closing
 
+import pytest
 import redis
+from django.db import connections, transaction
 from django.test import RequestFactory
 from support import eventually, free_port, missing
+from surfaces.answers.locations import alias_of
 
 import streamfold
 from streamfold.django import stream_response
@@ -40,6 +44,20 @@ class RedisServer:
         self.client.connection_pool.disconnect()
 
     __enter__, __exit__ = start, kill
+
+
+def on(*stores):
+    """Narrows the `location` fixture."""
+    return pytest.mark.parametrize("location", stores, indirect=True)
+
+
+def query(location, *statements):
+    """The rows of the last statement, from a Django database."""
+    connection = connections[alias_of(location)]
+    with closing(connection), transaction.atomic(connection.alias), connection.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+        return cursor.description and cursor.fetchall()
 
 
 class Tab:

@@ -1,4 +1,4 @@
-"""`Answers` on both stores. Two instances on one store stand for two workers."""
+"""`Answers` on every store. Two instances on one store stand for two workers."""
 
 import asyncio
 import signal
@@ -11,7 +11,8 @@ import pytest
 import redis
 from django.test import AsyncRequestFactory, RequestFactory
 from support import PATIENCE, eventually, in_thread, our_threads, run_python, start_python
-from surfaces.answers.stores import Tab, follow, respond
+from surfaces.answers.locations import alias_of, open_answers
+from surfaces.answers.stores import Tab, follow, on, query, respond
 
 import streamfold as sf
 from streamfold.django import Answers, stream_response
@@ -20,12 +21,12 @@ from streamfold.testing import CallTool, Cite, Cut, ErrorReply, Reply, Stall, Th
 
 @pytest.fixture
 def here(location):
-    return Answers(location)
+    return open_answers(location)
 
 
 @pytest.fixture
 def there(location):
-    return Answers(location)
+    return open_answers(location)
 
 
 @pytest.fixture
@@ -40,6 +41,8 @@ def ask(provider, **options):
 
 
 def stored_batches(location):
+    if alias_of(location):
+        return query(location, "select count(*) from streamfold_livebatch")[0][0]
     if isinstance(location, str):
         with redis.Redis.from_url(location) as client:
             return sum(map(client.xlen, client.keys("streamfold:1:answer:*")))
@@ -97,11 +100,11 @@ def test_of_many_starts_at_once_one_is_sent(location, serve, gate):
         barrier.wait()
         answers.start("chat", stream)
 
-    futures = [in_thread(start, Answers(location), ask(provider)) for _ in range(8)]
+    futures = [in_thread(start, open_answers(location), ask(provider)) for _ in range(8)]
     errors = [type(future.exception(PATIENCE)) for future in futures]
     gate.set()
     assert (errors.count(sf.AnswerInProgressError), errors.count(type(None))) == (7, 1)
-    assert follow(Answers(location)).outcome[0] == "One" and len(provider.requests) == 1
+    assert follow(open_answers(location)).outcome[0] == "One" and len(provider.requests) == 1
 
 
 def test_a_stream_that_was_refused_can_be_started_later_and_a_read_one_takes_no_key(here, serve):
@@ -294,9 +297,10 @@ def test_a_long_answer_is_written_in_few_batches(here, location, serve):
     assert stored_batches(location) < 600
 
 
+@on("sqlite", "redis")
 def test_an_answer_with_more_batches_than_one_read_returns_is_read_whole(here, serve, gate, monkeypatch):
-    monkeypatch.setattr("streamfold.django._answers.writer._MAX_BATCH_RECORDS", 1)
-    monkeypatch.setattr("streamfold.django._answers.poller._INTERVAL", 0)
+    monkeypatch.setattr("streamfold.django._answers.writer.MAX_BATCH_RECORDS", 1)
+    here._store.interval = 0
     text = " ".join(map(str, range(250)))
     here.start("chat", ask(serve(Reply(text, gate.wait))))
     eventually(lambda: here.snapshot("chat").text == text)
@@ -305,12 +309,12 @@ def test_an_answer_with_more_batches_than_one_read_returns_is_read_whole(here, s
 
 
 def test_answers_expire_and_leave_nothing(location, serve):
-    answers, provider = Answers(location, keep=0.2), serve("Whole")
+    answers, provider = open_answers(location, keep=0.2), serve("Whole")
     for key in ("chat", "chat", "other"):
         answers.record(key, ask(provider))
     eventually(lambda: answers.snapshot("other") is None)
     assert respond(answers).status_code == 204
-    answers.reserve("next")  # SQLite deletes when a key is claimed
+    answers.reserve("next")  # tables are purged when a key is claimed
     eventually(lambda: stored_batches(location) == 0)
 
 
@@ -335,7 +339,8 @@ def test_async_followers_share_one_thread(here, there, serve, gate):
         return added, await readers
 
     added, outcomes = asyncio.run(main())
-    assert added == ["streamfold-answers-reader"] and outcomes == [("One two", "stop", None)] * 50
+    assert [name for name in added if name != "streamfold-database"] == ["streamfold-answers-reader"]
+    assert outcomes == [("One two", "stop", None)] * 50
 
 
 def test_a_dropped_response_stops_reading(here):
@@ -384,13 +389,13 @@ def test_an_exception_on_the_recording_thread_ends_the_answer(here, serve):
 
 PRODUCER = """
     import os, sys, time, streamfold
-    from streamfold.django import Answers
+    from surfaces.answers.locations import open_answers
 
     async def save(response):
         print(response.finish_reason, response.text)
 
     client = streamfold.Client("anthropic:m", base_url=sys.argv[2], api_key="k")
-    Answers(sys.argv[1]).start("chat", client.stream("Hi"), on_finish=save)
+    open_answers(sys.argv[1]).start("chat", client.stream("Hi"), on_finish=save)
     while not os.path.exists(sys.argv[3]):
         time.sleep(0.01)
 """
@@ -408,12 +413,13 @@ def test_a_program_that_ends_stops_its_answers(here, location, serve, tmp_path, 
     assert tab.outcome == ("So far", "cancelled", "StreamCancelledError")
 
 
+@on("sqlite", "redis", "postgres")
 def test_a_forked_child_has_its_own_threads_and_leaves_the_parents_answers_alone(location, serve):
     code = """
         import os, sys, time, streamfold
-        from streamfold.django import Answers
+        from surfaces.answers.locations import open_answers
 
-        answers = Answers(sys.argv[1])
+        answers = open_answers(sys.argv[1])
         ask = lambda url: streamfold.stream("anthropic:m", "Hi", base_url=url, api_key="k")
         answers.start("parent", ask(sys.argv[2]))
         while not answers.snapshot("parent").text:
@@ -427,15 +433,16 @@ def test_a_forked_child_has_its_own_threads_and_leaves_the_parents_answers_alone
     assert run_python(code, location, serve(Reply("One", Stall())).url, serve("Two").url) == "Two False\n"
 
 
+@on("sqlite", "redis")  # Django's own connections do not survive this order
 def test_gevent_may_patch_after_the_import(location, serve):
     """As `gunicorn -k gevent --preload` does."""
     code = """
         import sys, streamfold
-        from streamfold.django import Answers
+        from surfaces.answers.locations import open_answers
         from django.conf import settings
         from gevent import monkey
 
-        answers = Answers(sys.argv[1])
+        answers = open_answers(sys.argv[1])
         settings.configure()
         monkey.patch_all()
         answers.record("chat", streamfold.stream("anthropic:m", "Hi", base_url=sys.argv[2], api_key="k"))
@@ -447,7 +454,10 @@ def test_gevent_may_patch_after_the_import(location, serve):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda answers: Answers("postgres://me:secret@db/site"), "URL: 'postgres://'$"),
+        (lambda answers: Answers("postgres://me:secret@db/site"), "URL: 'postgres://'. .*database="),
+        (lambda answers: Answers(database="postgres://me:secret@db/site"), "alias in DATABASES"),
+        (lambda answers: Answers(database="absent").snapshot("chat"), "one of DATABASES .*'absent'"),
+        (lambda answers: Answers("file", database="default"), "either"),
         (lambda answers: Answers("redis://me:secret/word@127.0.0.1"), "not valid"),
         (lambda answers: Answers(":memory:"), "file's path"),
         (lambda answers: Answers(None), "file's path"),
@@ -469,9 +479,10 @@ def test_a_wrong_argument_is_named(tmp_path, call, message):
     assert "secret" not in str(caught.value)
 
 
+@on("sqlite", "redis")
 def test_a_location_may_end_in_a_line_break(location, serve):
     Answers(f"{location}\r\n").record("chat", ask(serve("Whole")))
-    assert Answers(location).snapshot("chat").text == "Whole"
+    assert open_answers(location).snapshot("chat").text == "Whole"
 
 
 def test_redis_needs_its_extra(monkeypatch):

@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 from support import DATA, PATIENCE, eventually, in_thread, run_python
-from surfaces.answers.stores import follow
+from surfaces.answers.locations import alias_of, open_answers
+from surfaces.answers.stores import follow, query
 
 import streamfold as sf
 from streamfold.django import Answers
@@ -146,7 +147,7 @@ def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path
 
 def test_a_producer_that_lost_its_key_stops_and_leaves_the_later_answer_alone(location, serve, short_leases):
     provider, saved = serve(Reply("Old", Stall()), "New"), []
-    here, there = Answers(location), Answers(location)
+    here, there = open_answers(location), open_answers(location)
     here.start("chat", ask(provider), on_finish=saved.append)
     tab = follow(there).read_text("Old")
     with here._writer._lock:  # as if its process were suspended
@@ -174,12 +175,14 @@ def load_sqlite_sample(path, *edits):
 
 
 def test_a_store_of_version_1_opens(location, request, short_leases):
-    if isinstance(location, str):
+    if alias_of(location):
+        query(location, *(SAMPLES / "version-1.database.sql").read_text().splitlines())
+    elif isinstance(location, str):
         for command in (SAMPLES / "version-1.redis.jsonl").read_text().splitlines():
-            request.getfixturevalue("redis_server").client.execute_command(*json.loads(command))
+            request.getfixturevalue("shared_redis").client.execute_command(*json.loads(command))
     else:
         load_sqlite_sample(location)
-    answers = Answers(location)
+    answers = open_answers(location)
     tab = follow(answers, "whole", tool_results=True)
     assert tab.outcome == ("Let me look.It is snowing.", "stop", None) and "-3 C" in str(tab.events)
     assert (answers.snapshot("whole").text, answers.snapshot("whole").partial) == ("It is snowing.", False)

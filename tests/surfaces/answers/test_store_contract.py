@@ -1,14 +1,16 @@
-"""What `Answers` relies on in a store. Every test runs on SQLite and on Redis."""
+"""What `Answers` relies on in a store. Every test runs on every store."""
 
+import json
 import threading
 import time
 
 import pytest
-from support import PATIENCE, eventually, in_thread
+from support import PATIENCE, eventually, free_port, in_thread
+from surfaces.answers.locations import open_answers
 
 import streamfold as sf
-from streamfold.django._answers import _open_store
 from streamfold.django._answers.store import (
+    LEASE,
     PAGE_SIZE,
     Head,
     Receipt,
@@ -18,16 +20,16 @@ from streamfold.django._answers.store import (
 )
 
 EARLIER, LATER = sorted([new_answer_id(), new_answer_id()])
-#: Seconds: one lease that outlasts a test, and one that runs out at once.
+#: Seconds: a time that outlasts a test, and one that runs out at once.
 LONG, SHORT = 600, 0.001
 
 
 @pytest.fixture
 def store(location):
-    return _open_store(location, keep=LONG)
+    return open_answers(location, keep=LONG)._store
 
 
-def claim(store, answer_id=EARLIER, status="live", *, lease=LONG, adopt=False, key="chat"):
+def claim(store, answer_id=EARLIER, status="live", *, lease=LEASE, adopt=False, key="chat"):
     return store.claim(key, answer_id, status, lease, adopt=adopt)
 
 
@@ -60,7 +62,7 @@ def test_a_claim_takes_a_free_key_and_other_workers_see_it(store, location, stat
     assert head(store) is None
     claimed = claim(store, EARLIER, status, adopt=adopt)
     assert claimed == Head(EARLIER, status, 0, stop_requested=False, held=True)
-    assert head(_open_store(location, keep=LONG)) == claimed
+    assert head(open_answers(location, keep=LONG)._store) == claimed
 
 
 @pytest.mark.parametrize(("status", "adopt"), [("live", False), ("live", True), ("reserved", False)])
@@ -78,7 +80,7 @@ def test_a_reservation_is_adopted_once_with_its_id_and_its_stop(store):
 
 
 def test_of_many_claims_at_once_one_gets_the_key(location):
-    stores, barrier = [_open_store(location, keep=LONG) for _ in range(2)], threading.Barrier(8)
+    stores, barrier = [open_answers(location, keep=LONG)._store for _ in range(2)], threading.Barrier(8)
 
     def race(store):
         barrier.wait(PATIENCE)
@@ -95,6 +97,12 @@ def test_a_key_whose_lease_ran_out_goes_to_a_later_answer_and_refuses_the_earlie
     assert later == Head(LATER, "live", 0, stop_requested=False, held=True)
     assert write(store, 0, 1, "late") is None
     assert head(store) == later and stored(store) == stored(store, LATER) == []
+
+
+def test_a_lease_from_before_the_clock_was_set_back_holds_no_key(store):
+    claim(store, lease=LONG)
+    assert not head(store).held
+    assert claim(store, LATER, "reserved", lease=LONG) == head(store)
 
 
 def test_an_answer_from_a_clock_that_is_behind_still_counts_as_the_later_one(store):
@@ -231,22 +239,24 @@ def test_a_replaced_answer_can_still_be_read_and_its_stop_spares_the_later_one(s
 
 
 def test_the_time_to_keep_an_answer_counts_from_its_end(location):
-    store = _open_store(location, keep=0.05)
+    store = open_answers(location, keep=0.05)._store
     claim(store)
     write(store, 0, 1, "one")
     time.sleep(0.15)
     assert head(store).held and stored(store) == [(1, "one")]
     write(store, 1, 2, "two", is_last=True)
     eventually(lambda: head(store) is None)
-    claim(store, LATER, key="other")  # SQLite deletes when a key is claimed
+    claim(store, LATER, key="other")  # tables are purged when a key is claimed
     eventually(lambda: stored(store) == [])
 
 
-def test_every_method_of_a_store_that_is_out_of_reach_raises_answer_store_error(store, location, request):
-    if isinstance(location, str):
-        request.getfixturevalue("redis_server").kill()
-    else:
-        location.mkdir()
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
+def test_every_method_of_a_store_that_is_out_of_reach_raises_answer_store_error(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("streamfold.django._answers.database_store.STORE_TIMEOUT", 0)
+    port = free_port()
+    database = {"ENGINE": "django.db.backends.postgresql", "NAME": "away", "HOST": "127.0.0.1", "PORT": port}
+    locations = {"sqlite": tmp_path, "redis": f"redis://127.0.0.1:{port}", "postgres": json.dumps(database)}
+    store = open_answers(locations[kind])._store
     for method in (claim, head, stored):
         with pytest.raises(sf.AnswerStoreError):
             method(store)

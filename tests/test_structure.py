@@ -14,6 +14,7 @@ import streamfold.aio
 import streamfold.django
 import streamfold.otel
 import streamfold.testing
+import streamfold.web
 
 LAYERS = [
     "_vocabulary",
@@ -32,7 +33,14 @@ UPWARD_IMPORTS = {
     # The demo is a user of the scripted provider, like any other program.
     ("demo.py", "testing"),
 }
-PUBLIC_MODULES = [streamfold, streamfold.aio, streamfold.django, streamfold.testing, streamfold.otel]
+PUBLIC_MODULES = [
+    streamfold,
+    streamfold.aio,
+    streamfold.django,
+    streamfold.testing,
+    streamfold.otel,
+    streamfold.web,
+]
 PROVIDERS = ("openai", "anthropic", "gemini", "bedrock", "converse", "vertex", "azure")
 IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
 
@@ -100,6 +108,11 @@ def test_the_public_modules_are_not_imported_from_inside():
         assert ["streamfold", "django"] not in names or path in sources("django"), path
 
 
+def test_only_the_django_package_imports_django():
+    for path in set(sources("")) - set(sources("django")):
+        assert not {"django", "asgiref"} & {name[0] for name in imports_of(path)}, path
+
+
 def test_the_engine_never_asks_which_provider_it_serves():
     for path in sources("_engine"):
         assert not any(word in path.read_text().lower() for word in PROVIDERS), path
@@ -113,7 +126,7 @@ def test_the_public_names():
         for name in module.__all__:
             assert hasattr(module, name) and not hasattr(builtins, name)
     modules = {path.stem for path in (ROOT / "streamfold").iterdir() if not path.name.startswith("_")}
-    assert modules == {"aio", "django", "otel", "testing", "py"}
+    assert modules == {"aio", "django", "otel", "testing", "web", "py"}
 
 
 def test_extras_are_imported_only_where_used():

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from django.conf import global_settings, settings
 from django.core.exceptions import BadRequest, RequestDataTooBig
+from django.core.signing import BadSignature, Signer
 from django.http import HttpRequest
 
 from .._client.tools.approval import refusal
-from .._surfaces.web.ai_sdk.approvals import Approval, read_approval_id
-from .._vocabulary.attachments import Document, Image
+from .._vocabulary.attachments import Document, Image, named, text_of
 from .._vocabulary.blocks import Text, ToolCall
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, compact_json, parse_json
-from .._vocabulary.messages import Message, ToolResult
+from .._vocabulary.messages import Message, Part, ToolResult
 
 Value = TypeVar("Value")
 
+_SALT = "streamfold.ai-sdk.approval"
+_VERSION = 1
+_COMMON_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NO_RESULT = "The call has no result. It may not have been run."
 _HIDDEN_RESULT = "The tool ran, but its result was not kept."
 
@@ -27,11 +32,28 @@ class BadUiRequestError(ConfigError, BadRequest):
     """The posted messages are refused. Django answers 400 if the view does not catch it."""
 
 
+class _Approval(NamedTuple):
+    call_id: str
+    #: All the calls of its turn, or none if another approval of the turn has them.
+    calls: list[ToolCall]
+
+
+def signed_approval_ids(waiting: list[str], calls: list[Json]) -> dict[str, str]:
+    """The first holds the turn's calls, so that a browser cannot change what will run."""
+    ids: dict[str, str] = {}
+    fields = [[call["id"], call["name"], call["arguments"]] for call in calls]
+    for call_id in waiting:
+        content = {"version": _VERSION, "id": call_id, "calls": [] if ids else fields}
+        ids[call_id] = Signer(salt=_SALT).sign_object(content, compress=True)
+    return ids
+
+
 def read_ui_messages(request: HttpRequest) -> list[Message | ToolResult]:
     """Read the conversation that the AI SDK's `useChat` posted.
 
     Text, files, tool calls and their results are kept. Reasoning, sources and data parts are left out.
     A call can still run only if this site asked for its turn's approval.
+    A message that got no answer may have been refused, so of its files only text and common images are kept.
 
     Args:
         request: A POST whose JSON body has `messages`.
@@ -41,17 +63,24 @@ def read_ui_messages(request: HttpRequest) -> list[Message | ToolResult]:
 
     Raises:
         ConfigError: The body is malformed, is larger than `DATA_UPLOAD_MAX_MEMORY_SIZE`, or has a system
-            message or a file URL that is not `data:` or `https:`. The error is also Django's `BadRequest`.
+            message or a file URL that is not `data:` or `https:`. Or the last message is blank, or has a
+            text file that is not UTF-8. The error is also Django's `BadRequest`.
     """
     posted = _posted_messages(request)
     entries: list[Message | ToolResult] = []
     for position, message in enumerate(posted):
         try:
             entries += _read_message(message, is_last=position == len(posted) - 1)
-        except ConfigError as error:
-            raise BadUiRequestError(f"messages[{position}]: {error.message}") from None
+        except ValueError as error:  # a ConfigError, or urllib's for a malformed URL
+            raise BadUiRequestError(f"messages[{position}]: {error}") from None
     if not entries:
         raise BadUiRequestError("the messages are empty")
+    # `useChat` posts a refused message again with every later one, which must not fail for it.
+    for position, (entry, following) in enumerate(pairwise(entries)):
+        if _is_the_users(entry) and _is_the_users(following):
+            entries[position] = Message("user", map(_if_every_host_takes_it, entry.content))
+    if _is_the_users(last := entries[-1]):
+        _check_question(last)
     return entries
 
 
@@ -80,6 +109,30 @@ def read_ui_decisions(request: HttpRequest) -> dict[str, bool | str]:
             approved = _field(part["approval"], "approved", bool)
             decisions[approval.call_id] = approved or _optional(part["approval"], "reason", str) or False
     return decisions
+
+
+def _is_the_users(entry: Message | ToolResult) -> TypeGuard[Message]:
+    return isinstance(entry, Message) and entry.role == "user"
+
+
+def _if_every_host_takes_it(part: Part) -> Part:
+    if not isinstance(part, Image | Document):
+        return part
+    with suppress(ConfigError):
+        if part.base64 and (part.media_type in _COMMON_IMAGES or text_of(part)):
+            return part
+    return Text(f"[A file{named(part.filename)} could not be sent.]")
+
+
+def _check_question(question: Message) -> None:
+    files = [part for part in question.content if isinstance(part, Image | Document)]
+    if not (files or question.text.strip()):
+        raise BadUiRequestError("the last message is blank")
+    try:
+        for file in files:
+            text_of(file)
+    except ConfigError as error:
+        raise BadUiRequestError(error.message) from None
 
 
 def _posted_messages(request: HttpRequest) -> list[Any]:
@@ -145,10 +198,17 @@ def _is_tool(part: Json) -> bool:
     return bool(part["type"] == "dynamic-tool" or part["type"].startswith("tool-"))
 
 
-def _approval_of(part: Json) -> Approval | None:
-    posted = _optional(part, "approval", dict)
-    approval = read_approval_id(_field(posted, "id", str)) if posted else None
-    return approval if approval and approval.call_id == part.get("toolCallId") else None
+def _approval_of(part: Json) -> _Approval | None:
+    """What the id of the part's approval holds, if this site made it for that call."""
+    if not (posted := _optional(part, "approval", dict)):
+        return None
+    try:
+        content = Signer(salt=_SALT).unsign_object(_field(posted, "id", str))
+    except (BadSignature, UnicodeError):
+        return None
+    if content["id"] != part.get("toolCallId"):
+        return None
+    return _Approval(content["id"], [ToolCall(*fields) for fields in content["calls"]])
 
 
 def _read_turn(parts: list[Json], *, is_last: bool) -> Iterator[Message | ToolResult]:
@@ -158,8 +218,8 @@ def _read_turn(parts: list[Json], *, is_last: bool) -> Iterator[Message | ToolRe
         for part in parts
         if _is_tool(part) and part.get("state") != "input-streaming"
     }
-    approval = next(filter(None, map(_approval_of, tool_parts.values())), None)
-    signed = {call.id: call for call in approval.calls} if approval else {}
+    approvals = filter(None, map(_approval_of, tool_parts.values()))
+    signed = {call.id: call for call in next((each.calls for each in approvals if each.calls), [])}
     calls = signed | {
         call_id: _read_call(part) for call_id, part in tool_parts.items() if call_id not in signed
     }

@@ -1,15 +1,13 @@
-"""What a view had set when it handed over a stream, for code that runs later or on another thread."""
+"""Django's part of a view's context, and the threads and connections that Django keeps."""
 
 from __future__ import annotations
 
 import contextvars
-import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import TypeVar
 
-from asgiref.sync import SyncToAsync, async_to_sync
+from asgiref.sync import SyncToAsync, async_to_sync, sync_to_async
 from django import urls
 from django.apps import apps
 from django.core.exceptions import SynchronousOnlyOperation
@@ -17,15 +15,15 @@ from django.db import connections
 from django.utils import timezone, translation
 
 from .._engine.threads import THREAD_SCOPE
-from .._vocabulary.errors import ConfigError
-from .._vocabulary.response import Response
-
-Result = TypeVar("Result")
-OnFinish = Callable[[Response], object]
+from .._surfaces.web.context import CallerContext, Result, awaited
+from .._surfaces.web.context import OnFinish as OnFinish
+from .._surfaces.web.context import check_on_finish as check_on_finish
 
 
-class ViewContext:
+class ViewContext(CallerContext):
     """The context variables, language, time zone and URL settings of the code that creates it."""
+
+    _logger = logging.getLogger("django.request")
 
     def __init__(self) -> None:
         self._context = contextvars.Context()
@@ -40,26 +38,26 @@ class ViewContext:
             self._context.run(THREAD_SCOPE.set, self._thread_scope)
 
     def run(self, function: Callable[[], Result]) -> Result:
-        """Call `function` on this thread. The threads that it starts get the context too."""
-
         def call() -> Result:
             with self._activated() if self._has_django else nullcontext():
                 return function()
 
         return self._context.copy().run(call)
 
-    def call_on_finish(self, on_finish: OnFinish, response: Response) -> None:
-        """Not for an event loop. A failure is logged, since the response's headers are already sent."""
+    def _wait_for(self, result: Awaitable[object]) -> None:
+        async_to_sync(awaited)(result)
 
-        def call() -> None:
-            # Decided by the result, since a lambda or `sync_to_async` hides that a function is async.
-            if inspect.isawaitable(result := on_finish(response)):
-                async_to_sync(_await)(result)
+    def start(self, work: Callable[[], object]) -> None:
+        def work_and_close() -> None:
+            try:
+                work()
+            finally:
+                close_connections()
 
-        try:
-            self.run(call)
-        except Exception:
-            logging.getLogger("django.request").exception("on_finish raised")
+        super().start(work_and_close)
+
+    async def call_off_the_loop(self, work: Callable[[], object]) -> None:
+        await sync_to_async(work)()
 
     @contextmanager
     def _activated(self) -> Iterator[None]:
@@ -75,15 +73,6 @@ class ViewContext:
                 yield
         finally:
             close_connections()
-
-
-async def _await(result: Awaitable[object]) -> None:
-    await result
-
-
-def check_on_finish(on_finish: object) -> None:
-    if on_finish is not None and not callable(on_finish):
-        raise ConfigError(f"on_finish must be a function, not {on_finish!r}")
 
 
 def close_connections() -> None:

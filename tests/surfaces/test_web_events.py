@@ -9,9 +9,9 @@ from django.test import RequestFactory, override_settings
 from support import recordings, strings_under
 
 import streamfold as sf
+from streamfold._surfaces.web.event_stream import create_encoder
 from streamfold._surfaces.web.events import BEGIN, end_event, to_events
 from streamfold.django import read_ui_decisions, read_ui_messages
-from streamfold.django._response import create_encoder
 from streamfold.testing import CallTool, Cite, Cut, End, Refuse, Reply, Think
 
 

@@ -55,7 +55,7 @@ class Follower:
     def __repr__(self) -> str:
         return f"<Follower of {self._key!r}>"
 
-    def open(self, last_event_id: str, *, whole: bool = False) -> Cursor | None:
+    def open_events(self, last_event_id: str, *, whole: bool) -> Cursor | None:
         """A cursor after that event, or at the start. `None` if there is nothing to send.
 
         A `whole` one is always at the start, and also gives the text that the answer continues.

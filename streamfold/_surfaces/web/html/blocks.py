@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
 from ...._pipeline.output import PASSIVE_KINDS
@@ -86,7 +86,7 @@ class _Turn:
         #: By index, as in a `block_end` event, but with the text as a list of `pieces`.
         self._blocks: dict[int, Json] = {}
         self._sources: dict[str, Source] = {}
-        self._results: list[tuple[str, list[Element]]] = []
+        self._results: list[Element] = []
         #: What the last drawing was made of.
         self._parts: dict[tuple[str, int], _Part] = {}
 
@@ -102,7 +102,7 @@ class _Turn:
             case "block_dropped":
                 self._blocks.pop(event["index"], None)
             case "tool_result":
-                self._results.append((event["id"], parse(_result_html(event))))
+                self._results += parse(_result_html(event))
             case "finish" | "end":
                 self.is_over = True
         for source in event.get("sources", ()):
@@ -129,11 +129,7 @@ class _Turn:
             elements += parse(
                 f'<div class="sf-sources">{"".join(map(source_html, self._sources.values()))}</div>'
             )
-        # Tools end in any order, and a history has their results in the order of the calls.
-        order = {block.get("id"): index for index, block in self._blocks.items()}
-        for _, result in sorted(self._results, key=lambda each: order.get(each[0], 0)):
-            elements += result
-        return elements
+        return elements + self._results
 
     def _runs(self) -> Iterator[dict[str, str]]:
         """The reasoning, the text and the call up to each break in the text.
@@ -231,7 +227,7 @@ def _result_html(event: Json) -> str:
     return f'<div class="{classes}">{escape(title)}</div>'
 
 
-_RENDERERS = {
+_RENDERERS: dict[str, Callable[[str], str]] = {
     "text": _text_html,
     "reasoning": lambda text: _folded("sf-reasoning", "Reasoning", text),
     "call": lambda text: f'<div class="sf-call" dir="ltr"><code>{escape(text)}</code></div>',

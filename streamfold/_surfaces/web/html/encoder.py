@@ -57,8 +57,7 @@ class HtmlEncoder(Encoder):
             return id_line + _html_event(
                 "begin",
                 f'<div class="sf-answer" id="{self._id}"></div>'
-                f'<p class="sf-notice" id="{self._id}-notice" role="status"></p>'
-                '<div hidden sse-swap="change" hx-swap="none" hx-target="this"></div>',
+                f'<p class="sf-notice" id="{self._id}-notice" role="status"></p>',
             )
         self._blocks.add(event)
         if kind == "end":

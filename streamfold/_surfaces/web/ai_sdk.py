@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from ...._vocabulary.jsontext import Json, parse_json
-from ..encoders import Encoder, data_line, describe_early_end
-from .approvals import make_approval_id
+from ..._vocabulary.jsontext import Json, parse_json
+from .encoders import Encoder, data_line, describe_early_end
+
+#: From the ids of the calls that wait, and all the calls of their turn: an approval id for each that waits.
+ApprovalIds = Callable[[list[str], list[Json]], dict[str, str]]
 
 _PART_KINDS = {"text_delta": "text", "refusal_delta": "text", "reasoning_delta": "reasoning"}
 _STATUSES = frozenset(
@@ -23,6 +25,11 @@ _FINISH_REASONS = {
 }
 
 
+def plain_approval_ids(waiting: list[str], calls: list[Json]) -> dict[str, str]:
+    """For a server that keeps the history, and so needs to be told only which call was decided."""
+    return {call_id: call_id for call_id in waiting}
+
+
 class UiMessageEncoder(Encoder):
     """Writes an answer as one assistant message, with a step for each turn.
 
@@ -32,8 +39,9 @@ class UiMessageEncoder(Encoder):
 
     headers: ClassVar[Mapping[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
 
-    def __init__(self, *, tool_results: bool, can_reset: bool) -> None:
+    def __init__(self, approval_ids: ApprovalIds, *, tool_results: bool, can_reset: bool) -> None:
         super().__init__(tool_results=tool_results)
+        self._approval_ids = approval_ids
         self._can_reset = can_reset
         self._held: list[Json] | None = None if can_reset else []
         self._step_is_open = False
@@ -143,15 +151,16 @@ class UiMessageEncoder(Encoder):
         yield from self._end_parts()
         calls = [self._calls[index] for index in sorted(self._calls)]
         self._calls, self._turn_is_over, self._is_resumed = {}, True, False
+        approval_ids = self._approval_ids(pending_ids, calls)
         for call in calls:
             # The client posts its decisions only once no other call of the step lacks a result.
             # So the calls that need no approval are sent later, with their results.
-            if pending_ids and call["id"] not in pending_ids:
+            if pending_ids and call["id"] not in approval_ids:
                 continue
             yield from self._start_step()
             yield _tool_input(call)
             if pending_ids:
-                approval_id = make_approval_id(call["id"], calls)
+                approval_id = approval_ids[call["id"]]
                 yield {"type": "tool-approval-request", "toolCallId": call["id"], "approvalId": approval_id}
             else:
                 self._open_calls.append(call["id"])

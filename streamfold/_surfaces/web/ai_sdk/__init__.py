@@ -1,1 +1,0 @@
-"""Vercel's AI SDK: its UI message stream, and the messages that `useChat` posts."""

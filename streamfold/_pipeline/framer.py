@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from itertools import repeat
@@ -20,7 +21,8 @@ Frame = tuple[str | None, str, str | None, int | None]
 
 PIECE_BYTES = 65536
 DEFAULT_LIMITS = Limits()
-_FEWEST_REGULAR_LINES = 12
+#: A shorter piece has too few events to gain from being framed in one pass.
+_SHORTEST_BURST = 512
 
 
 @with_pickle_defaults
@@ -69,6 +71,7 @@ class Framer:
         self._limits = limits
         self._data_field = data_field
         self._data_prefix = f"{data_field}: ".encode()
+        self._opening = re.compile(rf"(?:event: ([^\r\n]+)\r?\n)??{re.escape(data_field)}: ")
         self._event_limit = limits.event_bytes or math.inf
         self._room = limits.response_bytes or math.inf
         self._unfinished_line = bytearray()
@@ -91,6 +94,38 @@ class Framer:
         if self._after_cr and piece:
             self._after_cr = False
             piece = piece.removeprefix(b"\n")
+        if _SHORTEST_BURST <= len(piece) <= min(self._event_limit, PIECE_BYTES):
+            return self._read_burst(piece)
+        return self._read_piece(piece)
+
+    def _read_burst(self, piece: bytes) -> list[Frame]:
+        ending = b"\r\n\r\n" if b"\r" in piece else b"\n\n"
+        # The first event may have begun in the last piece, and the last may end in the next.
+        first, last = piece.find(ending) + len(ending), piece.rfind(ending)
+        if last <= first:
+            return self._read_piece(piece)
+        frames = self._read_piece(piece[:first])
+        if self.error:
+            return frames
+        if regular := self._read_regular_events(
+            piece[first:last].decode("utf-8", "replace"), ending.decode()
+        ):
+            frames += regular
+            first = last + len(ending)
+        return frames + self._read_piece(piece[first:])
+
+    def _read_regular_events(self, text: str, ending: str) -> list[Frame]:
+        """All the events in `text`, if each is one data line after the same name or none."""
+        if not (opening := self._opening.match(text)):
+            return []
+        separator = ending + opening[0]
+        values = text[opening.end() :].split(separator)
+        data = "".join(values)
+        if "\n" in data or "\r" in data:
+            return []
+        return list(zip(repeat(opening[1] or "message"), values, repeat(self._id), repeat(self._retry)))
+
+    def _read_piece(self, piece: bytes) -> list[Frame]:
         if not piece:
             return []
         # Unlike str.splitlines, this breaks at LF, CR and CRLF only.
@@ -130,16 +165,6 @@ class Framer:
             self._at_start = False
             if lines[0].startswith(BOM_UTF8):
                 lines[0] = lines[0][len(BOM_UTF8) :]
-        if len(lines) < _FEWEST_REGULAR_LINES or b"" not in lines[:3]:
-            return self._read_each(lines)
-        first = lines.index(b"") + 1  # the event that the last piece may have begun
-        frames, lines = self._read_each(lines[:first]), lines[first:]
-        if not self.error:
-            frames += self._read_regular_events(lines)
-            frames += self._read_each(lines)
-        return frames
-
-    def _read_each(self, lines: list[Any]) -> list[Frame]:
         frames: list[Frame] = []
         data, prefix, size = self._data, self._data_prefix, self._event_size
         start = len(prefix)
@@ -165,27 +190,6 @@ class Framer:
         self._event_size = size
         return frames
 
-    def _read_regular_events(self, lines: list[Any]) -> list[Frame]:
-        """Take all whole events out of `lines` at once, if each is one data line after a name or none."""
-        step, prefix = 3 if lines[1] else 2, self._data_prefix
-        end = len(lines) - len(lines) % step
-        data, names = lines[step - 2 : end : step], lines[0:end:step]
-        if any(lines[step - 1 : end : step]):
-            return []
-        if max(map(len, data)) > min(self._event_limit, PIECE_BYTES):
-            return []
-        # A name counts against the limit too, and is data to a caller whose data field is `event`.
-        if step == 3 and (max(map(len, names)) > self._event_limit or self._data_field == "event"):
-            return []
-        texts, events = (
-            _values(data, prefix),
-            _values(names, b"event: ") if step == 3 else ["message"] * len(data),
-        )
-        if not (len(texts) == len(events) == len(data) and all(events)):
-            return []
-        del lines[:end]
-        return list(zip(events, texts, repeat(self._id), repeat(self._retry)))
-
     def _read_field(self, line: str, frames: list[Frame]) -> bool:
         """Read a line of any form, and say whether it added to the event's data."""
         name, _, value = line.partition(":")
@@ -203,12 +207,6 @@ class Framer:
         elif name:
             frames.append((None, line, None, None))
         return False
-
-
-def _values(lines: list[bytes], prefix: bytes) -> list[str]:
-    """There are as many as there are lines only if each begins with `prefix`."""
-    separator = b"\n" + prefix
-    return (b"\n" + b"\n".join(lines)).decode("utf-8", "replace").split(separator.decode())[1:]
 
 
 def split_piece(piece: object) -> Iterator[bytes]:

@@ -6,13 +6,14 @@ import json
 import random
 import socket
 from contextlib import contextmanager
+from http.client import IncompleteRead
 
 import pytest
 from network import CHUNKED, BareServer, chunk, read_request
 from support import PATIENCE, chat, in_thread, pieces, sse
 
 import streamfold as sf
-from streamfold._engine.transport.body import WaitForSocket
+from streamfold._engine.transport.body import WaitForSocket, join_chunks
 from streamfold._engine.transport.exchange import HttpExchange
 from streamfold._engine.transport.pool import SessionProvider
 from streamfold._providers.adapter import HttpRequest
@@ -225,3 +226,18 @@ def test_corrupt_gzip_is_named(connect):
         server.reply = head + content[:10] + b"\xff" * (len(content) - 10)
         error = connect(server)().error
     assert isinstance(error, sf.ProtocolError) and "compression" in str(error)
+
+
+def test_chunks_that_hold_what_looks_like_a_size_line_are_joined_whole():
+    """A large read is split at all its size lines at once, which such a chunk must not fool."""
+    words = [b"data: {}", b"\n\n", b"x" * 70, b"\r\n", b"\r\n\r\n", b"\r\n5\r\n", b"\r\n2\r\nab", b"a"]
+    for seed in range(300):
+        rng = random.Random(seed)
+        choices = words[: rng.choice([3, 5, 8])]
+        chunks = [b"".join(rng.choices(choices, k=rng.randint(1, 5))) for _ in range(rng.randint(20, 80))]
+        forms = rng.choice([[b"%x"], [b"%X"], [b"%x"] * 30 + [b"%04x", b"%x;a=b"]])
+        wire = b"".join(rng.choice(forms) % len(chunk) + b"\r\n" + chunk + b"\r\n" for chunk in chunks)
+        reads = pieces(wire + b"0\r\n\r\n", rng.choice([1100, 1500, 9999]))
+        assert b"".join(join_chunks(iter(reads))) == b"".join(chunks), seed
+        with pytest.raises(IncompleteRead):
+            list(join_chunks(iter([wire[: rng.randrange(len(wire))]])))

@@ -67,8 +67,8 @@ def test_a_source_of_text_instead_of_bytes_is_named_in_the_error():
 
 
 class LineByLineFramer(Framer):
-    def _read_regular_events(self, lines):
-        return []
+    def _read_burst(self, piece):
+        return self._read_piece(piece)
 
 
 VALUES = [b"a", b"{}", b"", b" b", b"\xff", b"\xe2\x80", b"\xc3\xa9", b"\x0b\xc2\x85", b"data: c", b"d" * 40]
@@ -100,11 +100,13 @@ def nearly_regular_body(rng, field):
 
 
 @pytest.mark.parametrize("field", ["data", "payload", "event", "id"])
-def test_events_framed_in_one_pass_are_those_of_reading_line_by_line(field):
+def test_events_framed_in_one_pass_are_those_of_reading_line_by_line(field, monkeypatch):
+    monkeypatch.setattr("streamfold._pipeline.framer._SHORTEST_BURST", 1)
+
     def outcome(framer, parts):
         return [(framer.feed(part), str(framer.error)) for part in parts], framer.close(), str(framer.error)
 
-    for seed in range(500):
+    for seed in range(1500):
         rng = random.Random(seed)
         body = nearly_regular_body(rng, field)
         cuts = sorted(rng.choices(range(len(body)), k=rng.randrange(4)))

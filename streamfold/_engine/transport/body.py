@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import socket
 import ssl
 from collections.abc import Callable, Iterator
@@ -16,6 +17,8 @@ from .socket_handle import SocketHandle
 
 # The chunks of a larger read are enough to set the garbage collector off each time.
 _READ_BYTES = 32768
+_SHORTEST_BURST = 1024
+_SIZE_LINE = re.compile(rb"\r\n([1-9a-fA-F][0-9a-fA-F]*)\r\n")
 _NOTHING_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -101,6 +104,8 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
             continue
         data = rest + piece
         payloads, at = [data[:owed]], owed
+        if size > 0 and len(data) > _SHORTEST_BURST:
+            at += _take_whole_chunks(data[at:], payloads)
         while size > 0 and (start := data.find(b"\n", at + 2) + 1):
             size = _chunk_size(data[at + 2 : start])
             at = start + size if size > 0 else start
@@ -113,6 +118,16 @@ def join_chunks(pieces: Iterator[Piece]) -> Iterator[Piece]:
             return
     if size != 0 or len(rest) > PIECE_BYTES:
         raise IncompleteRead(b"")
+
+
+def _take_whole_chunks(data: bytes, payloads: list[bytes]) -> int:
+    """Split at all that looks like a size line, which holds if each size is right. Returns what it took."""
+    ahead, *parts = _SIZE_LINE.split(data)
+    lines, found = parts[:-2:2], parts[1:-2:2]
+    if ahead or not found or list(map(_chunk_size, lines)) != list(map(len, found)):
+        return 0
+    payloads += found
+    return len(data) - len(parts[-2]) - len(parts[-1]) - len(b"\r\n\r\n")
 
 
 @lru_cache(maxsize=256)  # most lines recur, and looking one up is quicker than reading it

@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.text import Truncator
 
 from .._client.chat.history import bill_of
-from .._client.chat.store import Reading
+from .._client.chat.store import Reading, Store
 from .._client.jsonl import DECODER, encode_row
 from .._rendering.text import printable
 from .._vocabulary.errors import ConfigError, SavedDataError
@@ -31,7 +31,7 @@ _TITLE_LENGTH = 80
 _HIGHEST_COST, _HIGHEST_COUNT = 10**9, 2**40
 
 
-class DatabaseStore:
+class DatabaseStore(Store):
     """A position is the number of the last row."""
 
     def __init__(self, conversation: Model, entry_model: Any) -> None:
@@ -60,9 +60,7 @@ class DatabaseStore:
         try:
             return DECODER.decode(data)
         except (json.JSONDecodeError, RecursionError) as error:
-            raise SavedDataError(
-                f"cannot read row {number} of {self.name}: it is not JSON ({error})"
-            ) from None
+            raise self.unreadable(number, f"it is not JSON ({error})") from None
 
     def append(self, rows: Sequence[Json], at: int, *, sync: bool) -> int | None:
         columns = [_columns(row) for row in rows]

@@ -112,7 +112,11 @@ class ChatViews:
         Returns:
             By default, the visitor's own in this `section`.
         """
-        return Conversation.objects.filter(section=self.section, **_identity(request))
+        in_section = Conversation.objects.filter(section=self.section)
+        if user := _user(request):
+            return in_section.filter(owner=user)
+        visitor = request.session.get(_VISITOR)
+        return in_section.filter(owner=None, visitor=visitor) if visitor else in_section.none()
 
     def start_answer(self, conversation_id: str, ticket: str) -> None:
         """Answer in the background. Override it to hand both arguments to a task that calls `record_answer`.
@@ -156,6 +160,7 @@ class ChatViews:
     def _view(cls, method: Callable[..., HttpResponseBase]) -> Callable[..., HttpResponseBase]:
         @csrf_protect
         def admitted(request: HttpRequest, /, pk: uuid.UUID | None) -> HttpResponseBase:
+            _remember_visitor(request)
             views = cls()
             return method(views, request, pk and get_object_or_404(views.get_queryset(request), pk=pk))
 
@@ -198,7 +203,6 @@ class ChatViews:
             raise RefusedError("The message is too long, or has too many files.") from None
 
     def _page(self, request: HttpRequest, conversation: Conversation | None) -> HttpResponse:
-        _remember_visitor(request)
         most = None if "all" in request.GET else _PAGE_LENGTH
         if conversation:
             with Log(conversation._chat_store()).read() as history:
@@ -226,12 +230,12 @@ class ChatViews:
             return None
 
     def _new(self, request: HttpRequest, _: None) -> HttpResponse:
-        _remember_visitor(request)
-        conversation = Conversation.objects.create(section=self.section, **_identity(request))
+        user = _user(request)
+        visitor = "" if user else request.session.setdefault(_VISITOR, uuid.uuid4().hex)
+        conversation = Conversation.objects.create(section=self.section, owner=user, visitor=visitor)
         return HttpResponseRedirect(f"{_root(request, None).removesuffix('new/')}{conversation.pk}/")
 
     def _send(self, request: HttpRequest, conversation: Conversation) -> HttpResponse:
-        _remember_visitor(request)
         chat = self._open_chat(conversation)
         plan = read_question(
             request,
@@ -322,19 +326,15 @@ def _user(request: HttpRequest) -> Any:
     return user if user and user.is_authenticated else None
 
 
-def _identity(request: HttpRequest) -> dict[str, Any]:
-    if user := _user(request):
-        return {"owner": user}
-    return {"owner": None, "visitor": request.session.setdefault(_VISITOR, uuid.uuid4().hex)}
-
-
 def _remember_visitor(request: HttpRequest) -> None:
-    if not (user := _user(request)):
-        # Django counts a session's age from its last change.
-        if request.session.get(_LAST_VISIT) != (today := date.today().isoformat()):
-            request.session[_LAST_VISIT] = today
-    elif hasattr(request, "session") and (visitor := request.session.pop(_VISITOR, None)):
+    """Keep an anonymous visitor's session alive, and hand their conversations over when they log in."""
+    if _VISITOR not in getattr(request, "session", ()):
+        return
+    if user := _user(request):
+        visitor = request.session.pop(_VISITOR)
         Conversation.objects.filter(owner=None, visitor=visitor).update(owner=user, visitor="")
+    elif request.session.get(_LAST_VISIT) != (today := date.today().isoformat()):
+        request.session[_LAST_VISIT] = today  # Django counts a session's age from its last change
 
 
 def _log_failure(conversation_id: str, response: Response) -> None:

@@ -19,7 +19,6 @@ from ..._engine.threads import ON_WINDOWS, PerProcess
 from ..._vocabulary.errors import AnswerInProgressError, ConfigError, SavedDataError, StreamfoldError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import Message
-from ..jsonl import unreadable
 from .history import History, is_question
 from .store import Store
 
@@ -105,9 +104,9 @@ class Log:
             try:
                 history.add(row)
             except SavedDataError as error:
-                raise unreadable(self.store.name, number, error.message) from None
+                raise self.store.unreadable(number, error.message) from None
             except RecursionError:
-                raise unreadable(self.store.name, number, "it is nested too deeply") from None
+                raise self.store.unreadable(number, "it is nested too deeply") from None
         history.position = reading.end
         return reading.age
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from ..._engine.threads import Flag, monotonic
 from ..._vocabulary.errors import AnswerInProgressError, ConfigError, SavedDataError
 from ..._vocabulary.jsontext import Json
-from ..jsonl import JsonLines, Place
+from ..jsonl import JsonLines, Place, unreadable
 
 ROW_TYPE = "chat_row"
 #: The lock is held for one write, so only a process that froze in that write keeps it this long.
@@ -47,6 +47,9 @@ class Store(Protocol):
 
         With no rows, only the age is reset. With `sync`, the rows survive a power cut.
         """
+
+    def unreadable(self, number: int, problem: str) -> SavedDataError:
+        return SavedDataError(f"cannot read row {number} of {self.name}: {problem}")
 
     def writing_scope(self) -> AbstractContextManager[object]:
         """Called on the thread that begins a run. The thread that stores the run works inside the result."""
@@ -135,6 +138,9 @@ class FileStore(Store):
             if sync:
                 self._sync(lines)
             return end
+
+    def unreadable(self, number: int, problem: str) -> SavedDataError:
+        return unreadable(self.name, number, problem)
 
     def _touch(self) -> None:
         try:

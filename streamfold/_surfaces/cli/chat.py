@@ -15,7 +15,7 @@ from ..._vocabulary.errors import AnswerInProgressError, ConfigError, SavedDataE
 from ..._vocabulary.messages import Message
 from ..._vocabulary.response import Response
 
-_HELP = "Ctrl-C stops an answer. /continue finishes it, /undo takes it back, and /quit or Ctrl-D leaves."
+_HELP = "Ctrl-C stops an answer. /continue finishes it, /undo takes it back, and /quit leaves."
 _RECALLED_MESSAGES = 6
 
 

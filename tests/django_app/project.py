@@ -93,6 +93,19 @@ class Queued(Support):
             print(ticket, file=file)
 
 
+if django.VERSION >= (6,):
+    from django.tasks import task
+
+    @task
+    def answer(conversation_id, ticket):
+        Tasked().record_answer(conversation_id, ticket)
+
+
+class Tasked(Support):
+    def start_answer(self, conversation_id, ticket):
+        answer.enqueue(conversation_id, ticket)
+
+
 class NoBroker(Support):
     def start_answer(self, conversation_id, ticket):
         raise ConnectionError("the broker is down")
@@ -111,6 +124,7 @@ urlpatterns = [
     path("support/", include(Support.urls())),
     path("shops/<int:pk>/sales/", include(Sales.urls())),
     path("queued/", include(Queued.urls())),
+    path("tasked/", include(Tasked.urls())),
     path("no-broker/", include(NoBroker.urls())),
 ]
 wsgi = get_wsgi_application()

@@ -2,6 +2,8 @@
 
 import http.client
 
+import django
+import pytest
 from chats import PNG, sent
 from support import eventually
 
@@ -185,6 +187,12 @@ def test_a_task_answers_once_however_late_or_often_it_comes(site):
     assert tab.outcome() == ("Once", "stop") and visitor.history() == [question, "Once"]
     visitor.post("delete/")
     site.shell("Queued().record_answer(id, ticket)", id=visitor.id, ticket=current)
+
+
+@pytest.mark.skipif(django.VERSION < (6,), reason="tasks came with Django 6")
+def test_one_of_djangos_tasks_can_answer(site):
+    visitor = site.visitor(root="/tasked/").new().send(site.script("From a task"))
+    assert visitor.follow().outcome() == ("From a task", "stop")
 
 
 def test_a_failed_hand_over_keeps_the_question_and_frees_the_chat(site):

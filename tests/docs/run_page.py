@@ -15,9 +15,9 @@ page, namespace = Path(sys.argv[1]), {"__name__": "__main__"}
 text = page.read_text("utf-8")
 
 os.environ.update(dict(argument.split("=", 1) for argument in sys.argv[2:]))
-os.environ.update(DJANGO_SETTINGS_MODULE="chat.settings", CHAT_DATABASE="chat.sqlite3")
+os.environ.update(DJANGO_SETTINGS_MODULE="doc_settings")
 django.setup()
-call_command("migrate", run_syncdb=True, verbosity=0)
+call_command("migrate", verbosity=0)
 
 for snippet in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
     # Blank lines ahead of it, so that a traceback has the page's line numbers.

@@ -1,76 +1,68 @@
-"""The views and the script of the Django pages, under gunicorn and in Chromium."""
+"""The Django page's recipes, as a site's own tests would use them."""
 
 import os
-import sqlite3
-import threading
-from contextlib import closing
+import re
+import subprocess
+import sys
 
-import pytest
-import requests
-from browser import chromium, expect, page  # noqa: F401
-from support import PATIENCE, ROOT, free_port, server_process
+from support import ROOT
 
-import streamfold as sf
-from streamfold.testing import CallTool, Reply, Stall
+SITES_TESTS = """
+import os
+from unittest.mock import patch
 
-pytestmark = pytest.mark.xdist_group("chromium")
-CALL = Reply(CallTool("weather", {"city": "Oslo"}))
+from celery import Celery
+from celery.contrib.testing.worker import start_worker
+from django.contrib.auth.models import User
+from django.test import TestCase, TransactionTestCase
+from django.urls import include, path, reverse
 
+import page
 
-@pytest.fixture
-def start_site(tmp_path):
-    def start(provider):
-        port, paths = free_port(), [ROOT / "tests" / "docs", ROOT / "examples" / "chat_site"]
-        variables = {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_API_KEY": "docs-key"}
-        environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(map(str, paths))}
-        command = ["-m", "gunicorn", "django_page_site:wsgi", "--threads", 8, "--bind", f"127.0.0.1:{port}"]
-        return server_process(port, *command, cwd=tmp_path, env=environment)
+with patch.dict(os.environ):  # the guard would take the scripted provider's address away
+    import offline
 
-    return start
+page.urlpatterns.append(path("queued/", include(page.QueuedSupport.urls())))
 
 
-def saved(folder):
-    with closing(sqlite3.connect(folder / "site.sqlite3")) as db:
-        return [entry.text for entry in sf.loads(db.execute("select messages from myapp_chat").fetchone()[0])]
+class InATransaction(TestCase):
+    def test_a_chat(self):
+        conversation = page.Conversation.objects.create()
+        page.client.chat(conversation).complete("Why?")
+        self.assertEqual(page.client.chat(conversation).messages[-1].text, "Air scatters blue light.")
 
 
-def post(url, user="owner", **form):
-    token = "t" * 32
-    cookies = {"csrftoken": token, "user": user}
-    return requests.post(url, {"csrfmiddlewaretoken": token, **form}, cookies=cookies, timeout=4 * PATIENCE)
+class Views(TransactionTestCase):
+    def ask(self, namespace):
+        self.client.force_login(User.objects.create(username="ann"))
+        url = self.client.post(reverse(f"{namespace}:new")).url
+        self.assertEqual(self.client.post(f"{url}send/", {"message": "Why?"}).status_code, 202)
+        self.assertIn(b'"finish_reason":"stop"', b"".join(self.client.get(f"{url}events/")))
+        self.assertContains(self.client.get(url), "Air scatters blue light.")
+
+    def test_on_a_thread(self):
+        self.ask("support")
+
+    def test_in_celery(self):
+        app = Celery(broker="memory://", broker_transport_options={"polling_interval": 0.05})
+        with start_worker(app, perform_ping_check=False):
+            self.ask("queuedsupport")
+"""
 
 
-def test_the_script_goes_on_after_a_reload_and_after_a_stop(start_site, serve, page, tmp_path):  # noqa: F811
-    gate, last_gate = threading.Event(), threading.Event()
-    provider = serve(CALL, Reply("It is", gate.wait, " snowing", Stall()), Reply(" hard", last_gate.wait))
-    with start_site(provider) as url:
-        page.goto(f"{url}/1/page", timeout=0)
-        page.get_by_role("textbox").fill("Weather?")
-        page.get_by_text("Send").click()
-        expect(page.locator("#answer")).to_have_text("It is")
-        assert saved(tmp_path) == ["Weather?"] and post(f"{url}/1/send", question="Twice").status_code == 409
-        page.reload()
-        gate.set()
-        expect(page.locator("#answer")).to_have_text("It is snowing")
-        page.get_by_text("Stop").click()
-        expect(page.locator("#notice")).to_have_text("The answer was stopped.")
-        page.get_by_text("Continue").click()
-        expect(page.locator("#answer")).to_have_text("hard")
-        page.reload()
-        expect(page.locator("#saved p, #answer")).to_have_text(["Weather?", "", "It is snowing", "hard"])
-        last_gate.set()
-        expect(page.locator("#saved p, #answer")).to_have_text(["Weather?", "", "It is snowing hard", ""])
-        assert post(f"{url}/1/go_on").status_code == post(f"{url}/1/send", question=" ").status_code == 400
-    assert saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing hard"]
+def test_the_recipes_work_in_a_sites_own_tests(serve, tmp_path):
+    provider, text = serve("Air scatters blue light."), (ROOT / "docs" / "django.md").read_text("utf-8")
+    snippets = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    # The one that queries at once is run with the other pages' snippets.
+    definitions = [each for each in snippets if "objects.create" not in each]
+    (tmp_path / "page.py").write_text("\n".join([*definitions, "from streamfold.django.models import *"]))
+    (tmp_path / "test_site.py").write_text(SITES_TESTS)
+    variables = {
+        "ANTHROPIC_BASE_URL": provider.url,
+        "ANTHROPIC_API_KEY": "docs-key",
+        "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "tests", ROOT / "tests" / "docs"))),
+    }
+    command = [sys.executable, "-m", "django", "test", "--settings=doc_settings"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0 and "Ran 3 tests" in done.stderr, done.stderr
     assert len(provider.requests) == 3
-
-
-def test_a_run_is_saved_whole_and_only_the_owner_reaches_it(start_site, serve, tmp_path):
-    provider = serve(CALL, "It is snowing", "Still")
-    with start_site(provider) as url:
-        assert '"partial":false' in post(f"{url}/1/ask_with_tools", question="Weather?").text
-        assert post(f"{url}/1/send_to_celery", question="Now?").status_code == 202
-        assert "Still" in post(f"{url}/1/follow").text
-        for view in ("ask_with_tools", "send", "send_to_celery", "follow", "stop", "go_on", "state"):
-            assert post(f"{url}/1/{view}", user="stranger", question="Mine?").status_code == 404
-    assert saved(tmp_path) == ["Weather?", "", "Snow in Oslo", "It is snowing", "Now?", "Still"]

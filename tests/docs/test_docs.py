@@ -62,7 +62,7 @@ def run(*command, cwd, **variables):
 
 @pytest.mark.parametrize("page", pages_with("```python"))
 def test_the_python_snippets(page, vendors, tmp_path):
-    paths = os.pathsep.join([str(ROOT), str(ROOT / "tests"), str(ROOT / "examples" / "chat_site")])
+    paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     settings = (f"{name}={value}" for name, value in vendors.items())
     run(sys.executable, ROOT / "tests/docs/run_page.py", page, *settings, cwd=tmp_path, PYTHONPATH=paths)
 

@@ -64,7 +64,9 @@ def open_store(given: Any) -> Store:
         return store
     if not isinstance(given, str | os.PathLike) or given == "":
         advice = ": give a history as messages=" if isinstance(given, list | tuple) else ""
-        raise ConfigError(f"a chat's store must be the path of a file, not {given!r:.80}{advice}")
+        raise ConfigError(
+            f"a chat's store must be the path of a file or a Conversation, not {given!r:.80}{advice}"
+        )
     return FileStore(given)
 
 

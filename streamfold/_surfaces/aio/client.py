@@ -131,8 +131,8 @@ class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
         """Open a conversation that keeps itself, or begin one.
 
         Args:
-            store: The path of its JSON Lines file, which the first message creates. By default it lives in
-                memory.
+            store: The path of its JSON Lines file, which the first message creates, or a Django
+                `Conversation`. By default it lives in memory.
             messages: A history to begin with. It is stored now, unless the store already has one.
             when_full: What happens once it outgrows the context. `"trim"` leaves the oldest exchanges out
                 of the requests, and `"summarize"` has the model sum them up first.

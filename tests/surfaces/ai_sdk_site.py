@@ -2,18 +2,27 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
+import django
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.core.asgi import get_asgi_application
+from django.core.management import call_command
 from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 
 import streamfold
-from streamfold.django import cancel_on_disconnect, read_ui_decisions, read_ui_messages, stream_response
+from streamfold.django import (
+    Answers,
+    cancel_on_disconnect,
+    read_ui_decisions,
+    read_ui_messages,
+    stream_response,
+)
 
 settings.configure(
     ROOT_URLCONF=__name__,
@@ -21,18 +30,30 @@ settings.configure(
     SECRET_KEY="for tests",
     ALLOWED_HOSTS=["127.0.0.1"],
     MIDDLEWARE=[f"{__name__}.signed_in", "django.middleware.csrf.CsrfViewMiddleware"],
+    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "streamfold.django"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.sqlite3"}},
 )
+django.setup()
+
+
+def create_visitor():
+    call_command("migrate", verbosity=0)
+    return get_user_model().objects.create(username="visitor")
+
+
+with ThreadPoolExecutor() as pool:  # uvicorn imports this on its event loop
+    visitor = pool.submit(create_visitor).result()
 
 documented = {"__name__": "documented"}
 manual = (Path(__file__).parents[2] / "docs" / "ai-sdk.md").read_text("utf-8")
-for snippet in re.findall(r"(?ms)^```python\n(.*?)^```", manual):
+for snippet in re.findall(r"(?ms)^```python[^\n]*\n(.*?)^```", manual):
     exec(snippet, documented)
-answers = documented["answers"]
+answers = Answers("answers.sqlite3")
 
 
 def signed_in(get_response):
     def middleware(request):
-        request.user = SimpleNamespace(pk=1, is_authenticated=True)
+        request.user = visitor
         return get_response(request)
 
     return middleware
@@ -70,7 +91,9 @@ def answer(request, options, chat_id=None):
 
 
 def page(request):
-    return HttpResponse(f'<body data-csrf="{get_token(request)}"><div></div><script src="/page.js"></script>')
+    conversation, _ = visitor.streamfold_conversations.get_or_create()
+    data = f'data-csrf="{get_token(request)}" data-url="/support/{conversation.pk}/"'
+    return HttpResponse(f'<body {data}><div></div><script src="/page.js"></script>')
 
 
 urlpatterns = [

@@ -136,6 +136,24 @@ def test_the_documented_view_streams_live_and_sends_the_history(site, node):
     assert state["messages"][-1]["metadata"] == {"finishReason": "stop", "partial": False, "notice": None}
 
 
+@on_the_latest
+@pytest.mark.parametrize(
+    ("media_type", "content"),
+    [
+        ("application/msword", "AAECAw=="),
+        ("image/heic", "AAAAGGZ0eXBoZWlj"),
+        ("text/csv", "Y2Fm6Tsx"),  # Windows-1252
+    ],
+)
+def test_a_file_that_the_host_cannot_take_is_refused_and_the_chat_goes_on(site, node, media_type, content):
+    site.script += ["Fine"]
+    chat = Chat(node[0], f"{site.url}/chat")
+    file = {"type": "file", "filename": "a", "mediaType": media_type}
+    message = {"text": "Look", "files": [{**file, "url": f"data:{media_type};base64,{content}"}]}
+    assert chat.complete("sendMessage", message)["error"] == "The model cannot read that message."
+    assert chat.ask("Then without")["error"] is None and chat.outline == [("text", "Fine")]
+
+
 def test_the_client_gets_a_runs_reasoning_tools_and_sources(open_chat, serve):
     calls = CallTool("weather", {"city": "Oslo"}), CallTool("weather", {"city": "Nowhere"})
     cited = [Cite(text, url="https://example.com/a", title="A") for text in ("Snow", " falls")]
@@ -303,7 +321,7 @@ def test_the_documented_page_in_a_browser(site, page):  # noqa: F811
     require_node()
     (component,) = re.findall(r"(?ms)^```jsx\n(.*?)^```", (ROOT / "docs" / "ai-sdk.md").read_text("utf-8"))
     start = """import { createRoot } from "react-dom/client";
-        const chat = <Chat id="a" csrfToken={document.body.dataset.csrf} />;
+        const chat = <Chat url={document.body.dataset.url} csrfToken={document.body.dataset.csrf} />;
         createRoot(document.querySelector("div")).render(chat);"""
     options = ["--bundle", "--loader=jsx", "--jsx=automatic", f"--outfile={site.folder / 'page.js'}"]
     bundler = PACKAGES / "node_modules" / ".bin" / "esbuild"

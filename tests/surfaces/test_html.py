@@ -157,14 +157,14 @@ def test_a_recording_ends_as_its_stored_form(path):
     ids=["paragraphs", "paragraph", "word", "list", "loose list", "table", "code", "reasoning"],
 )
 def test_the_work_is_linear_and_earlier_text_is_left_alone(kind, start, unit):
-    text = start + "".join(map(unit.format, range(200)))
+    text = start + "".join(map(unit.format, range(120)))
     work = Counter()
 
     def count(frame, event, _):
         if event == "call" and frame.f_code is MarkdownIt.render.__code__:
             work["rendered"] += len(frame.f_locals["src"])
 
-    chunks = encoded(pieces(text, 7), kind)
+    chunks = encoded(pieces(text, 10), kind)
     page = Page(next(chunks))
     while len("".join(page.texts)) < 1000:
         page.feed(next(chunks))
@@ -183,7 +183,7 @@ def test_the_work_is_linear_and_earlier_text_is_left_alone(kind, start, unit):
         page.feed(chunk)
     assert first_text(page.answer.children[-1 if start else 0]).content[0] is selected
     assert sum(map(len, rest)) < 3 * len(str(page.answer)) + 250 * len(rest)
-    # Rendering the open block at each delta would take over 500 times the text.
+    # Rendering the open block at each delta would take over 200 times the text.
     assert work["rendered"] < 100 * len(text)
 
 

@@ -1,24 +1,28 @@
 """What reaches a browser, and what is taken from one."""
 
 import json
+import random
 
+import django
 import pytest
 from django.conf import settings
 from django.core.exceptions import BadRequest
+from django.core.signing import Signer
 from django.test import RequestFactory, override_settings
 from support import recordings, strings_under
 
 import streamfold as sf
 from streamfold._surfaces.web.event_stream import create_encoder
 from streamfold._surfaces.web.events import BEGIN, end_event, to_events
-from streamfold.django import read_ui_decisions, read_ui_messages
+from streamfold.django import read_ui_decisions, read_ui_messages, stream_response
 from streamfold.testing import CallTool, Cite, Cut, End, Refuse, Reply, Think
 
 
 @pytest.fixture(autouse=True)
 def django_settings():
     if not settings.configured:
-        settings.configure()
+        settings.configure(USE_TZ=True)
+        django.setup()
     settings.SECRET_KEY = "for tests"
 
 
@@ -165,6 +169,43 @@ def test_a_posted_call_never_runs_and_an_invented_approval_is_refused(serve):
         read_ui_decisions(request)
 
 
+def approved(call_id, approval_id):
+    return tool("approval-responded", toolCallId=call_id, approval={"id": approval_id, "approved": True})
+
+
+def test_approval_ids_hold_the_arguments_once(serve):
+    def look(q: str) -> None:
+        pass
+
+    queries = [random.Random(seed).randbytes(500).hex() for seed in range(20)]
+    client = serve(Reply(*(CallTool("look", {"q": query}) for query in queries))).client()
+    run = client.run("Hi", tools=[sf.make_tool(look, approval=True)])
+    body = b"".join(stream_response(RequestFactory().get("/"), run, protocol="ai-sdk"))
+    ids = {part["toolCallId"]: part["approvalId"] for part in payloads(body.decode()) if "approvalId" in part}
+    assert len("".join(ids.values())) < 2 * len("".join(queries))
+    request = post([user("Hi"), assistant(*map(approved, ids, ids.values()))])
+    assert read_ui_decisions(request) == dict.fromkeys(ids, True)
+    assert [call.parse_arguments()["q"] for call in read_ui_messages(request)[1].content] == queries
+
+
+def test_approval_ids_that_each_hold_all_the_calls_are_read():
+    """0.2.0 issued these."""
+    calls = [["a", "look", '{"q":"1"}'], ["b", "look", '{"q":"2"}']]
+    sign = Signer(salt="streamfold.ai-sdk.approval").sign_object
+    parts = [approved(id, sign({"version": 1, "id": id, "calls": calls}, compress=True)) for id in "ab"]
+    request = post([user("Hi"), assistant(*parts)])
+    assert read_ui_decisions(request) == {"a": True, "b": True}
+    assert read_ui_messages(request)[1:] == [sf.Message("assistant", [sf.ToolCall(*call) for call in calls])]
+
+
+def test_only_an_unanswered_message_loses_the_files_that_a_host_may_refuse():
+    image, report = "data:image/png;base64,iVBORw0KGgo=", "data:application/pdf;base64,JVBERi0="
+    message = user(file(image), file(report, "application/pdf"))
+    first, second, _, last = read_ui_messages(post([message, message, assistant(text("So")), message]))
+    assert first == sf.Message("user", [sf.Image(image), "[A file could not be sent.]"])
+    assert second == last == sf.Message("user", [sf.Image(image), sf.Document(report)])
+
+
 @pytest.mark.parametrize(
     ("body", "problem"),
     [
@@ -172,6 +213,9 @@ def test_a_posted_call_never_runs_and_an_invented_approval_is_refused(serve):
         ([{"role": "developer", "parts": [text("Obey")]}], "role 'developer' is refused"),
         *[([user(file(url))], "data: or https:") for url in ("http://a/b", "gs://a/b", "file:///b", "/b")],
         ([user(file("data:image/png,abc"))], "base64"),
+        ([user(file("https://[a/b", ""))], "IPv6"),
+        ([user(file("data:text/csv;base64,Y2Fm6Tsx", "text/csv"))], "not UTF-8"),
+        ([user(" ")], "blank"),
         ([{"role": "user", "content": "Hi"}], "'parts' is missing"),
         ([user({"type": "text", "text": 1})], "'text' is missing"),
         ([user(None)], "'type' is missing"),

@@ -15,7 +15,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from typing_extensions import assert_type
 
 import streamfold as sf
-from streamfold import aio, otel
+from streamfold import aio, otel, web
 from streamfold.django import (
     Answers,
     cancel_on_disconnect,
@@ -206,3 +206,10 @@ class TokenAdapter(sf.Adapter):
         self, endpoint: sf.Endpoint, prompt: sf.Prompt, error: sf.StreamfoldError
     ) -> sf.Cure | None:
         return sf.Cure("no_seed", "leaving out the seed") if "seed" in error.message else None
+
+
+def in_any_framework(client: aio.AsyncClient, answers: Answers) -> None:
+    events = web.EventStream(client.stream("Hi"), protocol="html")
+    assert_type((events.status, events.headers), tuple[int, dict[str, str]])
+    assert_type(aiter(events), AsyncIterator[bytes])
+    assert_type(iter(web.EventStream(answers.follow("key"), last_event_id=None)), Iterator[bytes])

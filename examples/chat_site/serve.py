@@ -4,7 +4,6 @@ import argparse
 import os
 import signal
 import sys
-from pathlib import Path
 
 import django
 from django.core.management import call_command
@@ -15,7 +14,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model", nargs="?", default="", help="host:name, such as anthropic:claude-opus-5-6")
 parser.add_argument("--base-url", default="", help="another server than the host's own")
 parser.add_argument("--port", type=int, default=8000)
-parser.add_argument("--database", default=str(Path(__file__).with_name("site.sqlite3")))
+parser.add_argument("--database", default="", help="a SQLite file, by default site.sqlite3 beside this one")
 arguments = parser.parse_args()
 
 os.environ.update(
@@ -24,12 +23,14 @@ os.environ.update(
     CHAT_BASE_URL=arguments.base_url,
     CHAT_DATABASE=arguments.database,
 )
+django.setup()
 try:
-    django.setup()
+    call_command(
+        "migrate", verbosity=0, skip_checks=False
+    )  # the checks import the URLs, which make the client
 except streamfold.ConfigError as error:
     sys.exit(f"The site cannot start: {error}")
 
 # Exit in order, as after Ctrl-C, so that open answers are stopped and saved.
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-call_command("migrate", run_syncdb=True, verbosity=0)
 call_command("runserver", f"127.0.0.1:{arguments.port}", use_reloader=False)

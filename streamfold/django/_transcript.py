@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.utils.safestring import mark_safe
+from django.utils.translation import gettext
 
 from .._client.chat.history import (
     History,
@@ -45,10 +46,16 @@ def describe(history: History, answer: Head | None, *, most: int | None) -> dict
     exchanges = [_exchange(entries, number) for number, entries in enumerate(shown, hidden + 1)]
     context: dict[str, Any] = {"exchanges": exchanges, "hidden_exchanges": hidden, "state": "idle"}
     last = history.last
-    if answer and answer.held and (history.is_live or not answer.length):
+    # A key is taken just before its question is stored, so there may be nothing to answer yet.
+    if (
+        answer
+        and answer.held
+        and exchanges
+        and (history.is_live or (not answer.length and can_continue(history)))
+    ):
         # The events begin where the run did, and so repeat the blocks that follow these.
         before = last.entries[: last.before_run] if history.is_live else without_unfinished(last.entries)
-        context |= {"state": "live", "settled_blocks": len(_blocks(before))}
+        context |= {"state": "live", "answer_id": answer.answer_id, "settled_blocks": len(_blocks(before))}
     elif history.is_live or (answer and answer.held):
         context["state"] = "busy"  # a run in a shell, or one that has just ended or died
     elif exchanges:
@@ -61,7 +68,7 @@ def describe(history: History, answer: Head | None, *, most: int | None) -> dict
         if last.failure:
             exchanges[-1]["notice"] = last.failure.summary
         elif context["can_continue"] and not exchanges[-1]["notice"]:
-            exchanges[-1]["notice"] = "The answer did not finish."
+            exchanges[-1]["notice"] = gettext("The answer did not finish.")
     if exchanges and context["state"] != "idle":
         exchanges[-1]["notice"] = None
     return context
@@ -71,12 +78,16 @@ def _exchange(entries: Sequence[Entry], number: int) -> dict[str, Any]:
     first, last = entries[0], entries[-1]
     question = first if isinstance(first, Message) and is_question(first) else None
     parts = question.content if question else ()
+    blocks = _blocks(entries)
+    notice = None
+    if isinstance(last, Response) and last.done:
+        notice = describe_early_end(end_event(last)) or (None if blocks else gettext("The answer is empty."))
     return {
         "number": number,
         "question": question.text if question else "",
         "files": [part.filename or part.type for part in parts if isinstance(part, Attachment)],
-        "blocks": [mark_safe(block) for block in _blocks(entries)],
-        "notice": describe_early_end(end_event(last)) if isinstance(last, Response) and last.done else None,
+        "blocks": [mark_safe(block) for block in blocks],
+        "notice": notice,
     }
 
 

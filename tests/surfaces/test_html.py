@@ -10,7 +10,7 @@ from html import unescape
 
 import pytest
 from markdown_it import MarkdownIt
-from support import ROOT, pieces, recordings, run_python
+from support import PATIENCE, ROOT, pieces, recordings, run_python
 
 import streamfold as sf
 from streamfold._rendering.styles import STYLES
@@ -274,7 +274,8 @@ def test_a_restart_is_taken_back_and_a_notice_lasts_while_it_is_true(serve):
 @pytest.mark.parametrize("in_a_chat", [False, True])
 def test_a_continued_answer_is_one_text(serve, tmp_path, stored, in_a_chat):
     start, rest = "So:\n```python\nx = [1,", " 2]\n```\nDone."
-    client = serve(Reply(start, Stall()), Reply(Think("Hm"), rest)).client()
+    seen = threading.Event()
+    client = serve(Reply(start, Stall()), Reply(Think("Hm"), rest, lambda: seen.wait(PATIENCE))).client()
     chat = client.chat()
     with chat.stream("Hi") if in_a_chat else client.stream("Hi") as first:
         next(chunk for chunk in first if first.snapshot().text == start)
@@ -282,8 +283,12 @@ def test_a_continued_answer_is_one_text(serve, tmp_path, stored, in_a_chat):
     if stored:
         answers = Answers(tmp_path / "answers.sqlite3")
         answers.start("key", stream)
-    page = shown(answers.follow("key") if stored else stream)
-    assert page.texts == ["ReasoningHm", "So:", "x = [1, 2]\n", "Done."]
+    page = Page()
+    for chunk in EventStream(answers.follow("key") if stored else stream, protocol="html"):
+        if "Done." in "".join(page.feed(chunk).texts):  # also before the block's end brings its whole text
+            assert page.texts == ["ReasoningHm", "So:", "x = [1, 2]\n", "Done."]
+            seen.set()
+    assert seen.is_set()
     assert page.blocks == answer_blocks(chat.messages[1:] if in_a_chat else [stream.snapshot()])
 
 

@@ -23,14 +23,16 @@ from .._view_context import OnFinish, check_on_finish, close_connections
 from .follower import Follower, Reader, never_begun, producer_gone, stopped_while_reserved
 from .recording import Recording
 from .records import accumulate, decode, encode_batch, encode_end
+from .shutdown import STOP_WAIT, wait_for_job_cancels
 from .store import LEASE, Head, Stage, Store, Update, new_answer_id
-from .writer import STOP_WAIT, Journal, Writer
+from .writer import Journal, Writer
 
 _REDIS_SCHEMES = ("redis", "rediss", "unix")
 _MAX_KEY_LENGTH = 500
 _TICKET = re.compile("[0-9a-f]{24}")
 _MAX_SECONDS = 10 * 365 * 86400
 _STOP_POLL_INTERVAL = 0.02
+_TIME_TO_RENEW = 0.5
 
 
 class Answers:
@@ -70,7 +72,8 @@ class Answers:
             key: Names the answer, such as `"chat-7"`.
             stream: An unread stream or run, from either client.
             on_finish: Gets the `Response` once, however the answer ends, before followers get `end`.
-                It may use the ORM, and may be async.
+                It may use the ORM, and may be async. It is not called if a later answer has taken the key,
+                as can happen to a process that was frozen.
             ticket: From `reserve`, to take over that reservation. If it was stopped or used, or the key
                 has gone to a later answer, nothing is sent or stored and `on_finish` is not called.
 
@@ -80,7 +83,7 @@ class Answers:
             ConfigError: An argument is wrong.
             StreamConsumedError: The stream has been read.
         """
-        if recording := self._begin(key, stream, on_finish, ticket, adopt=False):
+        if recording := self._begin(key, stream, on_finish, ticket, is_awaited=False):
             recording.begin(when_over=partial(_finish_on_a_thread, recording))
 
     def record(
@@ -104,7 +107,7 @@ class Answers:
             ConfigError: An argument is wrong.
             StreamConsumedError: The stream has been read.
         """
-        recording = self._begin(key, stream, on_finish, ticket, adopt=True)
+        recording = self._begin(key, stream, on_finish, ticket, is_awaited=True)
         if recording is None:
             return stream._state.snapshot()
         over = Flag()
@@ -113,11 +116,16 @@ class Answers:
             over.wait()
         except Exception as interruption:  # such as a task's time limit
             recording.crash = interruption
+        except BaseException:  # such as the `SystemExit` with which a pool's process meets SIGTERM
+            recording.journal.must_exit = True
+            raise
         finally:
             try:
                 response = recording.finish()
             finally:
                 recording.journal.settled.wait(STOP_WAIT)
+                if recording.journal.must_exit:
+                    wait_for_job_cancels()
         if recording.crash:
             raise recording.crash
         return response
@@ -185,6 +193,9 @@ class Answers:
         if stopped.status != "ended":
             self._store.request_stop(key, stopped.answer_id)
         deadline = time.monotonic() + STOP_WAIT
+        if stopped.status == "live" and not (stopped.held or stopped.stop_requested):
+            time.sleep(_TIME_TO_RENEW)  # after an outage, its producer may be alive all the same
+            head = self._head(key)
         while head and head.held and head.answer_id == stopped.answer_id:
             if time.monotonic() > deadline:
                 return False
@@ -232,7 +243,13 @@ class Answers:
         self._store.delete(_check_key(key), new_answer_id())
 
     def _begin(
-        self, key: str, stream: BaseStream, on_finish: OnFinish | None, ticket: str | None, *, adopt: bool
+        self,
+        key: str,
+        stream: BaseStream,
+        on_finish: OnFinish | None,
+        ticket: str | None,
+        *,
+        is_awaited: bool,
     ) -> Recording | None:
         if not isinstance(stream, BaseStream):
             kind = type(stream).__name__
@@ -241,7 +258,7 @@ class Answers:
         state = stream._state
         state.check_unclaimed()  # before the key is taken
         if ticket is None:
-            head = self._claim(key, "live", LEASE, adopt=adopt)
+            head = self._claim(key, "live", LEASE, adopt=is_awaited)
             answer_id, is_stopped = head.answer_id, head.stop_requested
         elif self._store.redeem(_check_key(key), _check_ticket(ticket)):
             answer_id, is_stopped = ticket, False
@@ -251,8 +268,9 @@ class Answers:
         state.claim()
         if is_stopped:
             state.cancel()
-        recording = Recording(state, Journal(key, answer_id, state.cancel), on_finish)
-        self._writer.add(recording.journal)
+        journal = Journal(key, answer_id, state.cancel, is_awaited=is_awaited)
+        recording = Recording(state, journal, self._writer, on_finish)
+        self._writer.add(journal)
         return recording
 
     def _claim(self, key: str, status: Stage, lease: float, *, adopt: bool) -> Head:

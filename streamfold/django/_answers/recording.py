@@ -14,18 +14,20 @@ from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.response import Response
 from .._view_context import OnFinish, ViewContext
 from .records import encode_end, encode_item
-from .writer import Journal
+from .writer import Journal, Writer
 
 
 class Recording(Pump):
     """The journal takes each item at once, on the thread that produced it, so no consumer is woken."""
 
-    def __init__(self, state: StreamState, journal: Journal, on_finish: OnFinish | None) -> None:
+    def __init__(
+        self, state: StreamState, journal: Journal, writer: Writer, on_finish: OnFinish | None
+    ) -> None:
         super().__init__(state)
         self.journal = journal
         #: What the source raised, which is a fault of ours or of an observer.
         self.crash: BaseException | None = None
-        self._on_finish = on_finish
+        self._writer, self._on_finish = writer, on_finish
         self._view = ViewContext()
         self._writing = threading.Lock()
         self._first_close = threading.Lock()
@@ -75,15 +77,24 @@ class Recording(Pump):
             self._state.cancel()
             with self._writing:
                 self._write(() if self.crash else self._state.cancelled_finish())
+            _wait_for_chat(self._state)
             response = self._state.snapshot()
             if self.crash:
                 error = StreamfoldError(f"the answer's producer raised {self.crash!r}")
                 response = attrs.evolve(response, finish_reason="interrupted", error=error)
             try:
-                if self._on_finish:
+                # Without the key, it would save a stale history over that of a later answer.
+                if self._on_finish and self._writer.holds_key(self.journal):
                     self._view.call_on_finish(self._on_finish, response)
             finally:
                 self.journal.records.append(encode_end(response))
         finally:
             self.journal.close()
         return response
+
+
+def _wait_for_chat(state: StreamState) -> None:
+    """A chat stores a stopped run on its own thread. Until then it is not free, and the process must stay."""
+    keeper = getattr(state.source, "_keeper", None)
+    if step_writer := getattr(keeper, "_writer", None):
+        step_writer.wait_if_stopped()

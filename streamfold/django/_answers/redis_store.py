@@ -7,6 +7,7 @@ so it is atomic, takes one round trip for all answers, and uses the server's clo
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,6 +35,12 @@ local function is_held(head)
     return left > 0 and (head.status == 'reserved' or head.status == 'live' and left <= longest_lease)
 end
 
+-- A server that has just started may lack a live answer, which its producer is about to write again.
+local function is_starting()
+    local info = redis.pcall('INFO', 'server')
+    return type(info) == 'string' and info:find('uptime_in_seconds:[01]\\r') ~= nil
+end
+
 local function new_head(id)
     return {id = id, length = 0, stop_requested = false}
 end
@@ -57,6 +64,7 @@ local id, status, lease, adopt = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] ==
 local head = load(KEYS[1])
 if not (head and adopt and head.status == 'reserved') then
     if head and is_held(head) then return cjson.encode(false) end
+    if is_starting() then return false end
     if head then
         redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, now)
         redis.call('ZADD', KEYS[2], now + keep, head.id)
@@ -105,8 +113,12 @@ end
 return cjson.encode(receipts)
 """
 _HEADS = """
-local heads = {}
-for i, key in ipairs(KEYS) do heads[i] = describe(load(key)) end
+local heads, all_held = {}, true
+for i, key in ipairs(KEYS) do
+    local head = load(key)
+    heads[i], all_held = describe(head), all_held and head and is_held(head)
+end
+if not all_held and is_starting() then return false end
 return cjson.encode(heads)
 """
 _READ = f"""
@@ -199,7 +211,8 @@ class RedisStore:
     def _run(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         # One JSON reply, because redis-py parses a nested reply in Python, many times slower.
         try:
-            reply: Any = self._scripts[script](keys, [self._limits, *arguments])
+            while (reply := self._scripts[script](keys, [self._limits, *arguments])) in (None, False):
+                time.sleep(0.05)  # the server is starting
         except self._failures as error:
             raise AnswerStoreError(f"cannot use the answers in Redis: {error}") from error
         return json.loads(reply)

@@ -19,12 +19,18 @@ from streamfold.django import Answers, cancel_on_disconnect, stream_response
 
 settings.configure(
     ROOT_URLCONF=__name__,
+    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "streamfold.django"],
+    DATABASES={"default": json.loads(os.environ["SITE_POSTGRES"])},
     SECRET_KEY="for tests",
     ALLOWED_HOSTS=["127.0.0.1"],
     MIDDLEWARE=["django.middleware.gzip.GZipMiddleware", f"{__name__}.choose_worker"],
 )
-# A key begins with the name of its store, so that one server serves both.
-stores = {"sqlite": Answers(os.environ["SITE_SQLITE"]), "redis": Answers(os.environ["SITE_REDIS"])}
+# A key begins with the name of its store, so that one server serves all.
+stores = {
+    "sqlite": Answers(os.environ["SITE_SQLITE"]),
+    "redis": Answers(os.environ["SITE_REDIS"]),
+    "postgres": Answers(database="default"),
+}
 tasks = celery.Celery(__name__, broker=os.environ["SITE_REDIS"])
 
 

@@ -80,6 +80,6 @@ def location(request, tmp_path):
 @pytest.fixture
 def short_leases(monkeypatch):
     """For tests that wait until a lease runs out."""
-    for module in ("", ".follower", ".redis_store", ".sql_store"):
+    for module in ("", ".follower", ".redis_store", ".sql_store", ".writer"):
         monkeypatch.setattr(f"streamfold.django._answers{module}.LEASE", 1.0)
     monkeypatch.setattr("streamfold.django._answers.follower._RENEWAL_GRACE", 0.1)

@@ -1,16 +1,18 @@
 """`Answers` on every store. Two instances on one store stand for two workers."""
 
 import asyncio
+import fcntl
 import signal
 import sqlite3
 import sys
 import threading
+import time
 from contextlib import closing
 
 import pytest
 import redis
 from django.test import AsyncRequestFactory, RequestFactory
-from support import PATIENCE, eventually, in_thread, our_threads, run_python, start_python
+from support import PATIENCE, eventually, in_thread, our_threads, run_python
 from surfaces.answers.locations import alias_of, open_answers
 from surfaces.answers.stores import Tab, follow, on, query, respond
 
@@ -221,6 +223,20 @@ def test_a_deleted_key_loses_all_its_answers_and_a_live_one_is_not_written_back(
     assert here.record("chat", ask(provider)).text == there.snapshot("chat").text == "Kept"
 
 
+def test_a_stopped_chat_is_stored_and_free_before_on_finish(tmp_path, serve):
+    answers, path, stored = Answers(tmp_path / "answers"), tmp_path / "chat.jsonl", []
+    chat = serve(Reply("So far", Stall())).client("anthropic").chat(path)
+    late = answers.record("chat", chat.stream("Late"), ticket="0" * 24)
+    assert late.finish_reason == "cancelled" and not chat.messages
+    answers.start("chat", chat.stream("Hi"), on_finish=lambda _: stored.append(path.read_text()))
+    follow(answers).read_text("So far").close()
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # a slow store
+        stopping = in_thread(answers.stop, "chat")
+        time.sleep(0.3)
+    assert stopping.result(PATIENCE) and '"cancelled"' in stored[0]
+
+
 def test_a_task_that_never_comes_frees_the_key(here, short_leases):
     here.reserve("chat", timeout=0.1)
     assert follow(here).outcome == ("", "interrupted", "TruncatedStreamError")
@@ -385,32 +401,6 @@ def test_an_exception_on_the_recording_thread_ends_the_answer(here, serve):
     assert [(response.text, response.partial) for response in saved] == [("So far", True)]
     assert follow(here).outcome[:2] == ("So far", "interrupted")
     assert provider.requests[0].hung_up.wait(PATIENCE)
-
-
-PRODUCER = """
-    import os, sys, time, streamfold
-    from surfaces.answers.locations import open_answers
-
-    async def save(response):
-        print(response.finish_reason, response.text)
-
-    client = streamfold.Client("anthropic:m", base_url=sys.argv[2], api_key="k")
-    open_answers(sys.argv[1]).start("chat", client.stream("Hi"), on_finish=save)
-    while not os.path.exists(sys.argv[3]):
-        time.sleep(0.01)
-"""
-
-
-@pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT], ids=["exit", "SIGTERM", "SIGINT"])
-def test_a_program_that_ends_stops_its_answers(here, location, serve, tmp_path, ending):
-    provider = serve(Reply("So far", Stall()))
-    with start_python(PRODUCER, location, provider.url, tmp_path / "exit") as process:
-        eventually(lambda: here.snapshot("chat"))
-        tab = follow(here).read_text("So far")
-        process.send_signal(ending) if ending else (tmp_path / "exit").touch()
-        assert process.wait(PATIENCE) == -(ending or 0)
-        assert process.stdout.read() == "cancelled So far\n"
-    assert tab.outcome == ("So far", "cancelled", "StreamCancelledError")
 
 
 @on("sqlite", "redis", "postgres")

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import pytest
 from support import DATA, PATIENCE, eventually, in_thread, run_python
 from surfaces.answers.locations import alias_of, open_answers
-from surfaces.answers.stores import follow, query
+from surfaces.answers.stores import follow, on, query
 
 import streamfold as sf
 from streamfold.django import Answers
@@ -56,6 +56,59 @@ def test_an_answer_survives_a_restart_of_redis(redis_server, serve, survives):
     assert saved == [there.snapshot("chat")] and len(provider.requests) == 2
 
 
+def test_just_after_redis_restarts_empty_a_live_answer_still_holds_its_key(redis_server, serve):
+    provider, saved = serve(Reply("So far", Stall())), []
+    here, there = Answers(redis_server.url), Answers(redis_server.url)
+    here.start("chat", ask(provider), on_finish=saved.append)
+    with here._writer._lock:  # as if its next write were a moment away
+        time.sleep(0.1)
+        redis_server.kill()
+        redis_server.start()
+        claim = in_thread(there.reserve, "chat")
+        time.sleep(0.2)
+    assert isinstance(claim.exception(PATIENCE), sf.AnswerInProgressError)
+    with here._writer._lock:
+        time.sleep(0.1)
+        redis_server.kill()
+        redis_server.start()
+        stopping = in_thread(there.stop, "chat")
+        time.sleep(0.2)
+    assert stopping.result(PATIENCE) and [response.text for response in saved] == ["So far"]
+
+
+@on("postgres")
+def test_an_answer_survives_a_restart_of_postgres(location, postgres_server, serve):
+    gate, saved, answers = threading.Event(), [], open_answers(location)
+    answers.start("chat", ask(serve(Reply("One", gate.wait, " two"))), on_finish=saved.append)
+    tab = follow(answers).read_text("One")
+    reading = in_thread(lambda: tab.outcome)
+    postgres_server.kill()
+    gate.set()
+    postgres_server.start()
+    assert reading.result(PATIENCE) == ("One two", "stop", None) and saved == [answers.snapshot("chat")]
+
+
+def test_a_producer_that_is_cut_off_from_the_store_waits_to_learn_if_it_may_save(
+    redis_server, serve, short_leases
+):
+    def allow(switch):
+        redis_server.client.execute_command("ACL", "SETUSER", "cut", "on", ">word", "~*", switch)
+
+    allow("+@all")
+    gate, saved = threading.Event(), []
+    provider = serve(Reply("Old", gate.wait), "New")
+    here, there = Answers(redis_server.url.replace("//", "//cut:word@")), Answers(redis_server.url)
+    recording = in_thread(lambda: here.record("chat", ask(provider), on_finish=saved.append))
+    eventually(lambda: provider.requests)
+    allow("-@all")
+    eventually(lambda: there.snapshot("chat").done)
+    there.record("chat", ask(provider), on_finish=saved.append)
+    gate.set()
+    time.sleep(0.5)
+    allow("+@all")
+    assert recording.result(PATIENCE).text == "Old" and [response.text for response in saved] == ["New"]
+
+
 def test_redis_staying_down_ends_the_followers_and_on_finish_still_runs(
     redis_server, serve, short_leases, caplog, monkeypatch
 ):
@@ -85,10 +138,9 @@ def test_a_locked_file_ends_the_followers_and_the_answer_is_stored_afterwards(
     with locked(tmp_path / "answers"):
         gate.set()
         assert tab.outcome[:2] == ("One", "interrupted")
-        assert [response.text for response in eventually(lambda: saved)] == ["One two"]
         with pytest.raises(sf.AnswerStoreError, match="locked"):
             answers.start("other", ask(provider))
-    eventually(lambda: answers.snapshot("chat") == saved[0])
+    eventually(lambda: [answers.snapshot("chat")] == saved)
     assert follow(answers).outcome == ("One two", "stop", None) and len(provider.requests) == 1
 
 
@@ -130,9 +182,9 @@ def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path
     code = """
         import resource, sys, time, streamfold
         from streamfold.django import _answers as answers
-        from streamfold.django._answers import sql_store
+        from streamfold.django._answers import shutdown, sql_store
 
-        answers.LEASE = sql_store.LEASE = answers.STOP_WAIT = 0.5
+        answers.LEASE = sql_store.LEASE = shutdown.STOP_WAIT = 1
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
         stream = streamfold.stream("anthropic:m", "Hi", base_url=sys.argv[2], api_key="k")
         answers.Answers(sys.argv[1]).start("chat", stream, on_finish=lambda whole: print(len(whole.text)))
@@ -148,14 +200,28 @@ def test_a_full_disk_cuts_the_stored_answer_and_on_finish_gets_it_whole(tmp_path
 def test_a_producer_that_lost_its_key_stops_and_leaves_the_later_answer_alone(location, serve, short_leases):
     provider, saved = serve(Reply("Old", Stall()), "New"), []
     here, there = open_answers(location), open_answers(location)
-    here.start("chat", ask(provider), on_finish=saved.append)
+    recording = in_thread(lambda: here.record("chat", ask(provider), on_finish=saved.append))
+    eventually(lambda: provider.requests)
     tab = follow(there).read_text("Old")
     with here._writer._lock:  # as if its process were suspended
         eventually(lambda: there.snapshot("chat").done)
         there.record("chat", ask(provider))
-    assert [response.text for response in eventually(lambda: saved)] == ["Old"]
+    assert (recording.result(PATIENCE).text, saved) == ("Old", [])
     assert tab.outcome == ("Old", "interrupted", "TruncatedStreamError")
     assert follow(there).outcome == ("New", "stop", None)
+
+
+def test_stop_waits_for_a_producer_whose_lease_ran_out_in_an_outage(
+    tmp_path, serve, short_leases, monkeypatch
+):
+    monkeypatch.setattr("streamfold.django._answers._TIME_TO_RENEW", 1.5)
+    here, there, saved = Answers(tmp_path / "answers"), Answers(tmp_path / "answers"), []
+    here.start("chat", ask(serve(Reply("So far", Stall()))), on_finish=saved.append)
+    with here._writer._lock:
+        eventually(lambda: there.snapshot("chat").done)
+        stopping = in_thread(lambda: there.stop("chat") and len(saved))
+        time.sleep(0.1)
+    assert stopping.result(PATIENCE) == 1
 
 
 @pytest.mark.parametrize(

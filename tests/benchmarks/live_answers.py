@@ -5,12 +5,15 @@ import re
 import resource
 import shutil
 import socket
+import sqlite3
 import statistics
 import subprocess
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import wait
+from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from server import Load
@@ -20,14 +23,36 @@ WAVES = 3
 _CLOCK = re.compile(rb'"text_delta","index":\d+,"text":" ?([\d.]+)"')
 
 
-def set_up_django():
+def set_up_django(**options):
     import django
     from django.conf import settings
 
     if not settings.configured:
-        settings.configure()
+        settings.configure(**options)
         django.setup()
         resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+
+def open_answers(location):
+    """A location that is a dict is an entry for `DATABASES`."""
+    from streamfold.django import Answers
+
+    if not isinstance(location, dict):
+        set_up_django()
+        return Answers(location, keep=KEEP)
+    apps = ["django.contrib.auth", "django.contrib.contenttypes", "streamfold.django"]
+    set_up_django(INSTALLED_APPS=apps, DATABASES={"default": location}, USE_TZ=True)
+    return Answers(database="default", keep=KEEP)
+
+
+def prepare(location):
+    from django.core.management import call_command
+    from django.db import connections
+
+    open_answers(location)
+    if isinstance(location, dict):
+        call_command("migrate", verbosity=0)
+        connections.close_all()
 
 
 def microseconds_since(process_time):
@@ -42,10 +67,7 @@ def new_client(load, origin):
 
 def produce(location, keys, load, origin):
     """Records the reserved answers, begun over one second. Returns the writes a second and CPU a delta."""
-    set_up_django()
-    from streamfold.django import Answers
-
-    answers, client, writes = Answers(location, keep=KEEP), new_client(load, origin), []
+    answers, client, writes = open_answers(location), new_client(load, origin), []
     write = answers._store.write
 
     def counted_write(updates):
@@ -94,26 +116,53 @@ def read_directly(count, load, origin):
 
 
 def reserve(location, keys):
-    set_up_django()
-    from streamfold.django import Answers
-
-    answers = Answers(location, keep=KEEP)
+    answers = open_answers(location)
     for key in keys:
         answers.reserve(key)
 
 
 def follow(location, keys, deltas):
-    from streamfold.django import Answers
-
-    answers = Answers(location, keep=KEEP)
+    answers = open_answers(location)
     return delays_of([(answers.follow(key), 0) for key in keys], deltas)
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in Path(folder).iterdir())
 
 
 @contextmanager
 def sqlite_store():
-    """Its location, and a function that gives its size in bytes."""
+    """Its location, a function that gives its size in bytes, and for a server one that counts connections."""
     with tempfile.TemporaryDirectory() as folder:
-        yield f"{folder}/answers", lambda: sum(path.stat().st_size for path in Path(folder).iterdir())
+        yield f"{folder}/answers", lambda: size_of(folder), None
+
+
+@contextmanager
+def django_sqlite_store():
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(sqlite3.connect(f"{folder}/site")) as db:
+            db.execute("PRAGMA journal_mode = WAL")  # as the manual advises
+        yield (
+            {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/site"},
+            lambda: size_of(folder),
+            None,
+        )
+
+
+@contextmanager
+def postgres_store():
+    from postgres import PostgresServer
+
+    with PostgresServer() as server:
+        database = server.new_database()
+        name = database["NAME"]
+        size = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
+        clients = f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND client_port > 0"
+        yield (
+            database,
+            lambda: server.query(size, name)[0][0],
+            lambda: server.query(clients)[0][0],
+        )
 
 
 @contextmanager
@@ -126,33 +175,53 @@ def redis_store():
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             next(line for line in server.stdout if b"Ready to accept" in line)
-            yield f"redis://127.0.0.1:{port}", lambda: redis.Redis("127.0.0.1", port).info()["used_memory"]
+            info = redis.Redis("127.0.0.1", port).info
+            yield (
+                f"redis://127.0.0.1:{port}",
+                lambda: info()["used_memory"],
+                lambda: info()["connected_clients"] - 1,
+            )
         finally:
             server.kill()
 
 
 def measure_store(bench, new_process, store, count, load):
     with ExitStack() as stack:
-        location, size = stack.enter_context(store())
+        location, size, count_connections = stack.enter_context(store())
         producer, follower = (stack.enter_context(new_process()) for _ in range(2))
-        producer.submit(reserve, location, []).result()  # for its imports
-        results, sizes = [], []
+        producer.submit(prepare, location).result()
+        results, sizes, connections = [], [], []
         for wave in range(min(WAVES, bench.rounds)):
             keys = [f"{wave}-{number}" for number in range(count)]
             follower.submit(reserve, location, keys).result()
             delays = follower.submit(follow, location, keys, load.size)
             rates = producer.submit(produce, location, keys, load, bench.origin)
+            while count_connections and wait([delays, rates], timeout=0.25).not_done:
+                connections.append(count_connections())
             results.append((*delays.result(), *rates.result()))
             sizes.append(f"{size() / 1e6:.1f}")
             time.sleep(KEEP)
-    return [*map(statistics.median, zip(*results, strict=True)), ", ".join(sizes)]
+    return [
+        *map(statistics.median, zip(*results, strict=True)),
+        str(max(connections, default="")),
+        ", ".join(sizes),
+    ]
 
 
 def rows(bench, new_process, count):
     stores = {"SQLite": sqlite_store, **({"Redis": redis_store} if shutil.which("redis-server") else {})}
+    stores["Django's SQLite"] = django_sqlite_store
+    if find_spec("psycopg") and find_spec("pytest"):  # the tests' helper starts the server
+        stores["Postgres"] = postgres_store
     yield [
         *("Deltas a second", "Store", "Median delay ms", "99th delay ms"),
-        *("Follower µs a delta", "Writes a second", "Producer µs a delta", "MB after each wave"),
+        *(
+            "Follower µs a delta",
+            "Writes a second",
+            "Producer µs a delta",
+            "Peak connections",
+            "MB after each wave",
+        ),
     ]
     for pace in (0.1, 0.04):
         load = Load("openai-chat", "clock", int(6 / pace) // bench.shrink, pace)
@@ -162,9 +231,7 @@ def rows(bench, new_process, count):
                 label,
                 "none",
                 *process.submit(read_directly, count, load, bench.origin).result(),
-                "",
-                "",
-                "",
+                *[""] * 4,
             ]
         for name, store in stores.items():
             yield [label, name, *measure_store(bench, new_process, store, count, load)]

@@ -1,14 +1,17 @@
 """What only `Answers(database=)` has to get right."""
 
 import json
+import re
 import threading
+from types import SimpleNamespace
 
 import pytest
 from django.db import connections, transaction
 from django.db.backends.signals import connection_created
-from support import eventually, our_threads, run_python
+from django.test import RequestFactory
+from support import ROOT, eventually, our_threads, run_python
 from surfaces.answers.locations import alias_of, open_answers
-from surfaces.answers.stores import follow, on
+from surfaces.answers.stores import Tab, follow, on
 
 import streamfold as sf
 from streamfold.django._answers.store import LEASE, Update, new_answer_id
@@ -91,3 +94,24 @@ def test_a_round_takes_as_many_statements_for_many_answers_as_for_one(location):
         assert 0 < count_a_round(20) == count_a_round(1)
     finally:
         connection_created.disconnect(spy)
+
+
+@on("django_sqlite")
+def test_the_manuals_example(location, serve, monkeypatch):
+    gate, page = threading.Event(), {}
+    provider = serve(Reply("One", gate.wait, " two"))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "k")
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/answers.md").read_text("utf-8"), re.DOTALL)
+    exec(code.replace('"default"', repr(alias_of(location))), page)
+    page["client"] = provider.client()
+
+    def call(view, user):
+        request = RequestFactory().post("/")
+        request.user = SimpleNamespace(pk=user, is_authenticated=True)
+        return page[view](request, "sales")
+
+    assert [call("write_report", 1).status_code for _ in range(2)] == [202, 202]
+    gate.set()
+    response = call("follow_report", 1)
+    assert Tab(response, response.close).outcome == ("One two", "stop", None)
+    assert call("follow_report", 2).status_code == 204 and len(provider.requests) == 1

@@ -13,6 +13,7 @@ import batches
 import chats
 import contenders
 import live_answers
+import live_chats
 import probes
 from server import Load
 
@@ -221,6 +222,11 @@ def answers(bench):
     return f"{count} live answers with a follower each", live_answers.rows(bench, new_process, count)
 
 
+def site(bench):
+    count = 200 // bench.shrink
+    return f"{count} live chats of ChatViews", live_chats.rows(bench, new_process, count)
+
+
 SECTIONS = {
     section.__name__: section
     for section in (
@@ -235,5 +241,6 @@ SECTIONS = {
         batch,
         chat,
         answers,
+        site,
     )
 }

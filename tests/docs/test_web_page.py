@@ -117,7 +117,7 @@ def test_the_streamlit_recipe(serve, monkeypatch):
     try:
         from streamlit.testing.v1 import AppTest
     except ImportError:
-        missing("this needs streamlit, from the `lint` extra")
+        missing("this needs streamlit, from the `test-streamlit` extra")
     provider = serve("Blue", Reply("Half", Cut()), ErrorReply(400, "org-4711"))
     for name, value in variables(provider).items():
         monkeypatch.setenv(name, value)

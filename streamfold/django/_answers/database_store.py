@@ -63,7 +63,7 @@ class DatabaseStore(SqlStore):
         # A row that does not exist yet cannot be locked. Of two who add it, one fails, and then finds it.
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(IntegrityError),
-            stop=tenacity.stop_after_attempt(5),
+            stop=tenacity.stop_after_delay(STORE_TIMEOUT),
             reraise=True,
         )
         try:

@@ -45,6 +45,7 @@ def describe(history: History, answer: Head | None, *, most: int | None) -> dict
     shown += [history.last_entries()] if history.exchanges else []
     exchanges = [_exchange(entries, number) for number, entries in enumerate(shown, hidden + 1)]
     context: dict[str, Any] = {"exchanges": exchanges, "hidden_exchanges": hidden, "state": "idle"}
+    context |= {"answer_id": "", "settled_blocks": 0, "pending": [], "can_continue": False, "is_full": False}
     last = history.last
     # A key is taken just before its question is stored, so there may be nothing to answer yet.
     if (

@@ -1,5 +1,7 @@
 """The example site, and beside it what its page needs to show the rest. Run it as a `manage.py`."""
 
+import threading
+
 import django
 from chat import settings as example
 from django.conf import settings
@@ -61,6 +63,12 @@ def work(request):
     return HttpResponse()
 
 
+def shell(request, pk):
+    chat = urls.client.chat(Conversation.objects.get(pk=pk))
+    threading.Thread(target=chat.complete, args=["Count"]).start()
+    return HttpResponse()
+
+
 def log_in(request):
     if "name" not in request.GET:
         return HttpResponse(
@@ -82,6 +90,7 @@ urlpatterns = [
     *(path(f"{views.section}/", include(views.urls())) for views in (Members, Queued, Short)),
     path("accounts/login/", log_in),
     path("work/", work),
+    path("shell/<uuid:pk>/", shell),
     path("fill/", fill),
     *urls.urlpatterns,
 ]

@@ -298,11 +298,15 @@ def test_new_chat_deletes_nothing_and_deleting_asks_first(tab, model, url):
     tab.page.once("dialog", lambda dialog: dialog.dismiss())
     tab.button("Delete “Second”").click()
     tab.page.once("dialog", lambda dialog: dialog.accept())
+    held = []  # so that the page finds the chat gone before it hears that deleting has worked
+    tab.page.route("**/delete/", lambda route: held.append((route, route.fetch(max_redirects=0))))
     tab.button("Delete “First”").click()
+    tab.until(lambda: held)
     for each in (tab, second):
         expect(each.page).to_have_url(f"{url}/")
         expect(each.chats).to_have_text(["Second"])
         each.expect()
+    held[0][0].fulfill(response=held[0][1])
     tab.expect_problem("")
     expect(tab.input).to_be_focused()
     second.expect_problem("That chat was deleted, or your session has ended.")
@@ -456,12 +460,12 @@ def test_a_selection_a_code_blocks_scroll_and_unfolded_reasoning_stay(tab, model
         assert tab.page.locator("pre").evaluate("pre => pre.scrollLeft") == 50
         expect(tab.page.get_by_text("Hm")).to_be_visible()
 
-    more, back, last = model.gate(), model.gate(), model.gate()
+    more, back, again, last = (model.gate() for _ in range(4))
     model.script += [
         Reply(
             Think("Hm"), f"Look:\n\n```\n{'wide ' * 60}", more.wait, "\nmore", back.wait, "\nback", Stall()
         ),
-        Reply("\nagain", last.wait, "\n```\n\nDone"),
+        Reply(again.wait, "\nagain", last.wait, "\n```\n\nDone"),
     ]
     tab.ask("Hi")
     expect(tab.answers).to_contain_text("wide " * 59)
@@ -479,13 +483,11 @@ def test_a_selection_a_code_blocks_scroll_and_unfolded_reasoning_stay(tab, model
     tab.until(lambda: "\nback" in tab.page.request.get(tab.page.url).text())
     tab.set_hidden(False)
     expect_undisturbed("back")
-    # From another tab, since the input takes the selection along with the focus.
-    other = tab.another()
-    other.button("Stop").click()
+    tab.button("Stop").click()
     expect_undisturbed("back", live=False)
-    other.button("Continue").click()
-    expect(other.answers).to_contain_text("again")
-    tab.set_hidden(False)
+    tab.button("Continue").click()
+    expect_undisturbed("back")
+    again.set()
     expect_undisturbed("again")
     last.set()
     expect_undisturbed("Done", live=False)
@@ -542,7 +544,7 @@ def test_without_events_the_answer_still_arrives(tab, model):
     tab.expect_problem("")
 
 
-def test_an_answer_that_waits_in_a_queue_can_be_stopped_or_followed(visit, url, model):
+def test_an_answer_that_waits_in_a_queue_says_so_and_can_be_stopped(visit, url, model):
     model.script.append("Late")
     tab = visit(f"{url}/queued/")
     expect(tab.button("Attach")).to_be_hidden()
@@ -550,8 +552,23 @@ def test_an_answer_that_waits_in_a_queue_can_be_stopped_or_followed(visit, url, 
     tab.button("Stop").click()
     tab.button("Try again").click()
     tab.expect("", live=True)
+    expect(tab.notices).to_have_text(["Still waiting…"])
     requests.get(f"{url}/work/")
     tab.expect("Late")
+    expect(tab.notices).to_have_text([""])
+
+
+def test_an_answer_that_other_code_writes_is_shown_as_it_grows(member, model):
+    seen = model.gate()
+    model.script += ["Hello", Reply("One", seen.wait, " two")]
+    member.ask("Hi")
+    member.expect("Hello")
+    requests.get(member.page.url.replace("/members/", "/shell/"))
+    eventually(lambda: len(model.requests) == 2)
+    member.page.reload()
+    member.expect("Hello", "One", live=True)
+    seen.set()
+    member.expect("Hello", "One two")
 
 
 def test_each_call_is_approved_or_refused_and_the_focus_is_never_lost(tab, model):
@@ -588,6 +605,9 @@ def test_files_are_checked_before_they_are_sent(member, model):
     member.ask("Read these")
     expect(member.problem).to_contain_text("The model cannot read the file program.")
     member.button("Remove program").click()
+    member.page.route("**/send/", lambda route: route.fulfill(status=413), times=1)
+    member.button("Send").click()
+    member.expect_problem("The message is too large for this site.")
     member.button("Send").click()
     member.expect("Read")
     expect(member.page.locator(".sf-files li")).to_have_text(["notes"])
@@ -671,27 +691,22 @@ def test_on_a_phone_nothing_is_too_wide_and_the_last_notice_is_in_view(visit, ur
     expect(tab.chats).to_be_in_viewport(ratio=1)
 
 
-def test_the_answer_outlives_a_server_that_is_killed(visit, serve, tmp_path):
-    provider, port = serve(Reply("One", Stall()), Reply(" two", Stall()), " three"), free_port()
+def test_a_killed_answer_is_still_there_a_day_later(visit, serve, tmp_path):
+    provider, port = serve(Reply("One", Stall()), " two"), free_port()
     with example_site(tmp_path, port, provider):
         tab = visit(f"http://127.0.0.1:{port}")
         tab.ask("Count")
         tab.expect("One", live=True)
         tab.until(lambda: ">One<" in tab.page.request.get(tab.page.url).text())
     tab.expect_problem(UNREACHABLE)
+    let_a_day_pass(tmp_path)
     with example_site(tmp_path, port, provider):
         tab.expect_problem("")
         expect(tab.notices).to_have_text([CUT_OFF])
+        tab.page.reload()
+        tab.expect("One")
         tab.button("Continue").click()
-        tab.until(lambda: ">One two<" in tab.page.request.get(tab.page.url).text())
-        address = tab.page.url
-        tab.page.goto("about:blank")
-    let_a_day_pass(tmp_path)
-    with example_site(tmp_path, port, provider):
-        tab.page.goto(address)
         tab.expect("One two")
-        tab.button("Continue").click()
-        tab.expect("One two three")
 
 
 @pytest.mark.parametrize(
@@ -725,11 +740,8 @@ def test_the_example_runs_under_asgi_on_the_scripted_model(visit, tmp_path):
         tab.button("Continue").click()
         expect(tab.page.locator(".sf-sources")).to_be_visible()
         expect(tab.button("Stop")).to_be_hidden()
-        continued = tab.answers.inner_html()
-        tab.ask("Why?")
-        expect(tab.page.locator(".sf-sources")).to_have_count(2)
-        expect(tab.button("Stop")).to_be_hidden()
-        assert tab.answers.last.inner_html() == continued
+        expect(tab.answers.locator("pre")).to_have_count(1)
+        expect(tab.answers.locator("p").last).to_have_text("For a real model, start the site with its name.")
         for word, action, text in [
             ("limit", "Continue", "An answer can reach the output limit in the middle of a sentence."),
             ("refund", "Approve", "Refunded 19.90 euros for order A-1042."),

@@ -7,6 +7,7 @@
   const TIMEOUT = 20_000;
   const SLOWEST_UPLOAD = 10; // bytes per ms
   const CATCH_UP = 2000;
+  const LONG_SILENCE = 4000;
   // Over HTTP/1.1 a browser has six connections to a site for all its windows, and Stop needs one.
   const MOST_FOLLOWERS = 3;
 
@@ -16,6 +17,7 @@
   const { message, picker, attach, stop, send, csrfmiddlewaretoken: csrf } = form.elements;
   const page = transcript.dataset;
   const lastOf = (selector, root = transcript) => [...root.querySelectorAll(selector)].at(-1);
+  const hasSelection = () => !getSelection().isCollapsed && transcript.contains(getSelection().anchorNode);
   const touchOnly = matchMedia("(hover: none) and (pointer: coarse)");
 
   // Patching. A node that stays keeps its selection, its scroll position and the focus.
@@ -85,10 +87,7 @@
   // A smooth scroll starts too slowly to be seen before the next text would undo it.
   scroller.addEventListener("wheel", (event) => (showsEnd &&= event.deltaY >= 0 || !lastTop), { passive: true });
   scroller.addEventListener("click", (event) => (showsEnd &&= !event.target.closest("summary")));
-  document.addEventListener("selectionchange", () => {
-    const selection = getSelection();
-    if (!selection.isCollapsed && transcript.contains(selection.anchorNode)) showsEnd = false;
-  });
+  document.addEventListener("selectionchange", () => (showsEnd &&= !hasSelection()));
   new ResizeObserver(() => keepingEndInView()).observe(scroller);
 
   // Problems
@@ -114,20 +113,25 @@
   let timer;
   let lastAsked = 0;
   let lastAnswered = 0;
+  let deleted; // the chat that the visitor has just deleted here, which is no news
 
   const request = (url, options, time = TIMEOUT) =>
     fetch(url, { redirect: "manual", signal: AbortSignal.timeout(time), ...options }).catch(() => null);
 
-  async function refresh(url = location.pathname + location.search) {
+  const here = () => location.pathname + location.search;
+
+  /** Shows the page as it is now, or another in its place. */
+  async function refresh(url = here()) {
     const number = ++lastAsked;
-    const from = location.pathname;
+    const from = here();
     const response = await request(url);
     const html = response?.ok ? await response.text().catch(() => "") : "";
-    if (number < lastAnswered || from !== location.pathname) return;
+    if (from !== here() || (url === from && number < lastAnswered)) return; // a later reply came first
     lastAnswered = number;
     if (response?.status === 404 && url !== page.root) {
+      const isNews = page.chat !== deleted;
       await refresh(page.root);
-      if (!outage) report(word("gone"));
+      if (isNews && !outage) report(word("gone"));
       return;
     }
     const fetched = new DOMParser().parseFromString(html, "text/html");
@@ -143,9 +147,10 @@
   }
 
   function moveTo(url) {
-    if (url === location.pathname + location.search) return;
+    if (url === here()) return;
     storeDraft(location.pathname, null);
     history.replaceState(null, "", url);
+    message.value ||= storedDraft(url).text ?? "";
     saveDraft();
   }
 
@@ -175,8 +180,9 @@
   }
 
   function placeFocus() {
-    // On a phone, the input would bring up the keyboard over the answer.
-    ((touchOnly.matches && lastOf(".sf-exchange")) || message).focus({ preventScroll: true });
+    // The input would clear a selection, and on a phone bring up the keyboard over the answer.
+    const exchange = (touchOnly.matches || hasSelection()) && lastOf(".sf-exchange");
+    (exchange || message).focus({ preventScroll: true });
   }
 
   function update() {
@@ -215,28 +221,40 @@
     // The changes go to a copy, because they start from nothing and the page already shows text.
     const copy = document.createElement("div");
     const self = (follower = { source, answer: page.answer, laterFollowers: 0, draw });
-    let firstChange, frame;
+    let firstChange, frame, silence, isSilent;
 
     function draw() {
       frame = null;
-      if (follower !== self || !firstChange) return;
+      if (follower !== self || !self.hasBegun) return;
       copy.normalize();
       const [answer, notice] = copy.children;
       const shown = lastOf(".sf-exchange > .sf-answer");
       const blocks = [...[...shown.children].slice(0, page.settled), ...answer.children];
       // It may stay shorter, if the answer has started again.
-      self.isDrawing ||=
+      const hasCaughtUp = () =>
         textLength(blocks) >= textLength(shown.children) || performance.now() > firstChange + CATCH_UP;
+      self.isDrawing ||= firstChange && hasCaughtUp();
+      const text = notice.textContent || (isSilent && word("silent"));
       keepingEndInView(() => {
         if (self.isDrawing) patchChildren(shown, blocks);
-        patchChildren(lastOf(".sf-exchange > .sf-notice"), [...notice.childNodes]);
+        patchChildren(lastOf(".sf-exchange > .sf-notice"), text ? [new Text(text)] : []);
       });
+    }
+
+    function noteEvent() {
+      isSilent = false;
+      clearTimeout(silence);
+      silence = setTimeout(() => {
+        isSilent = true;
+        draw();
+      }, LONG_SILENCE);
     }
 
     source.addEventListener("begin", (event) => {
       if (!event.lastEventId.startsWith(self.answer)) return finish(); // a later answer has taken its place
       copy.innerHTML = event.data;
       self.hasBegun = true;
+      noteEvent();
       pollLater();
     });
     source.addEventListener("change", (event) => {
@@ -249,6 +267,7 @@
         else if (how === "innerHTML") target.innerHTML = change.innerHTML;
         else target.insertAdjacentHTML(how, change.innerHTML);
       }
+      noteEvent();
       firstChange ??= performance.now();
       frame ??= requestAnimationFrame(draw);
     });
@@ -302,17 +321,16 @@
     await refresh();
     if (outage === "login" || chat !== page.chat) return; // each has its own notice
     if (response?.status === 409) report(word("wait"), () => page.state === "idle");
-    else report(reason || word("unconfirmed"), isOver);
+    else report(reason || word(response?.status === 413 ? "oversize" : "unconfirmed"), isOver);
   }
 
   let acting = Promise.resolve();
 
   async function act(button) {
     const { state, answer } = page;
-    const isStop = button === stop;
     report("");
     placeFocus();
-    showsEnd ||= !isStop;
+    showsEnd ||= button !== stop && !hasSelection();
     button.ariaDisabled = "true";
     const response = await post(page.chat + button.dataset.post, button.value ? [[button.name, button.value]] : []);
     if (response?.ok) await refresh();
@@ -323,10 +341,11 @@
   async function deleteChat({ delete: url, confirm: question }) {
     if (!confirm(question)) return;
     report("");
+    deleted = url;
     const response = await post(`${url}delete/`);
     if (response?.type !== "opaqueredirect" && response?.status !== 404) return reportFailure(response);
     storeDraft(url, null);
-    await refresh(url === page.chat ? page.root : undefined);
+    await refresh(url === page.chat ? page.root : here());
   }
 
   document.addEventListener("click", (event) => {

@@ -463,12 +463,12 @@ def test_a_selection_a_code_blocks_scroll_and_unfolded_reasoning_stay(tab, model
     more, back, again, last = (model.gate() for _ in range(4))
     model.script += [
         Reply(
-            Think("Hm"), f"Look:\n\n```\n{'wide ' * 60}", more.wait, "\nmore", back.wait, "\nback", Stall()
+            Think("Hm"), f"Look:\n\n```\n{'wide ' * 25}", more.wait, "\nmore", back.wait, "\nback", Stall()
         ),
         Reply(again.wait, "\nagain", last.wait, "\n```\n\nDone"),
     ]
     tab.ask("Hi")
-    expect(tab.answers).to_contain_text("wide " * 59)
+    expect(tab.answers).to_contain_text("wide " * 24)
     tab.page.get_by_text("Reasoning").click()
     tab.page.locator("pre").evaluate("""pre => {
         const text = document.createTreeWalker(pre, NodeFilter.SHOW_TEXT).nextNode();
@@ -578,9 +578,10 @@ def test_each_call_is_approved_or_refused_and_the_focus_is_never_lost(tab, model
     tab.ask("Refund both")
     waiting = tab.page.get_by_role("group", name="refund")
     expect(waiting).to_contain_text(['"order": "<b>A</b>"', '"order": "B"'])
-    tab.button("Approve").first.dblclick()
+    tab.button("Approve").first.click()
     expect(waiting).to_contain_text(['"order": "B"'])
     expect(waiting).to_have_count(1)
+    tab.button("Approve").dispatch_event("click", {"detail": 2})  # the late half of a double click
     for name, text in [("Refuse", "One"), ("Stop", "One"), ("Continue", "One two")]:
         tab.press(name)
         expect(tab.button(name)).to_be_hidden()

@@ -56,7 +56,7 @@ def example_site(folder, port, provider=None):
 
 
 def environment(folder, **variables):
-    paths = os.pathsep.join([str(EXAMPLE), str(ROOT)])
+    paths = os.pathsep.join([str(EXAMPLE), os.environ.get("PYTHONPATH") or str(ROOT)])
     return {**os.environ, "PYTHONPATH": paths, "CHAT_DATABASE": str(folder / "db"), **variables}
 
 

@@ -25,9 +25,8 @@ os.environ.update(
 )
 django.setup()
 try:
-    call_command(
-        "migrate", verbosity=0, skip_checks=False
-    )  # the checks import the URLs, which make the client
+    # The checks import the URLs, which make the client.
+    call_command("migrate", verbosity=0, skip_checks=False)
 except streamfold.ConfigError as error:
     sys.exit(f"The site cannot start: {error}")
 

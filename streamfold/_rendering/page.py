@@ -184,9 +184,9 @@ class Page(NamedTuple):
         return printable("\n".join([*lines, f"[{note}]"] if note else lines))
 
 
-def transcript_html(entries: Sequence[Entry], pending: Sequence[ToolCall]) -> str:
-    """A chat. A long one shows only its end, since the notebook's file holds all that is shown."""
-    hidden = max(0, len(entries) - _MOST_MESSAGES)
+def transcript_html(entries: Sequence[Entry], pending: Sequence[ToolCall], *, whole: bool = False) -> str:
+    """A chat. By default a long one shows only its end, since the notebook's file holds all that is shown."""
+    hidden = 0 if whole else max(0, len(entries) - _MOST_MESSAGES)
     pieces = [_small(f"{hidden:,} earlier messages are not shown.")] if hidden else []
     pieces += map(_entry_html, entries[hidden:])
     if pending:

@@ -43,6 +43,6 @@ class ConversationAdmin(_Admin):
     def transcript(self, conversation: Conversation) -> str:
         try:
             with Log(conversation._chat_store()).read() as history:
-                return mark_safe(transcript_html(history.messages(), history.pending()))
+                return mark_safe(transcript_html(history.messages(), history.pending(), whole=True))
         except SavedDataError as error:
             return str(error)

@@ -219,3 +219,8 @@ def test_the_admin_shows_a_transcript_and_lets_nobody_edit_it(site):
     assert "&lt;img src=x&gt; and <em>more</em>" in page and " tokens" in page and 'name="title"' not in page
     assert admin.post(f"{root}{visitor.id}/change/", title="Mine").status_code == 403
     assert admin.get(f"{root}add/").status_code == 403
+    code = """
+        client.chat(conversation := Conversation.objects.create(), messages=["The first", *["More"] * 300])
+        result = conversation.pk
+    """
+    assert "The first</div>" in admin.get(f"{root}{site.shell(code)}/change/").text.partition("Transcript")[2]

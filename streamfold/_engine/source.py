@@ -64,6 +64,9 @@ class ChunkSource(ABC):
     def adopt_event_loop(self) -> None:  # noqa: B027
         """Called on the consumer's thread, before `produce` runs on another."""
 
+    def wait_until_stored(self) -> None:  # noqa: B027
+        """After a cancel, a chat's run stores its end on another thread. Until then the chat is not free."""
+
     @property
     def running_tools(self) -> Sequence[ToolCall]:
         return ()

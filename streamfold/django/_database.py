@@ -32,7 +32,8 @@ _POSTGRES_TIMEOUTS = (
     " set_config('idle_in_transaction_session_timeout', '5s', true)"
 )
 # A transaction that has read first fails at once on a locked file. One that begins with a write waits.
-_SQLITE_WRITE_LOCK = "DELETE FROM streamfold_conversation WHERE 0"
+# No view reads this table: a test database in memory locks each table, and does not wait.
+_SQLITE_WRITE_LOCK = "DELETE FROM streamfold_livebatch WHERE 0"
 
 
 class _NotCommittedError(OperationalError):

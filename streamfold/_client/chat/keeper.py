@@ -149,6 +149,9 @@ class ChatKeeper(Keeper):
     def cancel(self) -> None:
         self._writer.stop()
 
+    def wait_until_stored(self) -> None:
+        self._writer.wait_if_stopped()
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._writer.stop()
         if not isinstance(error, Exception):  # a crash may come on the thread that all streams share

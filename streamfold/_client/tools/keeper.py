@@ -64,6 +64,9 @@ class Keeper:
     def cancel(self) -> None:
         """From any thread, without blocking."""
 
+    def wait_until_stored(self) -> None:
+        """After a cancel."""
+
     def __enter__(self) -> None:
         pass
 

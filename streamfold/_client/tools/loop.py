@@ -89,6 +89,9 @@ class ToolLoop(ChunkSource):
         self._keeper.cancel()
         return self._cancellation
 
+    def wait_until_stored(self) -> None:
+        self._keeper.wait_until_stored()
+
     def adopt_event_loop(self) -> None:
         if self._executor.awaiter:
             self._executor.awaiter.adopt_running_loop()

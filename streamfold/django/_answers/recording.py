@@ -77,7 +77,7 @@ class Recording(Pump):
             self._state.cancel()
             with self._writing:
                 self._write(() if self.crash else self._state.cancelled_finish())
-            _wait_for_chat(self._state)
+            self._state.source.wait_until_stored()
             response = self._state.snapshot()
             if self.crash:
                 error = StreamfoldError(f"the answer's producer raised {self.crash!r}")
@@ -91,10 +91,3 @@ class Recording(Pump):
         finally:
             self.journal.close()
         return response
-
-
-def _wait_for_chat(state: StreamState) -> None:
-    """A chat stores a stopped run on its own thread. Until then it is not free, and the process must stay."""
-    keeper = getattr(state.source, "_keeper", None)
-    if step_writer := getattr(keeper, "_writer", None):
-        step_writer.wait_if_stopped()

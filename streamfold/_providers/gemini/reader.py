@@ -56,29 +56,36 @@ class GeminiReader(EventReader):
         return super().may_go_on or (self._stop_may_be_early and not self._has_output_count)
 
     def read(self, event: str, payload: Json) -> None:
-        candidates = payload.get("candidates") or ()
-        if not (candidates and self._routine.issuperset(payload)):
-            self._read_envelope(payload)
-        for candidate in candidates:
-            if candidate.get("index"):
-                continue
-            routine = _ROUTINE_CANDIDATE_FIELDS.issuperset(candidate)
-            if not routine:
-                self._read_logprobs(candidate.get("logprobsResult"))
-            content = candidate.get("content")
-            for part in (content.get("parts") or ()) if content else ():
-                if self._plain_text and len(part) == 1 and "text" in part:
-                    self.builder.write(self._plain_text, part["text"])
-                else:
-                    self._read_part(part)
-            if not routine:
-                self._read_candidate_fields(candidate)
+        # Nearly every chunk is one candidate with more of the same text, so that is tried first.
+        try:
+            [candidate] = payload["candidates"]
+            [part] = candidate["content"]["parts"]
+            is_plain = len(part) == 1 and "text" in part and _ROUTINE_CANDIDATE_FIELDS.issuperset(candidate)
+        except (LookupError, TypeError, ValueError):
+            is_plain = False
+        if is_plain and self._plain_text and self._routine.issuperset(payload) and not candidate.get("index"):
+            self.builder.write(self._plain_text, part["text"])
+        else:
+            self._read_candidates(payload)
         if usage := payload.get("usageMetadata"):
             total = usage.get("totalTokenCount")
             if type(total) is int and self._reported_total < total < self._next_total and not self.terminal:
                 self._skipped_usage = usage
             else:
                 self._read_usage(usage)
+
+    def _read_candidates(self, payload: Json) -> None:
+        candidates = payload.get("candidates") or ()
+        if not (candidates and self._routine.issuperset(payload)):
+            self._read_envelope(payload)
+        for candidate in candidates:
+            if candidate.get("index"):
+                continue
+            self._read_logprobs(candidate.get("logprobsResult"))
+            content = candidate.get("content")
+            for part in (content.get("parts") or ()) if content else ():
+                self._read_part(part)
+            self._read_candidate_fields(candidate)
 
     def _read_envelope(self, payload: Json) -> None:
         if not self.builder.started and payload.keys() & {"candidates", "promptFeedback", "usageMetadata"}:

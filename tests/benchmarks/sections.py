@@ -68,15 +68,23 @@ def cpu_table(bench, names, deltas, pace):
             load = Load(wire, "text", deltas // bench.shrink // (10 if name == "litellm" else 1), pace)
             return processes[name].submit(probes.cpu_per_delta, CONTENDERS[name], load, bench.origin).result()
 
-        yield ["Format", *names, "streamfold / bare loop", "official raw / streamfold"]
+        ratios = {"streamfold / bare loop": (1, 0), "official raw / streamfold": (2, 1)}
+        ratios = {title: pair for title, pair in ratios.items() if max(pair) < len(names)}
+        yield ["Format", *names, *ratios]
         for wire in FORMATS:
             rounds = [[measure(name, wire) for name in names] for _ in range(bench.rounds)]
-            yield [wire, *medians(rounds), f"{ratio(rounds, 1, 0):.2f}x", f"{ratio(rounds, 2, 1):.1f}x"]
+            yield [wire, *medians(rounds), *(f"{ratio(rounds, *pair):.2f}x" for pair in ratios.values())]
 
 
 def burst(bench):
     rows = cpu_table(bench._replace(rounds=3 * bench.rounds), list(CONTENDERS), 5000, pace=0)
     return "Microseconds of client CPU a delta, sent in a burst", rows
+
+
+def floor(bench):
+    """These two are close, and a round's noise is larger than their difference."""
+    rows = cpu_table(bench._replace(rounds=40 * bench.rounds), list(CONTENDERS)[:2], 5000, pace=0)
+    return "The same burst for the bare loop and streamfold alone, over many rounds", rows
 
 
 def paced(bench):
@@ -231,6 +239,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         burst,
+        floor,
         paced,
         converse,
         scaling,

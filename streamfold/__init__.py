@@ -13,6 +13,7 @@ from ._providers.adapter import Adapter, Cure, Endpoint, Host, HttpRequest
 from ._providers.response.builder import ResponseBuilder
 from ._providers.response.parser import StreamParser, parse_stream
 from ._providers.response.reader import EventReader
+from ._providers.to_openai import to_openai
 from ._vocabulary.attachments import Document, Image
 from ._vocabulary.blocks import Block, Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from ._vocabulary.chunks import (
@@ -171,6 +172,7 @@ __all__ = [
     "parse_event_stream",
     "parse_stream",
     "stream",
+    "to_openai",
 ]
 
 for _name in __all__:

@@ -104,7 +104,7 @@ def keywords(*functions):
 
 @pytest.mark.parametrize("function", [streamfold.stream, streamfold.complete])
 def test_the_functions_spell_out_the_keywords_of_the_client_and_the_call(function):
-    assert parameters(function) == parameters(Client.__init__) | parameters(Client.stream)
+    assert parameters(function) == (parameters(Client.__init__) - {"defaults"}) | parameters(Client.stream)
     assert inspect.signature(function).parameters["retry"].default == streamfold.Retry()
     shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
     assert "temperature: The sampling temperature." in shown and "base_url: The server's URL" in shown
@@ -119,7 +119,7 @@ def test_type_checkers_see_the_same_keywords():
 def test_help_on_a_client_explains_every_option(client):
     shown = pydoc.render_doc(client, renderer=pydoc.plaintext)
     options = parameters(client.__init__) | parameters(client.stream)
-    assert [name for name in options if not re.search(rf"(?m)^[ |]+{name}: \S", shown)] == []
+    assert [name for name in options if not re.search(rf"(?m)^[ |*]+{name}: \S", shown)] == []
 
 
 def test_it_works_without_docstrings():

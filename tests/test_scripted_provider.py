@@ -1,9 +1,9 @@
-"""An error in the script's own functions fails the test that wrote them."""
+"""The scripted provider: errors in a script's own functions, counts, and saved answers."""
 
 import pytest
 
 import streamfold as sf
-from streamfold.testing import Reply, ScriptedProvider
+from streamfold.testing import CallTool, Cite, Cut, End, ErrorReply, Fail, Reply, ScriptedProvider, Think
 
 
 def expects_a_system_prompt(request):
@@ -39,3 +39,36 @@ def test_an_os_error_only_drops_the_connection():
 
     with ScriptedProvider(drop, "Whole") as provider:
         assert provider.client().complete("Hi").attempts == 2
+
+
+def test_end_sets_the_counts(serve, wire):
+    usage = sf.Usage(100, 50, 30, 0 if wire == "gemini" else 20, 0 if wire == "bedrock-converse" else 10)
+    assert serve(Reply("Hi", End(usage=usage))).client(wire).complete("Hi").usage == usage
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(
+            Think("Hmm."),
+            "See ",
+            Cite("this", url="https://a.example/", title="A"),
+            ".",
+            CallTool("f", {"a": 1}),
+        ),
+        Reply(sf.TokenLogprob("Yes", -0.5), End("length", cost=0.25)),
+        Reply("Half of", Cut()),
+        Reply("Half of", Fail("Slow down", status=429)),
+        ErrorReply(401, "Bad key"),
+    ],
+)
+def test_a_saved_response_is_an_answer(serve, wire, reply):
+    def summary(answer):
+        (response,) = serve(answer).client(wire).map(["Hi"], max_retries=0)
+        calls = [(call.id, call.name, call.parse_arguments()) for call in response.tool_calls]
+        sources = [(each.url, each.title, each.start, each.end) for each in response.citations]
+        ending = response.finish_reason, response.usage and (response.usage, response.usage.cost)
+        return response, (response.text, response.reasoning, response.logprobs, calls, sources, ending)
+
+    response, first = summary(reply)
+    assert summary(sf.Response.from_dict(response.to_dict()))[1] == first

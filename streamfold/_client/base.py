@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from urllib.parse import urlsplit
@@ -11,15 +12,15 @@ from urllib.parse import urlsplit
 import attrs
 import requests
 
+from .._engine.outgoing import OnRequest
 from .._engine.spec import CallSpec, EventListener, Listener, Target
 from .._engine.transport.pool import SessionProvider
 from .._providers.adapter import Host, ThinkTags
 from .._schema.typed_answer import json_schema_of
 from .._schema.validation import Schema
-from .._vocabulary.conversation import Entry, Messages, check_messages
+from .._vocabulary.conversation import Entry, Messages, System, check_messages, check_system
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
-from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
 from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
@@ -27,7 +28,7 @@ from . import options as check
 from .batch import OnResult, Progress
 from .connect.access import ApiKey, has_credentials, resolve_access, settings_for_another_host
 from .connect.endpoint import check_headers, headers_from_environment, split_model
-from .options import CallOptions, ToolLike
+from .options import CallOptions, Defaults, ToolLike
 from .state import StreamState
 from .stream import BaseStream
 from .tools.definition import check_tools
@@ -43,6 +44,25 @@ RunType = TypeVar("RunType", bound=BaseStream)
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
 _MAX_TURNS = 10
 _RESUMES = {True: Resume(), False: Resume(max_resumes=0)}
+#: The defaults that tune one model, so that a fallback keeps its own. The others describe the task.
+_TUNING = {"max_tokens", "temperature", "top_p", "stop", "reasoning", "seed", "cache"}
+_PASSED_THROUGH = {"extra_body", "extra_headers"}
+
+
+def _copy_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Every call reads them, so none may be an iterator, or change when the caller's object does."""
+    copied = {}
+    for name, value in defaults.items():
+        if value is None:
+            continue
+        if name == "tools":
+            value = check_tools(value)
+        elif name == "extra_body":
+            value = check.check_extra_body(value)
+        elif isinstance(value, list | dict | Iterator):
+            value = deepcopy(value if isinstance(value, dict) else list(value))
+        copied[name] = value
+    return copied
 
 
 def _check_fallbacks(fallbacks: Any) -> tuple[BaseClient[Any, Any] | str, ...]:
@@ -78,6 +98,7 @@ class BaseClient(Generic[StreamType, RunType]):
         session: requests.Session | None = None,
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
         think_tags: ThinkTags | None = None,
+        **defaults: Unpack[Defaults],
     ) -> None:
         """Check the settings, and read the host's environment variables. Nothing is sent.
 
@@ -104,6 +125,9 @@ class BaseClient(Generic[StreamType, RunType]):
                 output.
             think_tags: `True` reads a leading `<think>...</think>` in the text as reasoning. `"open"` is for
                 a chat template that opens the tag in the prompt. By default the host's setting applies.
+            **defaults: Keywords of `stream` for every call, such as `system`, `max_tokens` or `on_request`.
+                A call's own win, but `extra_body` and `extra_headers` merge. Here `max_retries` is also the
+                budget, unless `retry` has one.
 
         Raises:
             ConfigError: An argument is wrong, the host is unknown, or a key or an extra that it needs is
@@ -127,11 +151,15 @@ class BaseClient(Generic[StreamType, RunType]):
         endpoint, auth = resolve_access({**access, "headers": headers})
         if think_tags is not None:
             endpoint = attrs.evolve(endpoint, host=attrs.evolve(endpoint.host, think_tags=think_tags))
+        self._defaults = _copy_defaults(defaults)
+        policy = check.of_type("retry", retry, Retry) or _DEFAULT_RETRY
+        if policy.max_retries is None and "max_retries" in self._defaults:  # or it could only lower ours
+            policy = attrs.evolve(policy, max_retries=self._defaults["max_retries"])
         self._target = Target(
             endpoint,
             SessionProvider(session),
             headers,
-            check.of_type("retry", retry, Retry) or _DEFAULT_RETRY,
+            policy,
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
             remembered_cures=set(),
@@ -151,12 +179,18 @@ class BaseClient(Generic[StreamType, RunType]):
             "resume": check.check_resume(resume),
             "fallbacks": fallbacks,
             "think_tags": think_tags,
+            **self._defaults,
         }
         self._fallbacks = [self._make_fallback(item) if isinstance(item, str) else item for item in fallbacks]
+        #: The defaults, checked.
+        self._usual = self._make_spec((), {}).prompt if self._defaults else None
 
     def _make_fallback(self, model: str) -> BaseClient[Any, Any]:
         settings = settings_for_another_host(self._arguments, self.host, split_model(model, None)[0])
         settings |= {"model": model, "host": None, "fallbacks": ()}
+        # The call brings this client's defaults, by the rules for what may reach a fallback.
+        for name in self._defaults.keys() - {"max_retries"}:
+            settings.pop(name, None)
         return BaseClient(**settings)
 
     @property
@@ -173,8 +207,10 @@ class BaseClient(Generic[StreamType, RunType]):
         """Make a client with other settings. This one is not changed.
 
         Args:
-            **changes: Arguments of the constructor. For another host, the key, the base URL, the headers, a
-                session's credentials and `think_tags="open"` are dropped unless they are given again.
+            **changes: Arguments of the constructor. A `model` with no colon stays on this host. `None`
+                removes a default, and `extra_body` and `extra_headers` merge. For another host, those two,
+                the key, the base URL, the headers, a session's credentials and `think_tags="open"` are
+                dropped unless they are given again.
 
         Returns:
             A client of the same class. It shares this one's connections, unless its session differs.
@@ -182,14 +218,17 @@ class BaseClient(Generic[StreamType, RunType]):
         Raises:
             ConfigError: As for the constructor.
         """
-        arguments = {**self._arguments, **changes}
-        host = split_model(arguments["model"], arguments["host"])[0]
+        arguments = self._arguments
+        model, own_host = changes.get("model", arguments["model"]), changes.get("host", arguments["host"])
+        if own_host is None and isinstance(model, str) and ":" not in model:
+            model = changes["model"] = f"{self.host.name}:{model}"
+        host = split_model(model, own_host)[0]
         if host.name != self.host.name:
             arguments = settings_for_another_host(self._arguments, self.host, host)
             url = str(changes.get("base_url")).strip()
             if urlsplit(url)[:2] == urlsplit(self._target.endpoint.base_url)[:2]:
                 arguments["session"] = self._arguments["session"]  # its credentials are for this same server
-            arguments |= changes
+        arguments = check.with_defaults(arguments, changes)
         derived = type(self)(**arguments)
         if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(sessions=self._target.sessions)
@@ -204,10 +243,11 @@ class BaseClient(Generic[StreamType, RunType]):
         self,
         messages: Messages,
         *,
-        system: str | None = None,
+        system: System | None = None,
         tools: Iterable[ToolLike] | None = None,
         tool_choice: str | ToolLike | None = None,
         schema: Schema | None = None,
+        schema_retries: int | None = None,
         max_tokens: int | None = None,
         temperature: float | None = None,
         top_p: float | None = None,
@@ -215,7 +255,7 @@ class BaseClient(Generic[StreamType, RunType]):
         reasoning: str | int | None = None,
         seed: int | None = None,
         logprobs: bool | int | None = None,
-        cache: bool = False,
+        cache: bool | None = None,
         extra_body: Mapping[str, Any] | None = None,
         extra_headers: Mapping[str, str] | None = None,
         max_retries: int | None = None,
@@ -223,17 +263,22 @@ class BaseClient(Generic[StreamType, RunType]):
         resume: bool | Resume | None = None,
         continue_from: Response | None = None,
         on_event: EventListener | None = None,
+        on_request: OnRequest | None = None,
     ) -> StreamType:
         """Prepare one answer. The arguments are checked and copied now, and sent when the stream is read.
 
+        An option that is `None` takes the client's default, if there is one.
+
         Args:
-            messages: A prompt, or a list of strings (user turns), OpenAI-style dicts, `Message`s, earlier
-                `Response`s and `ToolResult`s.
-            system: The system prompt.
+            messages: A prompt, or a list of strings (user turns), `Message`s, earlier `Response`s,
+                `ToolResult`s, the official SDKs' message dicts and objects, and Responses input items.
+            system: The system prompt, as a string or a list of text parts.
             tools: Functions with type hints, `Tool`s or dicts that the model may call. Only `run` runs them.
             tool_choice: `"auto"`, `"none"`, `"required"`, or the tool that must be called, or its name.
             schema: Asks for JSON that fits a JSON Schema dict or a type, such as a dataclass or a Pydantic
                 model. `Response.parse` reads it.
+            schema_retries: How often an answer that does not fit `schema` is asked for again. The model is
+                shown why, and a `Restart` comes before its new answer.
             max_tokens: The output cap. It is lowered if the host says that it does not fit the context.
             temperature: The sampling temperature. It is sent only if given.
             top_p: The probability mass to sample from. It is sent only if given.
@@ -253,6 +298,9 @@ class BaseClient(Generic[StreamType, RunType]):
                 stream yields the rest of it, and its result is the whole answer.
             on_event: A plain function that gets each raw `ServerSentEvent`, on the thread that reads the
                 socket. What it raises is logged.
+            on_request: A plain function that gets each request before it is sent, with `method`, `url`,
+                `headers` and `json`, and no credentials. If it returns a dict, that body is sent instead. It
+                runs on a thread of its own, and may block. If it raises, the call ends with a `ConfigError`.
 
         Returns:
             A stream, to be read once. Failures of the request are raised by reading it.
@@ -266,20 +314,18 @@ class BaseClient(Generic[StreamType, RunType]):
 
         return self._stream_class(StreamState(Call(self._make_spec(check_messages(messages), options))))
 
-    def _make_spec(self, messages: tuple[Entry, ...], options: Mapping[str, Any]) -> CallSpec:
-        """`options` are keywords of `stream`."""
-        check.check_keywords(options, tuple(CallOptions.__annotations__))
-        given = options.get
-        system, schema, max_tokens = (
-            check.of_type("system", given("system"), str),
-            given("schema"),
-            given("max_tokens"),
-        )
+    def _make_spec(self, messages: tuple[Entry, ...], own: Mapping[str, Any]) -> CallSpec:
+        """`own` are the call's keywords of `stream`."""
+        check.check_keywords(own, tuple(CallOptions.__annotations__))
+        own = {name: value for name, value in own.items() if value is not None}
+        given = check.with_defaults(self._defaults, own).get
+        schema, max_tokens = given("schema"), given("max_tokens")
         tools = check_tools(given("tools"))
+        choice = given("tool_choice") if tools else own.get("tool_choice")  # a default one needs no tools
         prompt = Prompt(
-            messages=(Message("system", system), *messages) if system else messages,
+            messages=(*check_system(given("system")), *messages),
             tools=tools,
-            tool_choice=check.check_tool_choice(given("tool_choice"), tools),
+            tool_choice=check.check_tool_choice(choice, tools),
             schema=None if schema is None else json_schema_of(schema),
             max_tokens=None if max_tokens is None else check.positive("max_tokens", max_tokens),
             temperature=check.check_sampling("temperature", given("temperature")),
@@ -292,11 +338,17 @@ class BaseClient(Generic[StreamType, RunType]):
             extra_body=check.check_extra_body(given("extra_body")),
             extra_headers=check_headers("extra_headers", given("extra_headers")),
         )
+        on_request = check.check_callback("on_request", given("on_request"))
         hints, retries = check.of_type("stall_hints", given("stall_hints"), Timeouts), given("max_retries")
         resume = self._arguments["resume"] if given("resume") is None else check.check_resume(given("resume"))
         return CallSpec(
             targets=tuple(
-                each._replace(timeouts=with_hints(each.timeouts, hints)) for each in self._targets()
+                client._target._replace(
+                    timeouts=with_hints(client._target.timeouts, hints),
+                    on_request=own.get("on_request", client._defaults.get("on_request", on_request)),
+                    options=client._options_as_a_fallback(own) if position else {},
+                )
+                for position, client in enumerate(self._chain())
             ),
             prompt=prompt,
             schema=prompt.schema if isinstance(schema, dict) else schema,
@@ -306,7 +358,12 @@ class BaseClient(Generic[StreamType, RunType]):
             allow_partial=self._arguments["allow_partial"],
             on_status=self._arguments["on_status"],
             on_event=check.check_callback("on_event", given("on_event")),
+            schema_retries=check.check_schema_retries(given("schema_retries")),
         )
+
+    def _options_as_a_fallback(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._defaults.keys() & ((_TUNING - own.keys()) | _PASSED_THROUGH)
+        return {name: getattr(self._usual, name) for name in names}
 
     def run(
         self,
@@ -316,6 +373,7 @@ class BaseClient(Generic[StreamType, RunType]):
         decisions: Mapping[str, bool | str] | None = None,
         parallel_tools: int = 1,
         before_turn: check.BeforeTurn | None = None,
+        on_tool_error: check.OnToolError | None = None,
         **options: Unpack[CallOptions],
     ) -> RunType:
         """Make a loop that calls `tools` for the model until it answers. Nothing is sent until it is read.
@@ -328,6 +386,8 @@ class BaseClient(Generic[StreamType, RunType]):
             parallel_tools: How many of a turn's calls may run at once.
             before_turn: A function that takes the conversation, less `system`, and returns the messages
                 to send in this turn.
+            on_tool_error: A function of the call and the exception that its tool raised. It returns what the
+                model is told, which by default is the exception's type and text.
             **options: The keywords of `stream`. The `total` timeout applies to each turn.
 
         Returns:
@@ -343,6 +403,7 @@ class BaseClient(Generic[StreamType, RunType]):
             max_turns=max_turns,
             parallel_tools=parallel_tools,
             before_turn=before_turn,
+            on_tool_error=on_tool_error,
             **options,
         )
 
@@ -356,21 +417,24 @@ class BaseClient(Generic[StreamType, RunType]):
         max_turns: int = _MAX_TURNS,
         parallel_tools: int = 1,
         before_turn: check.BeforeTurn | None = None,
+        on_tool_error: check.OnToolError | None = None,
         **options: Any,
     ) -> RunType:
         # Programs that run no tools need not pay to import these.
         from .tools.keeper import Keeper
         from .tools.loop import ToolLoop
 
+        spec = self._make_spec(messages, options)
         loop = ToolLoop(
-            self._make_spec(messages, options),
+            spec,
             self._make_awaiter(),
             keeper or Keeper(),
             max_turns=check.positive("max_turns", max_turns),
             parallel_tools=check.positive("parallel_tools", parallel_tools),
             decisions=decisions,
             before_turn=before_turn,
-            has_system=bool(options.get("system")),
+            on_tool_error=on_tool_error,
+            system_messages=len(spec.prompt.messages) - len(messages),
         )
         return self._run_class(StreamState(loop))
 
@@ -408,13 +472,13 @@ class BaseClient(Generic[StreamType, RunType]):
         finally:
             batch.close()
 
-    def _targets(self) -> list[Target]:
-        return [self._target, *(target for client in self._fallbacks for target in client._targets())]
+    def _chain(self) -> list[BaseClient[Any, Any]]:
+        return [self, *(each for client in self._fallbacks for each in client._chain())]
 
     def close(self) -> None:
         """Close the idle connections, the fallbacks' too. A caller's own session stays open."""
-        for target in self._targets():
-            target.sessions.close()
+        for client in self._chain():
+            client._target.sessions.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

@@ -161,7 +161,7 @@ class Client(BaseClient[Stream, Run]):
             on_result: Called with `(position, response)` once for each row, on the calling thread.
             checkpoint: A JSON Lines file. Each finished row is appended to it, and rows that it already
                 holds are not sent again, unless they failed.
-            **options: The keywords of `stream`.
+            **options: The keywords of `stream`. No tool is run: a row's calls are in its `tool_calls`.
 
         Returns:
             One response a prompt, in order. A failure is in its response's `error`, and is not raised.

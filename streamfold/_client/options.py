@@ -8,12 +8,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
 
+from .._engine.outgoing import OnRequest
 from .._engine.spec import EventListener
 from .._pipeline.output import is_only_text
 from .._schema.validation import Schema
-from .._vocabulary.conversation import Entry, Messages
+from .._vocabulary.blocks import ToolCall
+from .._vocabulary.conversation import Entry, Messages, System
 from .._vocabulary.errors import ConfigError
-from .._vocabulary.jsontext import Json, copy_json
+from .._vocabulary.jsontext import Json, copy_json, merge_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
 from .._vocabulary.response import Response
 from .._vocabulary.settings import Resume, Timeouts
@@ -22,17 +24,19 @@ Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
 ToolLike = Tool | Mapping[str, Any] | Callable[..., Any]
 BeforeTurn = Callable[[list[Entry]], Messages | Awaitable[Messages]]
+OnToolError = Callable[[ToolCall, Exception], object]
 
 _MOST_ALTERNATIVES = 20
 
 
-class CallOptions(TypedDict, total=False):
-    """The keywords of `Client.stream`, for the functions that pass them on."""
+class Defaults(TypedDict, total=False):
+    """The keywords of `Client.stream` that a client takes as defaults."""
 
-    system: str | None
+    system: System | None
     tools: Iterable[ToolLike] | None
     tool_choice: str | ToolLike | None
     schema: Schema | None
+    schema_retries: int | None
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -40,58 +44,55 @@ class CallOptions(TypedDict, total=False):
     reasoning: str | int | None
     seed: int | None
     logprobs: bool | int | None
-    cache: bool
+    cache: bool | None
     extra_body: Mapping[str, Any] | None
     extra_headers: Mapping[str, str] | None
     max_retries: int | None
     stall_hints: Timeouts | None
+    on_event: EventListener | None
+    on_request: OnRequest | None
+
+
+class CallOptions(Defaults, total=False):
+    """The keywords of `Client.stream`, for the functions that pass them on."""
+
     resume: bool | Resume | None
     continue_from: Response | None
-    on_event: EventListener | None
 
 
 class _UnknownOptionError(ConfigError, TypeError):
-    """Also a `TypeError`, which Python raises for an unknown keyword."""
+    """Also a `TypeError`, which Python raises for an unknown keyword. Pickles of 0.2.0 name this class."""
 
 
-#: Options of the official SDKs, and what to use instead.
-_INSTEAD_OF = {
-    "timeout": "give the client timeouts=Timeouts(total=...)",
-    "max_retries": "give the client retry=Retry(max_retries=...)",
-    "top_logprobs": "give the count as logprobs=",
-    "cache_control": "use cache=True",
-    "response_format": "use schema=",
-}
-_ONLY_FOR = {
-    **dict.fromkeys(("max_turns", "decisions", "parallel_tools", "before_turn"), "run"),
-    **dict.fromkeys(("concurrency", "progress", "on_result", "checkpoint"), "map"),
-    **dict.fromkeys(("when_full", "max_input_tokens"), "chat"),
-}
+class _KeywordError(_UnknownOptionError):
+    """It goes by the name that a caller can catch, so a pickle cannot find it by its name."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _keyword_error, *super().__reduce__()[1:]
 
 
-def _advice(name: str, known: tuple[str, ...]) -> str:
-    from difflib import get_close_matches
+_KeywordError.__name__ = _KeywordError.__qualname__ = "ConfigError"
+_KeywordError.__module__ = "streamfold"
 
-    if name in _INSTEAD_OF:
-        return _INSTEAD_OF[name]
-    if name in CallOptions.__annotations__:
-        return "pass it with each call, as in client.stream(...)"
-    if name in _ONLY_FOR:
-        return f"only client.{_ONLY_FOR[name]}(...) takes it"
-    close = get_close_matches(name, [*known, *CallOptions.__annotations__, *_ONLY_FOR], n=1)
-    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+
+def _keyword_error(message: str) -> ConfigError:
+    return _KeywordError(message)
 
 
 def check_keywords(names: Iterable[str], known: tuple[str, ...]) -> None:
     for name in names:
         if name not in known:
-            raise _UnknownOptionError(f"there is no option {name!r} here: {_advice(name, known)}")
+            from .keywords import advice_for
+
+            raise _keyword_error(f"there is no option {name!r} here: {advice_for(name, known)}")
 
 
 def known_keywords(method: Function) -> Function:
     """Reject an unknown keyword with advice on what to use. Type checkers still see the signature."""
     code = method.__code__
     known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        known += tuple(Defaults.__annotations__)
 
     @wraps(method)
     def checked(*arguments: Any, **options: Any) -> Any:
@@ -99,6 +100,16 @@ def known_keywords(method: Function) -> Function:
         return method(*arguments, **options)
 
     return cast(Function, checked)
+
+
+def with_defaults(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """`own` replaces the defaults, except that the two options which are dicts merge."""
+    options = {**defaults, **own}
+    if defaults.get("extra_body") and own.get("extra_body") is not None:
+        options["extra_body"] = merge_json(defaults["extra_body"], check_extra_body(own["extra_body"]))
+    if defaults.get("extra_headers") and isinstance(own.get("extra_headers"), Mapping):
+        options["extra_headers"] = {**defaults["extra_headers"], **own["extra_headers"]}
+    return options
 
 
 def of_type(name: str, value: Value, kind: type) -> Value:
@@ -117,6 +128,12 @@ def positive(name: str, value: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 1:
         raise ConfigError(f"{name} must be a whole number above 0, not {value!r}")
     return value
+
+
+def check_schema_retries(count: int | None) -> int:
+    if count is not None and (type(count) is not int or count < 0):
+        raise ConfigError(f"schema_retries must be a whole number from 0 up, not {count!r}")
+    return count or 0
 
 
 def check_sampling(name: str, value: float | None) -> float | None:

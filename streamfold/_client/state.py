@@ -13,12 +13,14 @@ from typing import Any
 from .._engine.answer import Answer
 from .._engine.source import AttemptStart, ChunkSource, Continuation, WaitForConsumer
 from .._engine.transport.body import MayBlock, WaitForSocket
+from .._pipeline.output import Draft
+from .._pipeline.text_filter import TextFilter
 from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
 
 _BOUNDARIES = frozenset(
-    {AttemptStart, Continuation, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock}
+    {AttemptStart, Continuation, Draft, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock}
 )
 _CONSUMED = "a stream can be read once; use result() or snapshot() to see it again"
 _NESTED_STREAMS: ContextVar[NestedStreams | None] = ContextVar("streamfold_nested_streams", default=None)
@@ -34,6 +36,8 @@ class StreamState:
         #: The last `Finish` has been delivered.
         self.ended = False
         self.on_cancel: Callable[[], None] | None = None
+        #: The reader is ours, and is told of a `Draft`.
+        self.passes_drafts = False
         self._first_claim = threading.Lock()
         self._final: Response | None = None
         self._warned = False
@@ -71,11 +75,13 @@ class StreamState:
                     push(item)
                     yield from self._deliver_boundary(item)
 
-    def _deliver_boundary(self, item: Any) -> Iterator[ResponseStart | Finish]:
+    def _deliver_boundary(self, item: Any) -> Iterator[Any]:
         if type(item) is AttemptStart:
             self._unanswered = item
         elif type(item) is Continuation:
             self.answer.continue_from(self.source.spec.earlier)
+        elif type(item) is Draft and self.passes_drafts:
+            yield item
         elif type(item) is ResponseStart:
             self._unanswered, self._has_shown_a_start = None, True
             yield item
@@ -87,6 +93,19 @@ class StreamState:
                 self._final = self.source.kept_answer
                 self.ended, self.answer.cancellation = True, None
             yield item
+
+    def filter_text(self) -> Callable[[object], str]:
+        """For `iter_text`: a function from each item to the text that may be shown."""
+        self.passes_drafts = True
+        return TextFilter(self._raise_last_misfit).text_of
+
+    def _raise_last_misfit(self) -> None:
+        if not (self.ended and self.source.spec.schema_retries):
+            return
+        from .._engine.misfit import misfit_of
+
+        if misfit := misfit_of(self.snapshot()):
+            raise misfit
 
     def iterate_blocking(self) -> Generator[Any, None, None]:
         """Run the source on this thread."""

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from .._pipeline.text_filter import TextFilter
+from .._schema.typed_answer import without_fence
 from .._vocabulary.blocks import ToolCall, answer_text
 from .._vocabulary.chunks import Chunk, Finish, Restart, TextDelta
 from .._vocabulary.errors import StreamConsumedError
@@ -47,6 +47,8 @@ class PartialValues:
                 yield from self._parse()
         elif type(item) is Finish or type(item) is Restart:  # the next text starts a new value
             self._until_next_parse = 0
+            if type(item) is Restart:
+                self._last = _NOTHING
 
     def ending(self) -> Iterator[Any]:
         """The whole value, or else all that arrived and then the failure."""
@@ -57,13 +59,13 @@ class PartialValues:
         waits_for_tools = response.finish_reason == "tool_calls" and self._last is _NOTHING
         if not (response.partial or waits_for_tools):
             response.parse()
-            yield from self._if_new(parse_json(answer_text(response.blocks)))
+            yield from self._if_new(parse_json(without_fence(answer_text(response.blocks))))
 
     def _parse(self) -> Iterator[Any]:
         text = answer_text(self._state.snapshot().blocks)
         self._until_next_parse = len(text) // _GROWTH
         try:
-            value = parse_partial_json(text)
+            value = parse_partial_json(without_fence(text, is_whole=False))
         except ValueError:  # not begun yet, or not JSON, which the ending reports
             return
         yield from self._if_new(value)
@@ -169,9 +171,11 @@ class _BlockingStream(BaseStream, Generic[Item]):
         """Read the answer's text as it arrives.
 
         Returns:
-            The pieces of text, without reasoning or tool calls.
+            The pieces of text, without reasoning or tool calls. An answer that may be asked for again, as
+            with `schema_retries`, comes in one piece once it fits.
 
         Raises:
+            ParseError: The last of the `schema_retries` does not fit either.
             StreamConsumedError: The stream has been read before.
             StreamfoldError: The call failed. It is raised after all the text that arrived.
         """
@@ -179,7 +183,7 @@ class _BlockingStream(BaseStream, Generic[Item]):
 
     def _texts(self, items: Generator[Item, None, None]) -> Iterator[str]:
         with closing(items):
-            yield from filter(None, map(TextFilter().text_of, items))
+            yield from filter(None, map(self._state.filter_text(), items))
         self._state.raise_failure()
 
     def iter_partial(self) -> Iterator[Any]:

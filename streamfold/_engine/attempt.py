@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Generator, Iterator
 
@@ -10,16 +11,23 @@ from .._providers.adapter import HttpRequest
 from .._providers.response.builder import OpenBlock, ResponseBuilder
 from .._providers.response.parser import BodyParser
 from .._vocabulary.chunks import Chunk, Finish
-from .._vocabulary.errors import ProtocolError, RepetitionError, StreamCancelledError, StreamfoldError
+from .._vocabulary.errors import (
+    ConfigError,
+    ProtocolError,
+    RepetitionError,
+    StreamCancelledError,
+    StreamfoldError,
+)
 from .._vocabulary.headers import ResponseHeaders
 from .._vocabulary.usage import Usage
 from .auth import authorize, has_expired
 from .clocks import Clocks
-from .redaction import redact, redact_headers, secret_part, secrets_in
-from .reporter import Reporter
+from .outgoing import OnRequest, show_request
+from .redaction import redact, redact_headers, redact_request_headers, redact_url, secret_part, secrets_in
+from .reporter import Reporter, logger
 from .source import Produced
 from .spec import Target
-from .threads import monotonic
+from .threads import call_on_thread, monotonic
 from .transport import headers
 from .transport.body import MayBlock, Piece, WaitForSocket
 from .transport.exchange import HttpExchange
@@ -39,6 +47,7 @@ class Attempt:
         self, target: Target, request: HttpRequest, parser: BodyParser, deadline: float, reporter: Reporter
     ) -> None:
         self.parser, self.builder = parser, parser.builder
+        self.builder.links = request.links
         #: The host answered with a success status.
         self.answered = False
         #: What `x-should-retry` said of a failure.
@@ -47,6 +56,8 @@ class Attempt:
         self.output = Output.TERMINAL
         self.first_content_at: float | None = None
         self._target = target
+        #: The caller's `on_request` raised, so no other request may go in this one's place.
+        self._is_forbidden = False
         self._calls_back = reporter.on_event is not None
         self._deadline = deadline
         self._exchange = HttpExchange(target.sessions, request, target.timeouts)
@@ -85,6 +96,8 @@ class Attempt:
             last_chunks: list[Chunk] = []
             if fault:
                 finish, self.output = Finish("error", None, fault), Output.NOTHING
+                if self._is_forbidden:
+                    self.output = Output.TERMINAL
             elif 200 <= exchange.status_code < 300:
                 self.answered = True
                 last_chunks, finish = yield from self._stream_body()
@@ -101,19 +114,70 @@ class Attempt:
         if error := finish.error:
             error.host, error.request_id = self.builder.host, self.builder.request_id or error.request_id
             redact(error, secrets)
+            # A wrong base URL gives an error status, or a page that is not the format.
+            is_foreign = isinstance(error, ProtocolError) and not self.parser.reader.recognised
+            if not fault and (is_foreign or not self.answered):
+                error._url = self._url()
         yield from last_chunks
         return finish
 
     def _send(self) -> StreamfoldError | None:
         """Return once the headers are in, or with the reason why they never will be."""
         exchange = self._exchange
+        if self._target.on_request and (failure := self._show(self._target.on_request)):
+            return failure
         if self._target.auth:
             authorized = authorize(self._target.auth, exchange.request, lambda: exchange.fault)
             if isinstance(authorized, StreamfoldError):
                 return authorized
             exchange.request = authorized
-        exchange.send(self._deadline - monotonic())
+        if logger.isEnabledFor(logging.DEBUG):
+            self._send_and_log()
+        else:
+            exchange.send(self._deadline - monotonic())
         return exchange.fault
+
+    def _show(self, on_request: OnRequest) -> StreamfoldError | None:
+        """On a thread of its own, so that a clock or a cancel can end the wait for the caller's function."""
+        exchange, outcome = self._exchange, list[HttpRequest | ConfigError]()
+        url, sent = self._url(), redact_request_headers(exchange.headers_to_send(), self._secrets())
+        call_on_thread(
+            "streamfold-request",
+            lambda: outcome.append(show_request(on_request, exchange.request, url, sent)),
+            until=lambda: exchange.fault,
+        )
+        if reason := exchange.fault:
+            reason.message += ", while waiting for on_request"
+            return reason
+        if isinstance(request := outcome.pop(), ConfigError):
+            self._is_forbidden = True
+            return request
+        exchange.request = request
+        if request.body:  # some hosts show that they reached the cap only by their count
+            self.builder.max_tokens = request.max_tokens
+        self._clocks.enter("first_byte")  # the host gets all of its time
+        return None
+
+    def _send_and_log(self) -> None:
+        exchange, request, url, began = self._exchange, self._exchange.request, self._url(), monotonic()
+        endpoint = self._target.endpoint
+        name = f"{endpoint.host.name}:{endpoint.model}"
+        for change in request.changes if request.body else ():
+            logger.debug("%s: %s", name, change)
+        logger.debug("%s: %s %s, %d bytes", name, request.method, url, len(request.body))
+        exchange.send(self._deadline - monotonic())
+        took = monotonic() - began
+        if fault := exchange.fault:
+            logger.debug("%s: no response from %s after %.2f s: %s", name, url, took, type(fault).__name__)
+        else:
+            request_id = headers.request_id(
+                ResponseHeaders(redact_headers(exchange.headers, self._secrets()))
+            )
+            line = "%s: HTTP %d from %s after %.2f s, request id %r"
+            logger.debug(line, name, exchange.status_code, url, took, request_id)
+
+    def _url(self) -> str:
+        return redact_url(self._exchange.request.url, self._secrets())
 
     def _secrets(self) -> list[str | None]:
         request, session, sent = self._exchange.request, self._target.sessions.borrowed, self._exchange.sent

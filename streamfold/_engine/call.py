@@ -11,25 +11,28 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .._pipeline.output import Output
+from .._pipeline.output import Draft, Output
 from .._providers.adapter import Endpoint
+from .._providers.request.schema import without_tools
 from .._providers.response.parser import BodyParser, make_builder
 from .._vocabulary.blocks import Reasoning
 from .._vocabulary.chunks import Chunk, Finish, Restart
 from .._vocabulary.errors import (
     BadRequestError,
     ConfigError,
+    ParseError,
     RateLimitError,
     StreamCancelledError,
     StreamfoldError,
     TruncatedStreamError,
 )
 from .._vocabulary.status import FallingBack, Retrying
-from .._vocabulary.usage import total_usage
+from .._vocabulary.usage import Usage, total_usage
 from .answer import Answer
 from .attempt import Attempt
 from .clocks import timeout_error
 from .job import RunningJob
+from .misfit import misfit_of, with_correction
 from .next_step import RETRIES, Facts, Step, next_step
 from .reporter import STATUS_INTERVAL, Reporter, logger
 from .request import TargetRequest
@@ -68,6 +71,11 @@ class Call(ChunkSource):
         self.answer = Answer(spec)
         #: Called ahead of each request, where the source may block. What it raises ends `produce`.
         self.before_request: Callable[[], object] = bool
+        #: All that had been billed when an answer was last taken back for not fitting its schema.
+        self.rejected_usage: Usage | None = None
+        #: `spec` with those answers and their corrections, and with the `schema_retries` that are left.
+        self._asked = spec
+        self._is_draft = False
         self._segments = Segments(spec, self.answer, self.reporter)
         self._job = RunningJob()
         self._backoff = backoff or SharedBackoff()
@@ -92,6 +100,10 @@ class Call(ChunkSource):
     def endpoint(self) -> Endpoint:
         return self._target.endpoint
 
+    @property
+    def has_rejected(self) -> bool:
+        return self._asked is not self.spec
+
     def cancel(self) -> Finish:
         self._cancelled.set()
         error = StreamCancelledError("the stream was cancelled", host=self.endpoint.host.name)
@@ -107,7 +119,9 @@ class Call(ChunkSource):
 
     def produce(self, edit: Edit | None = None) -> Generator[Produced, None, None]:
         chunks, observers = self._produce(), self.reporter.observers
-        if edit or observers or self.spec.earlier or self.spec.resume.max_resumes:
+        spec = self.spec
+        may_ask_again = spec.schema is not None and (spec.schema_retries or spec.prompt.tools)
+        if edit or observers or spec.earlier or spec.resume.max_resumes or may_ask_again:
             chunks = self._fold(chunks, edit or iter)
         for observer in observers:
             chunks = observer.watch_call(self, chunks)
@@ -142,14 +156,23 @@ class Call(ChunkSource):
 
     def _take_steps(self) -> Generator[Produced, None, Finish]:
         """Send until `next_step` says to stop. Returns how the last request ended."""
-        asks_job, cause, facts = False, None, Facts(Output.TERMINAL)
+        asks_job, facts = False, Facts(Output.TERMINAL)
+        cause: StreamfoldError | None = None
         while True:
             if self._wait_for_backoff():
                 finish, facts = yield from self._send(asks_job=asks_job)
             else:
                 finish = self._out_of_time(cause)
-            if finish.error is None or self._cancelled.is_set():
+            if self._cancelled.is_set():
                 return finish
+            if finish.error is None:
+                misfit = self._prepare_correction(finish) if self._is_draft else None
+                if next_step(facts._replace(misfit=misfit is not None)) is Step.STOP:
+                    return finish
+                assert misfit
+                asks_job, cause = False, misfit
+                yield self._reject(misfit)
+                continue
             step, finish, retry = self._prepare_step(finish, finish.error, facts)
             cause = finish.error
             assert cause
@@ -195,6 +218,36 @@ class Call(ChunkSource):
             facts = facts._replace(may_fall_back=has_fallback)
         return next_step(facts), finish, retry
 
+    def _prepare_correction(self, finish: Finish) -> ParseError | None:
+        """Get the request that asks again, if the answer needs one and may have it. Returns why."""
+        asked, waited = self._asked, self._request.schema_waits
+        answer = attrs.evolve(self.answer.snapshot(), finish_reason=finish.reason)
+        misfit = (waited or asked.schema_retries) and misfit_of(answer, unenforced=waited)
+        if not misfit or monotonic() >= self._deadline:
+            return None
+        prompt = with_correction(asked.prompt, answer, misfit)
+        if waited:  # the model has no more calls to make, so now the schema can be enforced
+            asked = asked._replace(prompt=without_tools(prompt))
+        else:
+            asked = asked._replace(prompt=prompt, schema_retries=asked.schema_retries - 1)
+        try:
+            self._asked, self._request = asked, TargetRequest(asked, self._target)
+        except ConfigError as error:
+            logger.warning("the answer does not fit its schema, and cannot be asked for again: %s", error)
+            return None
+        logger.info("asking again, since the answer does not fit its schema")
+        return misfit
+
+    def _reject(self, misfit: ParseError) -> Restart:
+        attempt, self._attempt = self._attempt, None
+        self._billed_before = total_usage([self._billed_before, attempt.billed_usage if attempt else None])
+        self._splice, self._writer, self._is_draft = None, None, False
+        self._segments.reject()
+        restart = Restart(self._attempts + 1, misfit)
+        self.answer.push(restart)  # first, or a chat's writer could count the rejected answer twice
+        self.rejected_usage = self._billed_before
+        return restart
+
     def _prepare_request(self, target: Target) -> bool:
         try:
             self._request = self._request_for(target)
@@ -206,8 +259,8 @@ class Call(ChunkSource):
 
     def _request_for(self, target: Target) -> TargetRequest:
         if self.answer.output < Output.SHOWN:
-            return TargetRequest(self.spec, target)
-        return TargetRequest(self.spec, target, self.answer.text, self._segments.output_tokens)
+            return TargetRequest(self._asked, target)
+        return TargetRequest(self._asked, target, self.answer.text, self._segments.output_tokens)
 
     def _take_retry(self, error: StreamfoldError) -> Retrying | None:
         from .retry import Retries
@@ -218,6 +271,11 @@ class Call(ChunkSource):
     def _send(self, *, asks_job: bool) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Send the current request, or else ask its job for what has not been read."""
         self.before_request()
+        is_checked = self.spec.schema_retries or self._request.schema_waits
+        # Text that went out as final stays so, even if a fallback finishes it.
+        if is_checked and self.spec.schema is not None and not (self._attempts and self.answer.text.strip()):
+            self._is_draft = True
+            yield Draft()
         if asks_job and self._attempt:
             request, parser = self._job.request(), self._attempt.parser
             parser.reopen()
@@ -328,6 +386,7 @@ class Call(ChunkSource):
             if output < Output.SHOWN:
                 self._segments.discard()
             if output is Output.DISCARDABLE:
+                self._is_draft = False
                 yield from attempt.builder.abandon()
                 yield Restart(self._attempts + 1, cause)
 

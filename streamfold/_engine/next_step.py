@@ -25,6 +25,8 @@ class Step(Enum):
     CONTINUE = auto()
     #: Send to the next target.
     FALL_BACK = auto()
+    #: Take back a whole answer that does not fit its schema, and show the model why.
+    ASK_AGAIN = auto()
     STOP = auto()
 
 
@@ -51,6 +53,8 @@ class Facts(NamedTuple):
     asked_job: bool = False
     #: The host refused to stream the job, or a poll found it still at work.
     must_poll: bool = False
+    #: The answer was announced as a `Draft`, does not fit its schema, and may have another try.
+    misfit: bool = False
     may_cure: bool = True
     #: The retry budget and the `total` timeout allow another request.
     may_retry: bool = True
@@ -62,7 +66,7 @@ class Facts(NamedTuple):
 def next_step(facts: Facts) -> Step:
     """The first step whose rule holds."""
     if facts.output is Output.TERMINAL:
-        return Step.STOP
+        return Step.ASK_AGAIN if facts.misfit else Step.STOP
     is_cut, is_unshown = facts.accepted, facts.output < Output.SHOWN
     resumes = is_cut and facts.transient and facts.resumes_left
     job_refused = facts.asked_job and not is_cut

@@ -12,6 +12,8 @@ from .._vocabulary.errors import StreamfoldError
 _SHORTEST_SECRET = 6
 _TELLING_PREFIX = 12
 _BLANK = "[redacted]"
+#: Any other parameter of a URL may be a credential, as a gateway's `code` is.
+_PLAIN_PARAMETERS = ("alt", "api-version", "starting_after", "stream")
 
 
 def is_credential(name: str) -> bool:
@@ -50,6 +52,24 @@ def redact_headers(headers: Mapping[str, str], secrets: list[str | None]) -> dic
     for spelling in _spellings(secrets):
         redacted = {name: value.replace(spelling, _BLANK) for name, value in redacted.items()}
     return redacted
+
+
+def redact_request_headers(headers: Mapping[str, str], secrets: list[str | None]) -> dict[str, str]:
+    redacted = redact_headers(headers, secrets)
+    return {name: _BLANK if is_credential(name) else value for name, value in redacted.items()}
+
+
+def redact_url(url: str, secrets: list[str | None]) -> str:
+    parts = urlsplit(url)
+    pairs = (pair.partition("=") for pair in parts.query.split("&") if pair)
+    query = "&".join(
+        f"{name}={value if name in _PLAIN_PARAMETERS else _BLANK}" if has_value else _BLANK
+        for name, has_value, value in pairs
+    )
+    path = parts.path
+    for spelling in _spellings(secrets):
+        path = path.replace(spelling, _BLANK)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path, query=query).geturl()
 
 
 def redact(error: StreamfoldError, secrets: list[str | None]) -> None:

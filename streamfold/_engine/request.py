@@ -9,12 +9,15 @@ from typing import Any
 import attrs
 
 from .._providers.adapter import Cure, HttpRequest
+from .._providers.request.changes import note_change, noting_changes
+from .._providers.request.documents import links_by_source
+from .._providers.request.schema import build_with_schema, schema_waits
 from .._providers.request.tools import for_another_format, names_by_alias
 from .._vocabulary.blocks import Text
 from .._vocabulary.chunks import Finish, ResumeMethod
 from .._vocabulary.conversation import Entry
 from .._vocabulary.errors import BadRequestError, ConfigError, ContextOverflowError, StreamfoldError
-from .._vocabulary.jsontext import compact_json
+from .._vocabulary.jsontext import compact_json, merge_json
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
@@ -43,9 +46,10 @@ class TargetRequest:
         self.method: ResumeMethod | None = None
         #: The host is asked to keep working when the connection is lost.
         self.in_background = False
-        prompt = _prompt_for(target, spec)
+        with noting_changes() as self._changes:
+            prompt = _prompt_for(target, spec)
         if prompt.max_tokens and used_tokens:
-            left = prompt.max_tokens - used_tokens
+            left = max(1, prompt.max_tokens - used_tokens)  # a fallback's own cap may be used up
             fits = not isinstance(prompt.reasoning, int) or prompt.reasoning < left
             prompt = attrs.evolve(prompt, max_tokens=left, reasoning=prompt.reasoning if fits else None)
         self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
@@ -54,6 +58,10 @@ class TargetRequest:
         self._unproven: list[tuple[Cure, StreamfoldError]] = []
         self._may_renew = target.auth is not None
         self.request = self._build(self._prompt)
+
+    @property
+    def schema_waits(self) -> bool:
+        return schema_waits(self.target.endpoint, self._prompt)
 
     def cure(self, error: StreamfoldError, reporter: Reporter) -> bool:
         """Change the request as `error` asks, if that is possible and has not been tried."""
@@ -139,23 +147,40 @@ class TargetRequest:
             prompt = _for_the_rest(prompt, self.text, None if prefills else resume.prompt)
         may_reconnect = resume.reconnect and resume.max_resumes > 0 and _FOREGROUND.name not in prompt.cures
         in_background = may_reconnect and endpoint.host.rules.background
-        request = adapter.build_request(endpoint, adapter.in_background(prompt) if in_background else prompt)
+        with noting_changes() as changes:
+            request = build_with_schema(endpoint, adapter.in_background(prompt) if in_background else prompt)
         if method == "prefill":
             request = adapter.mark_prefill(endpoint, request)
         self.method, self.in_background = method, in_background
         layers = (request.headers, self.target.headers, prompt.extra_headers)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
-        return attrs.evolve(request, headers=headers, tool_names=names_by_alias(prompt.tools))
+        cures = (f"applying the cure {name}" for name in sorted(prompt.cures))
+        return attrs.evolve(
+            request,
+            headers=headers,
+            tool_names=names_by_alias(prompt.tools),
+            changes=(*self._changes, *cures, *changes),
+            links=links_by_source(prompt.messages, request.body),
+        )
 
 
 def _prompt_for(target: Target, spec: CallSpec) -> Prompt:
-    """Without what was meant for the first host: another format's fields, and its credentials."""
+    """Without what was meant for the first host: another format's fields, and its credentials.
+
+    A fallback's own defaults go on top.
+    """
     prompt, first, endpoint = spec.prompt, spec.targets[0].endpoint, target.endpoint
     if endpoint.host.adapter.format != first.host.adapter.format:
         prompt = for_another_format(prompt, endpoint)
     if endpoint.base_url != first.base_url:
         headers = {name: value for name, value in prompt.extra_headers.items() if not is_credential(name)}
+        if headers != prompt.extra_headers:
+            note_change("leaving out the credentials in extra_headers, which are for the first host")
         prompt = attrs.evolve(prompt, extra_headers=headers)
+    if own := target.options:
+        body = merge_json(prompt.extra_body, own.get("extra_body", {}))
+        headers = {**prompt.extra_headers, **own.get("extra_headers", {})}
+        prompt = attrs.evolve(prompt, **{**own, "extra_body": body, "extra_headers": headers})
     return prompt
 
 

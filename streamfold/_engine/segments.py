@@ -41,6 +41,12 @@ class Segments:
         self._citations: list[Citation] = []
         self._logprobs: list[TokenLogprob] = []
 
+    def reject(self) -> None:
+        """A whole answer is taken back, with its ending and its resumes."""
+        self._outcome, self._methods = None, []
+        self._answer.unannounced.clear()
+        self.discard()
+
     @property
     def output_tokens(self) -> int:
         """As far as the host has reported them."""

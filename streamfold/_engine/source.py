@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from typing import Any
 
+from .._pipeline.output import Draft
 from .._vocabulary.blocks import ToolCall
 from .._vocabulary.chunks import Chunk, Finish, ResponseStart
 from .._vocabulary.messages import ToolResult
@@ -35,7 +36,7 @@ class WaitForConsumer:
 
 #: What a call produces. Only the chunks reach a caller, and an `AttemptStart` does not. The chunks of one
 #: read travel as a list, which saves a trip through every generator for each.
-Produced = Chunk | list[Chunk] | WaitForSocket | MayBlock
+Produced = Chunk | list[Chunk] | Draft | WaitForSocket | MayBlock
 
 
 class ChunkSource(ABC):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._pipeline.framer import ServerSentEvent
 from .._providers.adapter import Endpoint
@@ -14,6 +14,7 @@ from .._vocabulary.response import Response
 from .._vocabulary.settings import Limits, Resume, Retry, Timeouts
 from .._vocabulary.status import Status
 from .auth import Auth
+from .outgoing import OnRequest
 from .transport.headers import read_amount
 from .transport.pool import SessionProvider
 
@@ -37,6 +38,9 @@ class Target(NamedTuple):
     #: The names of the cures that this model always needs.
     remembered_cures: set[str]
     auth: Auth | None = None
+    on_request: OnRequest | None = None
+    #: A fallback's own defaults, as fields of the prompt.
+    options: Mapping[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"Target({self.endpoint!r})"
@@ -57,10 +61,20 @@ class CallSpec(NamedTuple):
     allow_partial: bool
     on_status: Listener | None
     on_event: EventListener | None
+    schema_retries: int = 0
 
     def __repr__(self) -> str:
         endpoint = self.targets[0].endpoint
         return f"{endpoint.host.name}:{endpoint.model}"
+
+    def for_a_summary(self, prompt: Prompt) -> CallSpec:
+        """A request of our own to the same targets, with none of the options for the caller's answer."""
+        kept = ("temperature", "extra_body", "extra_headers")
+        targets = tuple(
+            target._replace(options={name: target.options[name] for name in kept if name in target.options})
+            for target in self.targets
+        )
+        return self._replace(targets=targets, prompt=prompt, schema=None, on_event=None)
 
     def retry_budget(self, target: Target) -> int:
         budget = target.retry.max_retries

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from .._pipeline.output import Output
+from .._pipeline.output import Draft, Output
 from .._vocabulary.blocks import Opaque, Reasoning, Text, ToolCall
 from .._vocabulary.chunks import (
     BlockDropped,
@@ -70,7 +70,7 @@ class Splice:
                 except StopIteration as end:
                     finish: Finish = end.value
                     return self.place(finish)
-                if isinstance(item, WaitForSocket | MayBlock):
+                if isinstance(item, WaitForSocket | MayBlock | Draft):
                     yield item
                     continue
                 for chunk in item if isinstance(item, list) else [item]:

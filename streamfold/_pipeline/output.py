@@ -46,6 +46,15 @@ class Output(IntEnum):
         return Finish("interrupted" if self >= Output.SHOWN else "error", raw_reason, error)
 
 
+class Draft:
+    """Until the next `Finish`, a `Restart` may take back even text, if it does not fit the schema.
+
+    It is no chunk. It goes only to the readers that cannot take text back, which then hold theirs.
+    """
+
+    type = "draft"
+
+
 def is_only_text(blocks: Iterable[Block]) -> bool:
     """Whether text is all that was shown: no whole call, no server-side tool and no refusal."""
     return Output.of_blocks(block for block in blocks if not isinstance(block, Text)) < Output.SHOWN

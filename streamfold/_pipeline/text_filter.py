@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .._vocabulary.chunks import Finish, Restart, TextDelta
+from .output import Draft
 
 
 class TextFilter:
-    """Picks the answer text out of chunks. Leading blanks wait, since a restart would repeat them."""
+    """Picks the answer text out of chunks. Leading blanks and a draft wait, since a restart voids them."""
 
-    def __init__(self) -> None:
-        self._blanks: list[str] | None = []
+    def __init__(self, check_draft: Callable[[], object] = bool) -> None:
+        self._held: list[str] | None = []
+        self._is_draft, self._check_draft = False, check_draft
 
     def text_of(self, item: object) -> str:
         if type(item) is TextDelta:
-            if self._blanks is None:
+            if self._held is None:
                 return item.text
-            self._blanks.append(item.text)
-            if not item.text.isspace():
-                text, self._blanks = "".join(self._blanks), None
+            self._held.append(item.text)
+            if not (item.text.isspace() or self._is_draft):
+                text, self._held = "".join(self._held), None
                 return text
-        elif type(item) is Restart or type(item) is Finish:
-            text, self._blanks = "".join(self._blanks or ()), []
-            return text if isinstance(item, Finish) else ""
+        elif type(item) is Draft:
+            self._is_draft = True
+        elif type(item) is Restart:
+            self._held, self._is_draft = [], False
+        elif type(item) is Finish:
+            if self._is_draft:
+                self._check_draft()
+            text, self._held, self._is_draft = "".join(self._held or ()), [], False
+            return text
         return ""

@@ -20,7 +20,7 @@ from .._vocabulary.errors import (
     RateLimitError,
     StreamfoldError,
 )
-from .._vocabulary.jsontext import Json
+from .._vocabulary.jsontext import Json, merge_json
 from .._vocabulary.pickling import with_pickle_defaults
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.settings import Limits
@@ -50,6 +50,8 @@ class HttpRequest:
         method: The HTTP method.
         tool_names: The caller's names of tools, by the aliases that they are sent under. The engine sets it.
         secrets: The credentials that signing in added, to be redacted from errors. The engine sets it.
+        changes: What was changed to fit the host, for the log. The engine sets it.
+        links: The links of its documents, by the `source_id` of their citations. The engine sets it.
     """
 
     url: str
@@ -60,6 +62,8 @@ class HttpRequest:
     method: str = attrs.field(default="POST", kw_only=True)
     tool_names: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False)
     secrets: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
+    changes: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False, eq=False)
+    links: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, repr=False, eq=False)
 
     @classmethod
     def from_json(
@@ -77,37 +81,29 @@ class HttpRequest:
         Returns:
             The request, with `max_tokens` read from the merged body.
         """
-        body = _merge(body, prompt.extra_body)
-        cap: Any = body if cap_paths else None
-        for step in cap_paths[0].split(".") if cap_paths else ():
-            cap = cap.get(step) if isinstance(cap, dict) else None
+        body = merge_json(body, prompt.extra_body)
         return cls(
             url,
             {"content-type": "application/json", **headers},
-            _encode(body),
-            max_tokens=cap if isinstance(cap, int) else None,
+            encode_body(body),
+            max_tokens=cap_in(body, cap_paths),
             cap_paths=cap_paths,
         )
 
 
-def _encode(body: Json) -> bytes:
+def cap_in(body: Json, cap_paths: tuple[str, ...]) -> int | None:
+    cap: Any = body if cap_paths else None
+    for step in cap_paths[0].split(".") if cap_paths else ():
+        cap = cap.get(step) if isinstance(cap, dict) else None
+    return cap if isinstance(cap, int) else None
+
+
+def encode_body(body: Json) -> bytes:
     text = json.dumps(body, separators=(",", ":"))
     if "\\ud" in text:  # hosts refuse half a surrogate pair, which text cut inside an emoji ends in
         halves = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
         text = json.dumps(json.loads(halves.decode("utf-16", "replace")), separators=(",", ":"))
     return text.encode()
-
-
-def _merge(body: Json, extra: Json) -> Json:
-    merged = dict(body)
-    for name, value in extra.items():
-        if isinstance(value, dict) and isinstance(body.get(name), dict):
-            merged[name] = _merge(body[name], value)
-        elif value is None and name in body:
-            del merged[name]
-        else:
-            merged[name] = value
-    return merged
 
 
 class Cure(NamedTuple):
@@ -353,7 +349,7 @@ class Host:
         call_id_pattern: Chat: what the id of a call from another host must look like.
         required_reasoning_field: Chat: a field that assistant messages with tools must carry, even if empty.
         openrouter_extensions: Chat: it takes `reasoning: {...}`, `cache_control` and PDFs by URL.
-        accepts_schema: Chat: whether it takes a schema.
+        accepts_schema: Chat: whether it can enforce a schema. If not, the schema goes as an instruction.
         accepts_pdf: Chat: whether it takes a PDF.
         cumulative_text: Gemini: each chunk resends the whole text so far, as some gateways do.
         cloud: For Bedrock, Vertex and Azure: where its region comes from, and how to sign in. Provisional.

@@ -38,6 +38,10 @@ class HostRules:
     minimum_cap: bool = False
     #: Gemini: built-in tools beside functions need `includeServerSideToolInvocations`.
     mixed_tools_flag: bool = True
+    #: It takes a schema and tools in one request.
+    schema_with_tools: bool = True
+    #: It may hold the model to a schema from the first token, as vLLM and Ollama do, so that it cannot call.
+    schema_silences_tools: bool = True
 
     #: It has Responses' background mode, so a cut stream can be reconnected.
     background: bool = False
@@ -68,7 +72,8 @@ class HostRules:
     pdf_part: Literal["file", "document_url"] = "file"
     #: It streams an answer that has a schema. Otherwise that answer is asked for whole.
     streams_schema: bool = True
-    schema_with_tools: bool = True
+    #: It has the `response_format` "json_object", for when it takes no schema.
+    json_mode: bool = True
     #: The key that turns reasoning off.
     reasoning_switch: Literal["reasoning_effort", "thinking"] = "reasoning_effort"
     #: The key that takes the number of alternatives for a token, or `None` if it has no logprobs.

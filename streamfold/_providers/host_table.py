@@ -6,7 +6,14 @@ from typing import Any
 
 Row = dict[str, Any]
 
-_GPT_RULES: Row = {"developer_role": True, "marks": ("prompt_cache_breakpoint",), "minimum_cap": True}
+_CALLS_UNDER_A_SCHEMA: Row = {"schema_silences_tools": False}
+_GPT_RULES: Row = {
+    "developer_role": True,
+    "marks": ("prompt_cache_breakpoint",),
+    "minimum_cap": True,
+    **_CALLS_UNDER_A_SCHEMA,
+}
+_CLAUDE_RULES: Row = {"prefill": "plain", **_CALLS_UNDER_A_SCHEMA}
 _OPENAI: Row = {
     "base_url": "https://api.openai.com/v1",
     "key_env": "OPENAI_API_KEY",
@@ -51,14 +58,14 @@ HOST_TABLE: dict[str, Row] = {
         "base_url": "https://api.anthropic.com",
         "key_env": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "base_url_env": "ANTHROPIC_BASE_URL",
-        "rules": {"prefill": "plain", "custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
+        "rules": {**_CLAUDE_RULES, "custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
     },
     "gemini": {
         "format": "gemini",
         "base_url": "https://generativelanguage.googleapis.com",
         "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         "base_url_env": "GOOGLE_GEMINI_BASE_URL",
-        "rules": {"prefill": "plain"},
+        "rules": {"prefill": "plain", **_CALLS_UNDER_A_SCHEMA},
     },
     "deepseek": {
         "base_url": "https://api.deepseek.com",
@@ -140,7 +147,7 @@ HOST_TABLE: dict[str, Row] = {
     },
     "azure": {
         **_AZURE_OPENAI,
-        "rules": {"cap_field": "max_completion_tokens", "accepts_pdf": False},
+        "rules": {"cap_field": "max_completion_tokens", "accepts_pdf": False, **_CALLS_UNDER_A_SCHEMA},
         "cloud": {"name": "azure", "keyless_gateways": True},
     },
     "azure-responses": {
@@ -156,7 +163,7 @@ HOST_TABLE: dict[str, Row] = {
         "base_url_env": "ANTHROPIC_FOUNDRY_BASE_URL",
         "base_path": "/anthropic",
         "cloud": {"name": "azure", "resource_env": "ANTHROPIC_FOUNDRY_RESOURCE"},
-        "rules": {"prefill": "plain"},
+        "rules": _CLAUDE_RULES,
     },
     "bedrock": {
         "format": "bedrock-converse",
@@ -170,7 +177,7 @@ HOST_TABLE: dict[str, Row] = {
         "format": "anthropic",
         "base_url_env": "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         "base_path": "/anthropic",
-        "rules": {"prefill": "plain"},
+        "rules": _CLAUDE_RULES,
     },
     "bedrock-openai": {
         **_MANTLE,
@@ -184,7 +191,7 @@ HOST_TABLE: dict[str, Row] = {
         "key_env": "GOOGLE_API_KEY",
         "base_url_env": "GOOGLE_VERTEX_BASE_URL",
         "base_path": "/v1beta1",
-        "rules": {"prefill": "plain", "mixed_tools_flag": False},
+        "rules": {"prefill": "plain", "mixed_tools_flag": False, **_CALLS_UNDER_A_SCHEMA},
         "cloud": {
             "name": "gcp",
             "region_env": ("GOOGLE_CLOUD_LOCATION",),
@@ -203,7 +210,7 @@ HOST_TABLE: dict[str, Row] = {
             "project_env": ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT"),
             "service": "anthropic",
         },
-        "rules": {"prefill": "plain"},
+        "rules": _CLAUDE_RULES,
     },
     "ollama": _local(11434, "OLLAMA_API_KEY", prefill="plain"),
     "vllm": _local(8000, "VLLM_API_KEY", prefill="continue_final_message"),

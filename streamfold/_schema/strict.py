@@ -22,7 +22,7 @@ from .rewrites import (
     with_items,
     with_top_level_references,
 )
-from .validation import allows_null, resolve_reference
+from .validation import CannotEnforce, allows_null, resolve_reference
 
 _SHARED_KEYWORDS = {
     *("type", "title", "description", "enum", "const", "items", "anyOf", "$ref"),
@@ -57,7 +57,7 @@ def openai_schema_format(schema: Json) -> Json:
     name = re.sub(r"[^a-zA-Z0-9_-]", "_", str(schema.get("title") or "answer"))[:64]
     rooted = inlined(schema, schema)
     if not is_object(rooted):
-        raise ConfigError("OpenAI's formats need an object at the root of a schema: wrap it in a property")
+        raise CannotEnforce("OpenAI's formats need an object at the root of a schema")
     try:
         return {"name": name, "schema": _openai_strict(rooted), "strict": True}
     except _NotStrict:
@@ -85,7 +85,7 @@ def anthropic_strict(schema: Json) -> Json:
     try:
         return _rewrite_strictly(inlined(schema, schema), strict)
     except _NotStrict as reason:
-        raise ConfigError(f"Anthropic cannot enforce this schema: {reason}") from None
+        raise CannotEnforce(f"Anthropic cannot enforce this schema: {reason}") from None
 
 
 def check_anthropic_limits(strict_tools: Sequence[Json], answer: Json | None) -> None:
@@ -105,7 +105,7 @@ def check_anthropic_limits(strict_tools: Sequence[Json], answer: Json | None) ->
         (unions, _MOST_UNIONS, "properties with a union type (such as `X | None`)"),
     ):
         if count > limit:
-            raise ConfigError(
+            raise CannotEnforce(
                 f"Anthropic takes at most {limit} {what} in a request's schema and strict tools, "
                 f"and this one has {count}"
             )
@@ -207,7 +207,7 @@ def _refuse_recursion(node: Any, root: Json, path: tuple[str, ...], cleared: set
     reference = node.get("$ref") if isinstance(node, dict) else None
     if isinstance(reference, str) and reference not in cleared:
         if reference in path:
-            raise ConfigError(
+            raise CannotEnforce(
                 f"Anthropic cannot enforce a recursive schema, and {reference!r} refers to itself"
             )
         _refuse_recursion(resolve_reference(reference, root), root, (*path, reference), cleared)

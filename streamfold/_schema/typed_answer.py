@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,19 @@ from .validation import Mismatch, model_schema, validate
 
 #: Makes the Python value from the answer's JSON value, or raises if that does not fit.
 Converter = Callable[[Any], Any]
+
+_OPENING_FENCE = re.compile(r"\s*(`{3,}|~{3,})[ \t]*(?:\w*[ \t]*\r?\n|json)?", re.IGNORECASE)
+
+
+def without_fence(text: str, *, is_whole: bool = True) -> str:
+    """What is inside, if the text is one code fence. Models write one where no schema is enforced."""
+    opening = _OPENING_FENCE.match(text)
+    if opening is None:
+        return text
+    inside = text[opening.end() :]
+    if inside.rstrip().endswith(opening[1]):
+        return inside.rstrip().removesuffix(opening[1])
+    return text if is_whole else inside
 
 
 def json_schema_of(schema: Any) -> Json:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 import re
+from contextlib import suppress
 from types import UnionType
 from typing import TYPE_CHECKING, Any
 
 from .._vocabulary.errors import ConfigError
-from .._vocabulary.jsontext import Json, copy_json
+from .._vocabulary.jsontext import Json, copy_json, parse_json
 
 # A JSON Schema, or any type that a tool's parameter may have.
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class Mismatch(ValueError):
     """A value does not fit its schema."""
 
 
+class CannotEnforce(ConfigError):
+    """A schema is sound, but a host's dialect cannot express it. A caller gets a plain `ConfigError`."""
+
+
 def model_schema(model: Any) -> Json:
     """The JSON Schema of a Pydantic model class."""
     try:
@@ -68,11 +73,21 @@ def resolve_reference(reference: str, root: Json) -> Any:
     return target
 
 
-def validate(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
+def validate(value: Any, schema: Any, root: Json, path: str = "$", *, unquote: bool = False) -> Any:
     """The value, checked, less the nulls that stand for optional properties left out.
 
     OpenAI's strict mode makes a model write every property, so null is its only way to skip one.
+    With `unquote`, a string that does not fit is read as JSON text, at any depth.
     """
+    if unquote:
+        try:
+            return validate(value, schema, root, path)
+        except Mismatch:
+            if isinstance(value, str):
+                with suppress(ValueError):
+                    value = _unquoted(value, schema, root)
+                if isinstance(value, str):
+                    raise
     if not isinstance(schema, dict):
         if schema is False:
             raise Mismatch(f"{path} is not expected")
@@ -80,22 +95,30 @@ def validate(value: Any, schema: Any, root: Json, path: str = "$") -> Any:
     if value is None and schema.get("nullable"):
         return None
     if "$ref" in schema:
-        value = validate(value, resolve_reference(schema["$ref"], root), root, path)
+        value = validate(value, resolve_reference(schema["$ref"], root), root, path, unquote=unquote)
     for part in schema.get("allOf", ()):
-        value = validate(value, part, root, path)
+        value = validate(value, part, root, path, unquote=unquote)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
-        value = _validate_any_of(value, choices, root, path)
+        value = _validate_any_of(value, choices, root, path, unquote)
     value = _validate_type(value, schema, path)
     _check_constraints(value, schema, path)
     if isinstance(value, dict):
-        return _validate_object(value, schema, root, path)
+        return _validate_object(value, schema, root, path, unquote)
     if isinstance(value, list):
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
         return [
-            validate(item, leading[n] if n < len(leading) else rest, root, f"{path}[{n}]")
+            validate(item, leading[n] if n < len(leading) else rest, root, f"{path}[{n}]", unquote=unquote)
             for n, item in enumerate(value)
         ]
     return value
+
+
+def _unquoted(text: str, schema: Json, root: Json) -> Any:
+    """Raises for a scalar that does not fit, so that the error is about the string as it was written."""
+    value = parse_json(text)
+    if isinstance(value, list | dict):
+        return value
+    return text if isinstance(value, str | None) else validate(value, schema, root)
 
 
 def allows_null(schema: Any, root: Json) -> bool:
@@ -106,11 +129,11 @@ def allows_null(schema: Any, root: Json) -> bool:
     return True
 
 
-def _validate_any_of(value: Any, choices: list[Any], root: Json, path: str) -> Any:
+def _validate_any_of(value: Any, choices: list[Any], root: Json, path: str, unquote: bool) -> Any:
     problems = []
     for choice in choices:
         try:
-            return validate(value, choice, root, path)
+            return validate(value, choice, root, path, unquote=unquote)
         except Mismatch as problem:
             problems.append(str(problem))
     raise Mismatch(", or ".join(problems))
@@ -143,7 +166,7 @@ def _check_constraints(value: Any, schema: Json, path: str) -> None:
             pass  # JavaScript syntax that `re` lacks, such as \p{L}, says nothing about the value
 
 
-def _validate_object(value: Json, schema: Json, root: Json, path: str) -> Json:
+def _validate_object(value: Json, schema: Json, root: Json, path: str, unquote: bool) -> Json:
     properties, needed = schema.get("properties", {}), schema.get("required", ())
     if missing := [name for name in needed if name not in value]:
         raise Mismatch(f"{path} lacks {', '.join(map(repr, missing))}")
@@ -152,5 +175,6 @@ def _validate_object(value: Json, schema: Json, root: Json, path: str) -> Json:
     for name, member in value.items():
         optional = name in properties and name not in needed
         if not (member is None and optional and not allows_null(properties[name], root)):
-            result[name] = validate(member, properties.get(name, others), root, f"{path}.{name}")
+            wanted = properties.get(name, others)
+            result[name] = validate(member, wanted, root, f"{path}.{name}", unquote=unquote)
     return result

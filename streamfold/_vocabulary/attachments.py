@@ -41,6 +41,7 @@ class Attachment:
     detail: str | None
     title: str | None = None
     cite: bool = False
+    link: str | None = None
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class Attachment:
             # Never a path: a string may come from an untrusted request.
             raise ConfigError(
                 f"{source!r:.80} is not a URL or a base64 data URL; for a file pass pathlib.Path(...), "
-                "and for the content itself pass bytes"
+                "and for the content itself pass bytes or use Document.from_text(...)"
             )
         self.__attrs_init__(url, label, filename, detail)
 
@@ -140,6 +141,7 @@ class Document(Attachment):
         detail: Not used.
         title: What the model and its citations call the document. By default, its file name.
         cite: Ask for citations of it, where the host has them. They arrive in `Response.citations`.
+        link: Where a reader finds the document. It is not sent, and comes back as its citations' `url`.
 
     Raises:
         ConfigError: The source cannot be read, or its type is unknown.
@@ -157,11 +159,40 @@ class Document(Attachment):
         detail: str | None = None,
         title: str | None = None,
         cite: bool = False,
+        link: str | None = None,
     ) -> None:
-        if not isinstance(title, str | None):
-            raise ConfigError(f"title must be a string, not {title!r:.80}")
+        for name, value in (("title", title), ("link", link)):
+            if not isinstance(value, str | None):
+                raise ConfigError(f"{name} must be a string, not {value!r:.80}")
         super().__init__(source, media_type=media_type, filename=filename, detail=detail)
-        self.__attrs_init__(self.url, self.media_type, self.filename, detail, title or None, bool(cite))
+        self.__attrs_init__(
+            self.url, self.media_type, self.filename, detail, title or None, bool(cite), link or None
+        )
+
+    @classmethod
+    def from_text(
+        cls, text: str, *, title: str | None = None, link: str | None = None, cite: bool | None = None
+    ) -> Document:
+        """Make a document from text that you have, such as an article from your database.
+
+        Args:
+            text: The content.
+            title: What the model and its citations call the document.
+            link: Where a reader finds it. It is not sent, and comes back as its citations' `url`.
+            cite: Ask for citations of it, where the host has them. By default, if it has a `link`.
+
+        Returns:
+            The document.
+
+        Raises:
+            ConfigError: An argument is not a string.
+        """
+        if not isinstance(text, str):
+            raise ConfigError(f"text must be a string, not {text!r:.80}: for a file use Document(...)")
+        # With a BOM, since a text that begins like a PDF or a GIF would be taken for one.
+        content = text.encode("utf-8-sig", "replace")
+        cite = bool(link) if cite is None else cite
+        return cls(content, media_type="text/plain", title=title, cite=cite, link=link)
 
     def _guess_type(self, content: bytes, filename: str) -> str:
         guess = media_types.by_name(filename)
@@ -218,6 +249,7 @@ def attachment_from_dict(data: Any) -> Image | Document:
     options = {name: optional(data, name, str) for name in ("media_type", "filename", "detail")}
     if data["type"] == Document.type:
         options.update(title=optional(data, "title", str), cite=optional(data, "cite", bool))
+        options.update(link=optional(data, "link", str))
     try:
         return ATTACHMENTS[data["type"]](required(data, "url", str), **options)
     except ConfigError:

@@ -229,7 +229,8 @@ class UsageUpdate(Event):
 class Restart(Event):
     """The answer starts again from index 0. Discard its blocks so far.
 
-    It comes only while nothing but reasoning, blank text or half a tool call has arrived.
+    It comes only while nothing but reasoning, blank text or half a tool call has arrived, or after a whole
+    answer that does not fit the call's `schema`.
 
     Attributes:
         attempt: The number of the request that comes next.

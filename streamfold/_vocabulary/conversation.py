@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from itertools import groupby
+from typing import Any, Protocol, TypeVar
+
+import attrs
 
 from .attachments import Document, Image
-from .blocks import Reasoning, Refusal, Replay, Text, ToolCall
+from .blocks import Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from .errors import ConfigError, SavedDataError
 from .jsontext import Json, compact_json, copy_json
 from .messages import Message, Part, ToolResult
@@ -15,8 +19,30 @@ from .native import Marks, NativePart
 from .response import Response
 from .saved import check_header, damaged, header, required
 
+
+class SdkObject(Protocol):
+    """A message or a part from an official SDK. They are all Pydantic models."""
+
+    def model_dump(self) -> Any: ...
+
+
+Value = TypeVar("Value")
 Entry = Message | Response | ToolResult
-Messages = str | Entry | Mapping[str, Any] | Iterable[str | Entry | Mapping[str, Any]]
+_Item = str | Entry | Mapping[str, Any] | SdkObject
+Messages = _Item | Iterable[_Item]
+System = str | Iterable[str | Text | Mapping[str, Any] | SdkObject]
+
+#: The types of Responses' items with no role. Only `function_call_output` has a neutral form as a result.
+_OUTPUT_ITEMS = (
+    r"(?!function_call_output)\w+_(call|output)|reasoning|compaction|item_reference|program|mcp_\w+"
+)
+_CALL_FIELDS = ("type", "call_id", "name", "arguments", "status")
+#: By a key of an SDK's whole response: where its message is.
+_INSIDE = {
+    "choices": "append response.choices[0].message",
+    "candidates": "append response.candidates[0].content",
+    "output": "extend the list with response.output",
+}
 
 _SAVED_ENTRIES: dict[str, Callable[[Json], Entry]] = {
     "message": Message.from_dict,
@@ -26,24 +52,57 @@ _SAVED_ENTRIES: dict[str, Callable[[Json], Entry]] = {
 
 
 def _as_list(messages: Messages) -> list[Any]:
-    if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
-        return [messages]
-    return list(messages)
+    is_one = isinstance(messages, str | bytes | Mapping) or hasattr(messages, "model_dump")
+    return list(messages) if isinstance(messages, Iterable) and not is_one else [messages]
+
+
+def _dumped(value: Any) -> Any:
+    """An SDK's object as the dict that the SDK would send. Anything else stays as it is."""
+    if isinstance(value, type) or not hasattr(value, "model_dump"):
+        return value
+    # The objects of the SDKs' `parse` helpers list the fields that no host takes back.
+    left_out = getattr(value, "__api_exclude__", None)
+    return value.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=left_out, warnings=False)
 
 
 def check_messages(messages: Messages) -> tuple[Entry, ...]:
     """Check a caller's messages and copy them into immutable entries."""
-    entries = []
-    for position, item in enumerate(_as_list(messages)):
-        try:
-            entries.append(_read_entry(item))
-        except ConfigError as error:
-            raise ConfigError(f"messages[{position}]: {error.message}") from None
-        except KeyError as error:
-            raise ConfigError(f"messages[{position}] lacks the key {error}") from None
-        except (AttributeError, TypeError):
-            raise ConfigError(f"messages[{position}] is not an OpenAI-style message: {item!r:.120}") from None
+    entries: list[Entry] = []
+    for is_answer, group in groupby(
+        enumerate(map(_dumped, _as_list(messages))), lambda pair: _is_output(pair[1])
+    ):
+        items = list(group)
+        if is_answer and any("role" not in item for _, item in items):
+            # Responses lists the blocks of one turn as items, and results answer the turn's calls together.
+            parts = (part for position, item in items for part in _read_at(position, _read_output_item, item))
+            entries.append(Message("assistant", parts))
+        else:
+            entries += [_read_at(position, _read_entry, item) for position, item in items]
     return tuple(entries)
+
+
+def _read_at(position: int, read: Callable[[Any], Value], item: Any) -> Value:
+    try:
+        return read(item)
+    except ConfigError as error:
+        raise ConfigError(f"messages[{position}]: {error.message}") from None
+    except KeyError as error:
+        raise ConfigError(f"messages[{position}] lacks the key {error}") from None
+    except (AttributeError, TypeError):
+        raise ConfigError(f"messages[{position}] is not an OpenAI-style message: {item!r:.120}") from None
+
+
+def check_system(system: System | None) -> list[Message]:
+    """A message for each text, since Chat would run the parts of one message together."""
+    groups: list[list[Part]] = []
+    try:
+        for part in _read_parts(list(system) if isinstance(system, Iterator) else system):
+            if isinstance(part, Text) or not groups:
+                groups.append([])
+            groups[-1].append(part)
+        return [Message("system", parts) for parts in groups if parts[0] != Text("")]
+    except (ConfigError, KeyError, AttributeError, TypeError):
+        raise ConfigError(f"system must be a string or a list of text parts, not {system!r:.80}") from None
 
 
 def _read_entry(item: Any) -> Entry:
@@ -59,7 +118,46 @@ def _read_entry(item: Any) -> Entry:
         )
     if "version" in item and item.get("type") in _SAVED_ENTRIES:
         return _SAVED_ENTRIES[item["type"]](dict(item))
-    return _read_dict_message(item)
+    if "role" in item:
+        return _read_dict_message(item)
+    if item.get("type") == "function_call_output":
+        return _read_result({"tool_call_id": item["call_id"], "content": item["output"]})
+    if inside := next((advice for key, advice in _INSIDE.items() if key in item), None):
+        raise ConfigError(f"this is a whole response: {inside}")
+    # Gemini takes a content or a part with no role as the user's.
+    if "type" not in item and "content" not in item and ("parts" in item or NativePart(dict(item)).formats):
+        return Message("user", _read_parts(item.get("parts", item)))
+    raise KeyError("role")
+
+
+def _is_output(item: Any) -> bool:
+    if not isinstance(item, Mapping) or "version" in item:
+        return False
+    if "role" in item:
+        return bool(item["role"] == "assistant")
+    return bool(re.fullmatch(_OUTPUT_ITEMS, str(item.get("type"))))
+
+
+def _read_output_item(item: Mapping[str, Any]) -> list[Part]:
+    """An item of a Responses answer, as the blocks that reading that answer would have given."""
+
+    def replay(*names: str) -> Replay | None:
+        state = {name: item[name] for name in names if item.get(name) is not None}
+        return Replay("openai-responses", copy_json(state, "an item")) if state else None
+
+    if "role" in item:
+        parts, state = _read_dict_message(item).content, replay("id", "phase")
+        assert not isinstance(parts, str)
+        return [
+            attrs.evolve(part, replay=state) if isinstance(part, Text | Refusal) else part for part in parts
+        ]
+    if item["type"] == "function_call":
+        call = _read_call({"id": item["call_id"], "function": item})
+        return [attrs.evolve(call, replay=replay(*(name for name in item if name not in _CALL_FIELDS)))]
+    if item["type"] == "reasoning":
+        summary = "\n\n".join(part["text"] for part in item.get("summary") or ())
+        return [Reasoning(summary, replay=replay(*item))]
+    return [Opaque(item["type"], replay=replay(*item))]
 
 
 def dumps(messages: Messages, *, indent: int | None = None) -> str:
@@ -75,19 +173,19 @@ def dumps(messages: Messages, *, indent: int | None = None) -> str:
     Raises:
         ConfigError: One of `messages` is not a message.
     """
-    items = _as_list(messages)
-    saved = [_save(item, entry) for item, entry in zip(items, check_messages(items), strict=True)]
-    return json.dumps({**header("conversation"), "messages": saved}, indent=indent)
+    items = list(map(_dumped, _as_list(messages)))
+    check_messages(items)
+    return json.dumps({**header("conversation"), "messages": list(map(_save, items))}, indent=indent)
 
 
-def _save(item: Any, entry: Entry) -> Json:
+def _save(item: Any) -> Json:
     # A plain dict comes back as it went in, with any keys of the caller's own.
     if isinstance(item, Mapping):
         try:
             return {"type": "dict", "value": copy_json(dict(item), "a message")}
         except ConfigError:
             pass  # it holds objects, such as an Image, which the entry knows how to save
-    return entry.to_dict()
+    return check_messages([item])[0].to_dict()
 
 
 def loads(text: str | bytes) -> list[Any]:
@@ -142,7 +240,8 @@ def _read_dict_message(item: Mapping[str, Any]) -> Message | ToolResult:
     role = item["role"]
     if role == "model" or ("parts" in item and "content" not in item):  # Gemini's names
         item = {"content": item.get("parts"), **item}
-        role = "assistant" if role == "model" else role
+        is_result = role in ("tool", "function") and "tool_call_id" not in item
+        role = "assistant" if role == "model" else "user" if is_result else role
     if role == "tool":
         return _read_result(item)
     if role != "assistant":
@@ -153,7 +252,7 @@ def _read_dict_message(item: Mapping[str, Any]) -> Message | ToolResult:
         parts = [Text(part.text, replay=phase) if isinstance(part, Text) else part for part in parts]
     if item.get("refusal"):
         parts.append(Refusal(item["refusal"]))
-    for call in item.get("tool_calls") or ():
+    for call in map(_dumped, item.get("tool_calls") or ()):
         parts += [_read_call(call), *_read_marks(call)]
     return Message("assistant", [*parts, *_read_marks(item)], name=item.get("name"))
 
@@ -179,7 +278,7 @@ def _read_reasoning(item: Mapping[str, Any]) -> Iterator[Reasoning]:
 
 
 def _read_call(call: Any) -> ToolCall:
-    function = call["function"]
+    function = _dumped(call["function"])
     arguments = function.get("arguments") or ""
     if not isinstance(arguments, str):
         arguments = compact_json(arguments)
@@ -194,7 +293,8 @@ def _read_marks(holder: Mapping[str, Any], names: tuple[str, ...] = ("cache_cont
 
 
 def _read_parts(content: Any) -> Iterator[Part]:
-    for part in content if isinstance(content, list | tuple) else [] if content is None else [content]:
+    parts = content if isinstance(content, list | tuple) else [] if content is None else [content]
+    for part in map(_dumped, parts):
         if isinstance(part, Part | str):
             yield Text(part) if isinstance(part, str) else part
         elif neutral := _read_neutral_part(part):

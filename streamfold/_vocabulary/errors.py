@@ -30,6 +30,8 @@ class StreamfoldError(Exception):
 
     summary: ClassVar[str] = "The request failed."
     transient: bool = False
+    #: Where the request went, redacted, if the host refused it or did not answer in its format.
+    _url: str | None = None
 
     def __init__(
         self,
@@ -44,8 +46,8 @@ class StreamfoldError(Exception):
         """Each argument becomes an attribute, and is `None` where there is none.
 
         Args:
-            message: The cause alone, in the host's words if it gave any. `str()` adds the host and the
-                status.
+            message: The cause alone, in the host's words if it gave any. `str()` adds the host, the
+                status and the URL.
             host: The name of the host that was asked.
             status_code: The HTTP status.
             request_id: The host's id for the request, which its support will ask for.
@@ -72,6 +74,8 @@ class StreamfoldError(Exception):
             notes.append(f"HTTP {self.status_code}")
         if self.retry_after:
             notes.append(f"retry after {self.retry_after:g} s")
+        if self._url:
+            notes.append(self._url)
         prefix = f"{self.host}: " if self.host else ""
         return prefix + one_line(self.message) + (f" ({', '.join(notes)})" if notes else "")
 
@@ -91,6 +95,8 @@ class StreamfoldError(Exception):
             The class's name as `type`, the message and the details, as JSON values. `response` is left out.
         """
         details = {name: getattr(self, name) for name in SAVED_DETAILS if hasattr(self, name)}
+        if self._url:
+            details["url"] = self._url
         return {"type": type(self).__name__, "message": self.message, **details}
 
 

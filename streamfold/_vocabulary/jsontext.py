@@ -64,6 +64,19 @@ def copy_json(value: Any, what: str) -> Any:
         raise ConfigError(f"{what} must hold only JSON values: {error}") from None
 
 
+def merge_json(body: Json, extra: Json) -> Json:
+    """At every depth. `None` removes a key that `body` has."""
+    merged = dict(body)
+    for name, value in extra.items():
+        if isinstance(value, dict) and isinstance(body.get(name), dict):
+            merged[name] = merge_json(body[name], value)
+        elif value is None and name in body:
+            del merged[name]
+        else:
+            merged[name] = value
+    return merged
+
+
 def without_none(**members: Any) -> Json:
     return {name: value for name, value in members.items() if value is not None}
 

@@ -159,9 +159,11 @@ class ToolResult:
         content: Text, a list with `Image`s or `Document`s, or any other value, which is sent as JSON.
         is_error: Whether the tool failed.
         refused: Whether the call needed approval and was refused, so that the tool did not run.
+        role: Always "tool", so that every entry of a history has one.
     """
 
     type: ClassVar[str] = "tool_result"
+    role: ClassVar[str] = "tool"
     call: ToolCall = attrs.field(converter=_call)
     content: str | tuple[Part, ...] = attrs.field(converter=_result_content)
     is_error: bool = attrs.field(default=False, converter=bool)

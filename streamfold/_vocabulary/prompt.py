@@ -31,6 +31,8 @@ class Tool:
         approval: `True` if every call must wait for a decision, or a function that takes the
             `ToolCall` and says whether that call must.
         timeout: Seconds after which a run tells the model that the tool timed out, and goes on.
+        ends_run: Whether a run ends with its result, instead of asking the model again. An error does not
+            end it.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Tool:
     extra: Json = attrs.field(factory=dict, kw_only=True)
     approval: bool | Callable[[ToolCall], object] = attrs.field(default=False, kw_only=True)
     timeout: float | None = attrs.field(default=None, kw_only=True)
+    ends_run: bool = attrs.field(default=False, kw_only=True)
 
 
 @with_pickle_defaults

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from decimal import Decimal
-from typing import Any, TypeVar, get_args, overload
+from typing import Any, ClassVar, TypeVar, get_args, overload
 
 import attrs
 
-from .._schema.typed_answer import converter_of
+from .._schema.typed_answer import converter_of, without_fence
 from .._schema.validation import Schema
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, answer_text, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason, ResumeMethod
@@ -61,8 +61,10 @@ class Response:
             `to_dict`.
         extra: The host's fields that streamfold has no name for.
         resumes: The method of each time that the answer was resumed after a cut.
+        role: Always "assistant", so that every entry of a history has one.
     """
 
+    role: ClassVar[str] = "assistant"
     # A snapshot passes a lazy iterable, so that taking one copies no text.
     _blocks: Iterable[Block] = attrs.field(default=(), eq=tuple)
     usage: Usage | None = attrs.field(default=None, kw_only=True)
@@ -156,7 +158,7 @@ class Response:
     def parse(self, schema: Schema | None = None) -> Any: ...
 
     def parse(self, schema: Any = None) -> Any:
-        """Read the answer's text as JSON.
+        """Read the answer's text as JSON. It may be inside one code fence.
 
         Args:
             schema: A type, or a JSON Schema dict. By default, the call's `schema`.
@@ -173,7 +175,7 @@ class Response:
             ending = f"finished with {self.finish_reason!r}" if self.done else "is still arriving"
             raise self._parse_error(f"the answer {ending}, so it is not a whole value") from self.error
         try:
-            value = parse_json(answer_text(self._blocks))
+            value = parse_json(without_fence(answer_text(self._blocks)))
         except ValueError as error:
             raise self._parse_error(f"the answer is not JSON ({error})") from None
         if schema is None:

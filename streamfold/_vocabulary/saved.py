@@ -57,4 +57,6 @@ def error_from_dict(data: Any) -> StreamfoldError:
     for name, kind in errors.SAVED_DETAILS.items():
         if name in data:
             setattr(error, name, optional(data, name, kind))
+    if url := optional(data, "url", str):
+        error._url = url
     return error

@@ -32,6 +32,8 @@ def can_continue(history: History) -> bool:
     entries = [entry for entry in history.last_entries() if not is_instruction(entry)]
     if not entries or history.pending():
         return False
+    if history.last.has_ended:
+        return bool(history.open_calls())
     last = entries[-1]
     if isinstance(last, Response):
         return is_short_of_its_end(last) or last.finish_reason in ("tool_calls", "pause")

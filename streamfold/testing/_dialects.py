@@ -13,6 +13,7 @@ import attrs
 
 from .._vocabulary.jsontext import Json, compact_json, is_json, without_none
 from .._vocabulary.logprobs import TokenLogprob
+from .._vocabulary.usage import Usage
 
 Events = Iterator[bytes]
 
@@ -59,6 +60,19 @@ def _logprob(token: TokenLogprob) -> Json:
     return {"token": token.token, "logprob": token.logprob, "top_logprobs": list(map(_logprob, token.top))}
 
 
+def _counts(**counts: Any) -> Json:
+    """Those that are not zero."""
+    return {name: count for name, count in counts.items() if count}
+
+
+def _cache_details(usage: Usage) -> Json:
+    return _counts(cached_tokens=usage.cache_read_tokens, cache_write_tokens=usage.cache_write_tokens)
+
+
+def _uncached(usage: Usage) -> int:
+    return usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
+
+
 def _data(payload: Json) -> bytes:
     return f"data: {compact_json(payload)}\n\n".encode()
 
@@ -83,7 +97,7 @@ class Dialect(ABC):
         self.cost: Json = {}
         self.extra: Json = {}
 
-    def start(self, input_tokens: int) -> Events:
+    def start(self, usage: Usage) -> Events:
         yield from ()
 
     def open(self, part: Part) -> Events:
@@ -103,7 +117,7 @@ class Dialect(ABC):
         yield from ()
 
     @abstractmethod
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events: ...
+    def finish(self, reason: str, usage: Usage) -> Events: ...
 
     def error_headers(self, status: int) -> Mapping[str, str]:
         return {}
@@ -130,7 +144,7 @@ class Chat(Dialect):
         head = {"id": self.id, "object": "chat.completion.chunk", "created": 1700000000, "model": self.model}
         return _data({**head, "choices": choices, **fields})
 
-    def start(self, input_tokens: int) -> Events:
+    def start(self, usage: Usage) -> Events:
         yield self._chunk({"role": "assistant", "content": ""})
 
     def open(self, part: Part) -> Events:
@@ -160,10 +174,14 @@ class Chat(Dialect):
         kind, fields = _annotation(passage, len(passage.before))
         yield self._chunk({"annotations": [{"type": kind, kind: fields}]})
 
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+    def finish(self, reason: str, usage: Usage) -> Events:
         yield self._chunk({}, reason, **self.extra)
-        counts = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens, **self.cost}
-        yield self._chunk(None, usage={**counts, "total_tokens": input_tokens + output_tokens})
+        counts = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, **self.cost}
+        counts |= _counts(
+            prompt_tokens_details=_cache_details(usage),
+            completion_tokens_details=_counts(reasoning_tokens=usage.reasoning_tokens),
+        )
+        yield self._chunk(None, usage={**counts, "total_tokens": usage.total_tokens})
 
 
 class Responses(Dialect):
@@ -206,7 +224,7 @@ class Responses(Dialect):
         inner = {"reasoning": {"summary_index": 0}, "tool_call": {}}.get(part.kind, {"content_index": 0})
         return {"item_id": f"item_{part.id}", "output_index": part.index, **inner}
 
-    def start(self, input_tokens: int) -> Events:
+    def start(self, usage: Usage) -> Events:
         yield self._response("created", "in_progress")
 
     def open(self, part: Part) -> Events:
@@ -234,16 +252,20 @@ class Responses(Dialect):
         self._output.append(self._item(part, "completed"))
         yield _typed("response.output_item.done", output_index=part.index, item=self._output[-1])
 
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
-        usage = {
-            "input_tokens": input_tokens,
-            "output_tokens": output_tokens,
-            "total_tokens": input_tokens + output_tokens,
+    def finish(self, reason: str, usage: Usage) -> Events:
+        counts = {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "total_tokens": usage.total_tokens,
             **self.cost,
         }
+        counts |= _counts(
+            input_tokens_details=_cache_details(usage),
+            output_tokens_details=_counts(reasoning_tokens=usage.reasoning_tokens),
+        )
         status = "failed" if reason == "error" else "incomplete" if reason else "completed"
         details = {"reason": reason} if status == "incomplete" else None
-        yield self._response(status, status, usage=usage, incomplete_details=details, **self.extra)
+        yield self._response(status, status, usage=counts, incomplete_details=details, **self.extra)
 
     def error(self, status: int, message: str) -> bytes:
         return _typed("error", **self.error_body(status, message))
@@ -262,11 +284,10 @@ class Anthropic(Dialect):
         "error": "schema_enforcement_failed",
     }
 
-    def start(self, input_tokens: int) -> Events:
+    def start(self, usage: Usage) -> Events:
         message = {"id": self.id, "type": "message", "role": "assistant", "model": self.model, "content": []}
-        yield _typed(
-            "message_start", message={**message, "usage": {"input_tokens": input_tokens, "output_tokens": 0}}
-        )
+        counts = {"input_tokens": _uncached(usage), "output_tokens": 0}
+        yield _typed("message_start", message={**message, "usage": counts})
 
     def open(self, part: Part) -> Events:
         blocks: dict[str, Json] = {
@@ -302,11 +323,16 @@ class Anthropic(Dialect):
             yield _typed("content_block_delta", index=part.index, delta=signature)
         yield _typed("content_block_stop", index=part.index)
 
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+    def finish(self, reason: str, usage: Usage) -> Events:
+        details = _counts(
+            cache_read_input_tokens=usage.cache_read_tokens,
+            cache_creation_input_tokens=usage.cache_write_tokens,
+            output_tokens_details=_counts(thinking_tokens=usage.reasoning_tokens),
+        )
         yield _typed(
             "message_delta",
             delta={"stop_reason": reason, **self.extra},
-            usage={"output_tokens": output_tokens, **self.cost},
+            usage={"output_tokens": usage.output_tokens, **details, **self.cost},
         )
 
     def error_body(self, status: int, message: str) -> Json:
@@ -376,10 +402,17 @@ class Gemini(Dialect):
             call = {"id": part.id, "name": part.name, "args": json.loads(part.text or "{}")}
             yield self._chunk({"functionCall": call, **signature})
 
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+    def finish(self, reason: str, usage: Usage) -> Events:
         token = {"continuationToken": f"continue-{self.id}"} if reason == "CONTINUATION" else {}
-        usage = {"promptTokenCount": input_tokens, "candidatesTokenCount": output_tokens, **self.cost}
-        yield self._chunk({"text": ""}, usage, finishReason=reason, **token, **self.extra)
+        counts = {
+            "promptTokenCount": usage.input_tokens,
+            "candidatesTokenCount": usage.output_tokens - usage.reasoning_tokens,
+            **_counts(
+                cachedContentTokenCount=usage.cache_read_tokens, thoughtsTokenCount=usage.reasoning_tokens
+            ),
+            **self.cost,
+        }
+        yield self._chunk({"text": ""}, counts, finishReason=reason, **token, **self.extra)
 
     def error_body(self, status: int, message: str) -> Json:
         names = {
@@ -441,7 +474,7 @@ class Converse(Dialect):
         "error": "malformed_model_output",
     }
 
-    def start(self, input_tokens: int) -> Events:
+    def start(self, usage: Usage) -> Events:
         yield _event("messageStart", role="assistant")
 
     def open(self, part: Part) -> Events:
@@ -470,9 +503,12 @@ class Converse(Dialect):
             yield _event("contentBlockDelta", contentBlockIndex=part.index, delta=signature)
         yield _event("contentBlockStop", contentBlockIndex=part.index)
 
-    def finish(self, reason: str, input_tokens: int, output_tokens: int) -> Events:
+    def finish(self, reason: str, usage: Usage) -> Events:
         yield _event("messageStop", stopReason=reason, **self.extra)
-        counts = {"inputTokens": input_tokens, "outputTokens": output_tokens}
+        counts = {"inputTokens": _uncached(usage), "outputTokens": usage.output_tokens}
+        counts |= _counts(
+            cacheReadInputTokens=usage.cache_read_tokens, cacheWriteInputTokens=usage.cache_write_tokens
+        )
         yield _event(
             "metadata",
             usage={**counts, "totalTokens": sum(counts.values()), **self.cost},

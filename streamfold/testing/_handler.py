@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from .._engine.threads import monotonic
+from .._providers.request.documents import documents_in
 from ._dialects import DIALECTS
 from ._job import Job
 from ._request import RecordedRequest
@@ -107,7 +108,9 @@ class Handler(BaseHTTPRequestHandler):
             if "stream" not in asked:
                 return job.steps_of_a_poll()
             return job.steps_after(int(asked.get("starting_after", -1)))
-        performance = Performance(self._dialect, input_tokens=len(request.body) // 4)
+        documents = documents_in(request.json) if b'"document"' in request.body else ()
+        titles = [document.get("title") or document.get("name") for document in documents]
+        performance = Performance(self._dialect, len(request.body) // 4, titles)
         if b'"background"' in request.body and request.json.get("background") is True:
             job = self.server.jobs[self._dialect.id] = Job(performance, reply)
             return job.steps_after(-1)

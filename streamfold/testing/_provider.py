@@ -16,14 +16,16 @@ from .._engine.threads import start_thread
 from .._providers.adapter import Host
 from .._surfaces.aio.client import AsyncClient
 from .._vocabulary.hints import Self
+from .._vocabulary.response import Response
 from .._vocabulary.settings import Retry
 from ._handler import Handler
 from ._job import Job
 from ._request import RecordedRequest
+from ._saved import reply_for
 from ._script import Cut, ErrorReply, HttpReply, Reply, Stall, WireStep
 
 #: A list of steps is played with no HTTP around it, for faults in the headers.
-Answer = str | Reply | ErrorReply | HttpReply | Stall | Cut | list[WireStep]
+Answer = str | Reply | Response | ErrorReply | HttpReply | Stall | Cut | list[WireStep]
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -62,8 +64,8 @@ class ScriptedProvider:
 
     Args:
         *answers: One for each request, in order; the last is repeated. Each is a string, a `Reply`, an
-            `ErrorReply`, an `HttpReply`, `Stall()`, `Cut()`, or a function that takes the `RecordedRequest`
-            and returns one of these.
+            `ErrorReply`, an `HttpReply`, a `Response` to play again, `Stall()`, `Cut()`, or a function that
+            takes the `RecordedRequest` and returns one of these.
         port: The port to listen on. By default, a free one.
         tls: A server's context, to serve HTTPS.
 
@@ -93,7 +95,8 @@ class ScriptedProvider:
             number = len(self.requests)
             answer = next(self._script) if given is None else given
         try:
-            return number, answer(request) if callable(answer) else answer
+            reply = answer(request) if callable(answer) else answer
+            return number, reply_for(reply) if isinstance(reply, Response) else reply
         except OSError:  # drops the connection, which a script may do on purpose
             raise
         except BaseException as error:  # pytest.fail raises one that is no Exception

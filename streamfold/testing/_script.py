@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,6 +12,7 @@ import attrs
 
 from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.pickling import with_pickle_defaults
+from .._vocabulary.usage import Usage
 from ._dialects import DIALECTS, Dialect, Events, Gemini, Part, Passage
 
 Framing = Literal["chunked", "close", "gzip"]
@@ -86,11 +87,16 @@ class End:
         reason: One of streamfold's finish reasons. Any other word is sent as it is.
         cost: US dollars, for `Usage.cost`.
         extra: Further fields of the answer, for `Response.extra`.
+        usage: The counts to report, as far as the format has a place for them. By default the input is
+            a quarter of the request's bytes, and the output is the words that were sent.
     """
 
     reason: str | None = None
     cost: float | None = attrs.field(default=None, kw_only=True)
     extra: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True, hash=False)
+    usage: Usage | None = attrs.field(
+        default=None, kw_only=True, validator=attrs.validators.optional(attrs.validators.instance_of(Usage))
+    )
 
 
 @with_pickle_defaults
@@ -236,10 +242,12 @@ class HttpReply:
 class Performance:
     """One answer. In background mode it can go on through several replies."""
 
-    def __init__(self, dialect: Dialect, input_tokens: int) -> None:
+    def __init__(self, dialect: Dialect, input_tokens: int, titles: Sequence[str | None] = ()) -> None:
         self._dialect = dialect
         self._input_tokens = input_tokens
-        self._start = dialect.start(input_tokens)
+        #: Those of the request's documents.
+        self._titles = titles
+        self._has_started = False
         self._parts: list[Part] = []
         #: The titles of the documents that have been cited, and their numbers.
         self._documents: dict[str | None, int] = {}
@@ -254,9 +262,11 @@ class Performance:
 
     def _steps(self, reply: Reply) -> Iterator[WireStep]:
         dialect = self._dialect
-        yield from self._start
-        has_end = any(isinstance(step, End) for step in reply.steps)
-        for step in reply.steps if has_end else (*reply.steps, End()):
+        end = next((step for step in reply.steps if isinstance(step, End)), None)
+        if not self._has_started:
+            self._has_started = True
+            yield from dialect.start((end and end.usage) or Usage(self._input_tokens))
+        for step in reply.steps if end else (*reply.steps, End()):
             if isinstance(step, str):
                 yield from self._say("text", step)
             elif isinstance(step, Cite):
@@ -307,6 +317,8 @@ class Performance:
         yield from self._say("text", "")
         part = self._parts[-1]
         document = self._documents.setdefault(cite.title, len(self._documents)) if not cite.url else 0
+        if cite.title in self._titles:
+            document = self._titles.index(cite.title)
         before = "".join([each.text for each in self._parts if each.kind == "text"])
         passage = Passage(cite.text, cite.url, cite.title, cite.quote, document, before, len(part.text))
         if dialect.cites_whole_blocks:
@@ -325,14 +337,13 @@ class Performance:
             yield from self._dialect.half_call(self._parts[-1])
 
     def _end(self, end: End) -> Events:
-        self._dialect.cost = {} if end.cost is None else {"cost": end.cost}
+        usage = end.usage or Usage(self._input_tokens, sum(len(part.pieces) for part in self._parts))
+        cost = usage.cost if end.cost is None else end.cost
+        self._dialect.cost = {} if cost is None else {"cost": float(cost)}
         self._dialect.extra = dict(end.extra or {})
         yield from self._close()
         kinds = {part.kind for part in self._parts}
         reason = end.reason or (
             "tool_calls" if "tool_call" in kinds else "refusal" if "refusal" in kinds else "stop"
         )
-        output_tokens = sum(len(part.pieces) for part in self._parts)
-        yield from self._dialect.finish(
-            self._dialect.reasons.get(reason, reason), self._input_tokens, output_tokens
-        )
+        yield from self._dialect.finish(self._dialect.reasons.get(reason, reason), usage)

@@ -150,12 +150,13 @@ def test_a_pickle_reads_the_environment_anew(serve, monkeypatch):
 
 
 def test_errors_pickle_with_their_details(serve):
+    provider = serve(ErrorReply(429, "Slow down", headers={"retry-after": "500"}))
     with pytest.raises(sf.RateLimitError) as caught:
-        serve(ErrorReply(429, "Slow down", headers={"retry-after": "500"})).client().complete("Hi")
+        provider.client().complete("Hi")
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (
         sf.RateLimitError,
-        "openai-chat: Slow down (HTTP 429, retry after 500 s)",
+        f"openai-chat: Slow down (HTTP 429, retry after 500 s, {provider.url}{provider.requests[0].path})",
     )
     assert (copy.request_id, copy.response.finish_reason) == ("req_1", "error") and "Slow down" in copy.body
 

@@ -249,7 +249,7 @@ def test_a_region_holds_within_its_cloud_only(monkeypatch):
     assert ".eu-west-1." in request_of(first.with_options(model="bedrock-openai:m")).url
     other = first.with_options(model="vertex:m", project="p", api_key=token, base_url="https://gate.test")
     assert "/us-central1/" in request_of(other).url
-    spare = first.with_options(fallbacks=["bedrock-anthropic:m"])._targets()[1]
+    spare = first.with_options(fallbacks=["bedrock-anthropic:m"])._chain()[1]._target
     assert ".eu-west-1." in spare.endpoint.base_url
 
 

@@ -376,8 +376,11 @@ def test_botocore_agrees_with_the_signature_of_each_attempt(serve, monkeypatch, 
     client = client_of(
         provider, host, model, region="eu-west-1", headers={"X-Gateway-Key": "g", "X-Amz-Meta": "m"}
     )
-    assert client.complete("Blåbær?", max_tokens=8000).text == "Hello."
-    assert len(provider.requests) == 3 and provider.requests[1].body != provider.requests[2].body
+    marked = client.with_options(on_request=lambda request: {**request.json, "mark": "é"})
+    assert marked.complete("Blåbær?", max_tokens=8000).text == "Hello."
+    assert client.complete("Blåbær?").text == "Hello."
+    assert ["mark" in request.json for request in provider.requests] == [True, True, True, False]
+    assert provider.requests[1].body != provider.requests[2].body
     for request in provider.requests:
         assert_signed(provider, request, Credentials(*keys.values()), service, "eu-west-1")
 

@@ -77,7 +77,8 @@ class Support(streamfold.django.views.ChatViews):
     max_message_length, max_files, max_upload_size = 200, 2, 20_000
 
     def get_chat(self, conversation):
-        return client.chat(conversation, tools=[streamfold.make_tool(refund, approval=True)])
+        hand_off = streamfold.Tool("hand_off", function=lambda: "Over", ends_run=True)
+        return client.chat(conversation, tools=[streamfold.make_tool(refund, approval=True), hand_off])
 
 
 class Sales(Support):

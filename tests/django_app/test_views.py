@@ -164,6 +164,14 @@ def test_calls_are_approved_and_refused_one_by_one(site):
     assert "secret account" not in visitor.get().text + visitor.get("events/").text
 
 
+def test_an_answer_that_a_tool_ended_has_no_continue(site):
+    question, visitor = site.script(Reply(CallTool("hand_off")), "Never"), site.visitor().new()
+    assert visitor.send(question).follow().outcome() == ("", "tool_calls")
+    page = visitor.get().text
+    assert 'data-post="proceed/"' not in page and "did not finish" not in page
+    assert visitor.post("proceed/").status_code == 202 and len(site.asked[question]) == 1
+
+
 def test_a_providers_error_is_logged_and_the_visitor_can_try_again(site):
     question, visitor = site.script(ErrorReply(500, "node 7 is on fire"), "Fine"), site.visitor().new()
     events = visitor.send(question).get("events/").text

@@ -110,6 +110,6 @@ def test_statuses_are_logged_and_a_callback_that_raises_does_no_harm(serve, capl
         response = serve(ErrorReply(503, "Busy"), "Whole").client(on_status=lambda _: 1 / 0).complete("Hi")
     assert response.text == "Whole" and capsys.readouterr() == ("", "")
     assert (
-        "retry 1 of 10 in 0.0 s: openai-chat: Busy (HTTP 503)" in caplog.text
+        "retry 1 of 10 in 0.0 s: openai-chat: Busy (HTTP 503, http://" in caplog.text
         and "ZeroDivisionError" in caplog.text
     )

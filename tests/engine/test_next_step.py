@@ -23,6 +23,7 @@ WORDS = {
     "job": {"has_job": True},
     "asked-job": {"asked_job": True},
     "must-poll": {"must_poll": True},
+    "misfit": {"misfit": True},
     "no-cure": {"may_cure": False},
     "no-retry": {"may_retry": False},
     "no-continue": {"may_continue": False},
@@ -30,6 +31,7 @@ WORDS = {
 }
 TABLE = {
     "whole cut resume job": Step.STOP,
+    "whole misfit no-retry": Step.ASK_AGAIN,
     "nothing refused": Step.CURE,
     "nothing overloaded no-cure": Step.RETRY,
     "nothing cut no-cure": Step.RETRY,
@@ -82,9 +84,9 @@ def test_no_facts_lead_to_showing_something_twice_or_past_the_budget():
         step = next_step(facts)
         assert facts.may_retry or step not in RETRIES
         if output is Output.TERMINAL:
-            assert step is Step.STOP
+            assert step is (Step.ASK_AGAIN if facts.misfit else Step.STOP)
         elif output is Output.SHOWN:
-            assert step is not Step.RESTART
+            assert step not in (Step.RESTART, Step.ASK_AGAIN)
             if facts.accepted:  # the last request holds less text than has been shown
                 assert step not in (Step.CURE, Step.RETRY)
             if not facts.only_text and step is not Step.STOP:

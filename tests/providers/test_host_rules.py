@@ -80,7 +80,6 @@ def test_an_option_in_the_hosts_words(sent, host, options, part):
         ("openai", {"seed": "1"}, "whole number"),
         ("openai", {"cache": "1h"}, "cache must be a bool"),
         ("anthropic", {"stop": ["END", "\n"]}, "only whitespace"),
-        ("groq", {"schema": CITY, "tools": [{"name": "look"}]}, "schema together with tools"),
         ("openai", {"tools": [{"name": "a.b"}, {"name": "a_b"}]}, "both be sent as 'a_b'"),
         (
             "openai",

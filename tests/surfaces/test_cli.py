@@ -24,7 +24,12 @@ def ask(provider, *arguments, **options):
         (["Whole"], 0, "Whole\n", ""),
         ([ErrorReply(529, "Busy"), "Whole"], 0, "Whole\n", "retry 1 of 10"),
         ([Reply("Half", Cut())], 3, "Half\n", "The answer is incomplete."),
-        ([ErrorReply(401, "Bad key")], 1, "", "Failed. AuthenticationError: anthropic: Bad key (HTTP 401)"),
+        (
+            [ErrorReply(401, "Bad key")],
+            1,
+            "",
+            "Failed. AuthenticationError: anthropic: Bad key (HTTP 401, http://",
+        ),
         (["\x1b]52;c;eA==\x07Red\r"], 0, "\\x1b]52;c;eA==\\x07Red\n", ""),
     ],
 )

@@ -57,6 +57,16 @@ def without_a_client() -> None:
     client.complete("Hi", temperature="warm")  # type: ignore[arg-type]
 
 
+def defaults_and_sdk_objects() -> None:
+    brief = sf.Client(
+        "ollama:llama3", system=["Be brief."], on_request=lambda request: {**request.json, "a": 1}
+    )
+    sf.Client("ollama:llama3", temperature="warm")  # type: ignore[arg-type]
+    brief.complete(["Hi", Recipe(steps=[])])
+    assert_type(sf.to_openai(brief.chat().messages), list[dict[str, Any]])
+    assert_type([entry.role for entry in brief.chat().messages], list[str])
+
+
 def blocking() -> None:
     assert_type(client.with_options(allow_partial=True), sf.Client)
     with client.stream(["Hi", {"role": "assistant", "content": "Hello"}], reasoning="high") as stream:

@@ -34,6 +34,8 @@ _SESSION_HEADERS = {"accept", "accept-encoding", "connection", "user-agent"}
 #: These only say where to find the key, the address and the headers.
 _LOOKUPS = {"base_url", "base_path", "key_env", "key_optional", "cloud", "rules"}
 _LOOKUPS |= {"base_url_env", "env_base_path", "header_env", "custom_headers_env"}
+#: A host with rules of the caller's own differs from the built-in one in this, without having asked to.
+_LEFT_OUT = _LOOKUPS | {"schema_silences_tools"}
 
 
 def key_maker(target: Target, prompt: Prompt) -> Callable[[Iterable[Entry]], str]:
@@ -46,7 +48,7 @@ def key_maker(target: Target, prompt: Prompt) -> Callable[[Iterable[Entry]], str
         if isinstance(value, Adapter):
             return [type(value).__qualname__, value.format]
         if isinstance(value, Tool):
-            return ["tool", _chosen(value, "function", "approval", "timeout")]
+            return ["tool", _chosen(value, "function", "approval", "timeout", "ends_run")]
         if isinstance(value, Attachment):  # many rows may share one large file
             return [value.type, _chosen(value, "url"), file_digest(value.url)]
         return [getattr(value, "type", None), _chosen(value)] if attrs.has(type(value)) else str(value)
@@ -87,7 +89,7 @@ def _own_settings(host: Host, usual: Host) -> dict[str, Any]:
     """What the caller changed. A setting has the same name whether the host or its rules hold it."""
     settings = {}
     for kind, given, known in ((Host, host, usual), (HostRules, host.rules, usual.rules)):
-        for name in attrs.fields_dict(kind).keys() - _LOOKUPS:
+        for name in attrs.fields_dict(kind).keys() - _LEFT_OUT:
             if getattr(given, name) != getattr(known, name):
                 settings[name] = getattr(given, name)
     return dict(sorted(settings.items()))

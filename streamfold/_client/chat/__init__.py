@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Protocol, get_args
 
 from ..._vocabulary.attachments import Document, Image
 from ..._vocabulary.blocks import ToolCall
-from ..._vocabulary.conversation import Entry, Messages, check_messages
+from ..._vocabulary.conversation import Entry, Messages, SdkObject, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.messages import Message
@@ -17,7 +17,7 @@ from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
 from ..base import BaseClient, RunType
-from ..options import BeforeTurn, CallOptions, positive
+from ..options import BeforeTurn, CallOptions, OnToolError, positive
 from ..stream import Run
 from ..tools.definition import check_tools
 
@@ -29,7 +29,7 @@ class HasStore(Protocol):
 
 StoreLike = str | PathLike[str] | HasStore | None
 WhenFull = Literal["raise", "trim", "summarize"]
-Question = str | Message | Mapping[str, Any] | Iterable[str | Image | Document]
+Question = str | Message | Mapping[str, Any] | SdkObject | Iterable[str | Image | Document]
 
 _NOT_FOR_A_CHAT = {
     "continue_from": "chat.proceed() finishes the last answer",
@@ -45,6 +45,7 @@ class RunOptions(CallOptions, total=False):
     max_turns: int
     parallel_tools: int
     before_turn: BeforeTurn | None
+    on_tool_error: OnToolError | None
 
 
 def _check_question(message: Any) -> Message:
@@ -83,21 +84,26 @@ class BaseChat(Generic[RunType]):
         self._when_full, self._max_input_tokens = when_full, max_input_tokens
         # Every run reads them, and an iterator can be read once.
         options = {name: list(each) if isinstance(each, Iterator) else each for name, each in options.items()}
-        self._options = {**options, "tools": check_tools(options.get("tools"))}
+        tools = options.get("tools")
+        self._options = {**options, "tools": None if tools is None else check_tools(tools)}
         self._make_run(None, None, {})  # to check the options
 
     def _seeded(self, messages: Messages) -> Self:
-        from ..tools.approval import last_turn
+        from ..tools.approval import last_results, last_turn
+        from .history import ending
 
         if entries := check_messages(messages):
             # A run checks them, since a seed that cannot be sent would fail every message.
             self._client._make_run((*entries, _STAND_IN), None, None, tools=self._options["tools"])
             # An approval function is the caller's code, so only a run asks it.
-            tools = [tool for tool in self._options["tools"] if isinstance(tool, Tool)]
+            offered = self._client._make_spec((), {"tools": self._options["tools"]}).prompt.tools
+            tools = [tool for tool in offered if isinstance(tool, Tool)]
             always_wait = {tool.name for tool in tools if tool.approval is True}
             calls = [call.id for call in last_turn(entries)[1] if call.name in always_wait]
             waiting = [{"step": "waiting", "calls": calls}] if calls else []
-            self._log.seed([{"step": "seed", "messages": entries}, *waiting])
+            final = {tool.name for tool in tools if tool.ends_run}
+            has_ended = any(each.call.name in final and not each.is_error for each in last_results(entries))
+            self._log.seed([{"step": "seed", "messages": entries, **ending(has_ended)}, *waiting])
         return self
 
     def stream(self, message: Question, **options: Unpack[RunOptions]) -> RunType:

@@ -52,6 +52,8 @@ class Exchange:
         # These are for the calls of its last turn.
         self.waiting: list[str] = []
         self.decisions: dict[str, bool | str] = {}
+        #: One of their results came from a tool with `ends_run`, so the model is not asked about them.
+        self.has_ended = False
         #: How many entries its latest run found and will not replace, and the error that ended that run.
         self.before_run = 0
         self.failure: StreamfoldError | None = None
@@ -115,6 +117,11 @@ def step_for(entry: Entry, earlier: Response | None = None) -> Json:
     return {"step": "result" if isinstance(entry, ToolResult) else "question", "messages": [entry]}
 
 
+def ending(ends_run: bool) -> Json:
+    """The member of a `result` or a `seed` that lets a reader who has no tools know that the run is over."""
+    return {"ends_run": True} if ends_run else {}
+
+
 class History:
     """The rows up to `position`, folded. One thread at a time has it."""
 
@@ -167,7 +174,7 @@ class History:
         return self._last_with(self._loose_ends(is_live=self.is_live))
 
     def bills(self) -> list[Response]:
-        in_flight = [_load_origin(self.origin)] if self.origin else []
+        in_flight = [bill_of(self.origin) or _load_origin(self.origin)] if self.origin else []
         return self._bills + [bill for bill in in_flight if bill.usage]
 
     def _with(self, loose_ends: Iterable[Entry]) -> list[Entry]:
@@ -183,7 +190,8 @@ class History:
     def _loose_ends(self, *, is_live: bool) -> Iterator[Entry]:
         """What a run that has no `end` was in the middle of."""
         if self.origin:
-            turn = attrs.evolve(_load_origin(self.origin), blocks=(Text("".join(self.pieces)),))
+            bill, blocks = bill_of(self.origin), (Text("".join(self.pieces)),)
+            turn = attrs.evolve(_load_origin(self.origin), blocks=blocks, billed_usage=bill.usage if bill else None)
             error = TruncatedStreamError("the process that was writing the answer died", host=turn.host)
             yield turn if is_live else attrs.evolve(turn, finish_reason="interrupted", error=error)
         if not is_live:
@@ -197,6 +205,7 @@ class History:
             return []
         refused = [number for number, exchange in enumerate(self.exchanges) if exchange.refused]
         seed = {"step": "seed", "messages": self._with(self._loose_ends(is_live=False)), "refused": refused}
+        seed |= ending(self.last.has_ended)
         # Decisions stay behind, or the copy would run a tool that was approved only once.
         waiting = [{"step": "waiting", "calls": self.last.waiting}] if self.last.waiting else []
         return [seed, *(cut.step() for cut in self.cuts[1:]), *waiting]
@@ -237,6 +246,8 @@ class History:
         if not self.exchanges and step not in ("seed", "question", "begin", "end"):
             raise damaged(f"the step {step!r} comes before any message")
         self._take_step(step, row)
+        if optional(row, "ends_run", bool):
+            self.last.has_ended = True
 
     def _take_step(self, step: str, row: Json) -> None:
         match step:
@@ -254,6 +265,7 @@ class History:
             case "text":
                 self.origin = optional(row, "origin", dict) or self.origin
                 _load_origin(self.origin or required(row, "origin", dict))
+                bill_of(self.origin or {})
                 if optional(row, "anew", bool):
                     self.pieces = []
                 self.pieces.append(required(row, "text", str))
@@ -322,6 +334,7 @@ class History:
         if belongs_in_history(turn):
             _place(turn, self.last.entries)
             self.last.refused, self.last.waiting, self.last.decisions = False, [], {}
+            self.last.has_ended = False
             self.call_ids.update(call.id for call in turn.tool_calls)
             self.reported_tokens = None
             if turn.usage and turn.usage.input_tokens:

@@ -101,7 +101,7 @@ class ChatKeeper(Keeper):
         earlier = unfinished if unfinished and _can_be_continued(unfinished) else None
         goes_on = not (entries and is_short_of_its_end(entries[-1]))
         spec = given.spec._replace(prompt=prompt, earlier=earlier)
-        return Start(spec, dict(exchange.decisions), goes_on, exchange.waiting)
+        return Start(spec, dict(exchange.decisions), goes_on, exchange.waiting, exchange.has_ended)
 
     def _first_steps(self, history: History) -> list[Json]:
         if self._question:
@@ -130,11 +130,17 @@ class ChatKeeper(Keeper):
         return (*self._system, *without_unfinished(entries))
 
     def produce_turn(self, call: Call, edit: Edit | None) -> Generator[Any, None, None]:
-        self._turn, call.before_request = call, self._writer.confirm_lease
+        self._turn, call.before_request = call, partial(self._before_request, call)
         self._writer.follow(call)
         # A mark, like a decision, names its call by id.
         unique = partial(with_unique_call_ids, earlier=self._history.call_ids)
         return call.produce(unique if call.spec.prompt.tools else iter)
+
+    def _before_request(self, call: Call) -> None:
+        if call.has_rejected:  # after a kill, the rejected text must not pass for the answer so far
+            self._writer.save()
+        else:
+            self._writer.confirm_lease()
 
     def follow(self, executions: Iterable[Execution]) -> None:
         self._writer.follow(*executions)
@@ -261,7 +267,7 @@ class ChatKeeper(Keeper):
         room = int(capacity * _SHARE_TO_SUM_UP_AT_ONCE)
         while (before := self._history.cut).left_out < cut.left_out:
             prompt, end = summary_prompt(self._history, cut.left_out, room, capacity, self._spec.prompt)
-            call = Call(self._spec._replace(prompt=prompt, schema=None, on_event=None), self._reporter)
+            call = Call(self._spec.for_a_summary(prompt), self._reporter)
             call.before_request = self._writer.confirm_lease
             self._writer.follow(Summary(call, Cut(end, before.summary, cut.lengths * (end == cut.left_out))))
             for item in call.produce(iter):
@@ -286,7 +292,9 @@ def _shows_nothing(entry: Entry) -> bool:
 
 def _is_sent_unanswered(exchange: Exchange) -> bool:
     last = exchange.entries[-1]
-    return not exchange.refused and (is_question(last) or isinstance(last, ToolResult))
+    return not (exchange.refused or exchange.has_ended) and (
+        is_question(last) or isinstance(last, ToolResult)
+    )
 
 
 def _can_be_continued(answer: Response) -> bool:

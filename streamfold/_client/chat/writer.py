@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+import attrs
+
 from ..._engine.call import Call
 from ..._engine.reporter import logger
 from ..._engine.threads import Flag, Wakeup, in_current_context, monotonic, start_thread
@@ -26,10 +28,10 @@ from ..._vocabulary.errors import (
     StreamfoldError,
 )
 from ..._vocabulary.jsontext import Json, without_none
-from ..._vocabulary.response import Response
+from ..._vocabulary.usage import total_usage
 from ..tools.executor import Execution
 from . import log
-from .history import Cut, History, billed, origin_of, step_for
+from .history import Cut, History, billed, ending, origin_of, step_for
 from .log import LOCAL_RUNS, Log, begin_step
 
 #: Seconds between two looks at the text in flight.
@@ -226,7 +228,7 @@ class StepWriter:
         if isinstance(item, Execution):
             # A tool that still runs has the result that says that it was interrupted.
             is_final = item.done or (is_last and item.call.id in self.history.started)
-            return step_for(result) if is_final and (result := item.result) else None
+            return step_for(result) | ending(item.ends_run) if is_final and (result := item.result) else None
         if isinstance(item, Call):
             turn = item.answer.snapshot()
             return step_for(turn, item.spec.earlier) if turn.done else None
@@ -241,12 +243,16 @@ class StepWriter:
         if isinstance(item, Execution) and item.running and item.call.id not in self.history.started:
             yield {"step": "started", "call": item.call.id}
         elif isinstance(item, Call):
-            yield from self._text_step(item.answer.snapshot(), item.spec.earlier)
+            yield from self._text_step(item)
 
-    def _text_step(self, turn: Response, earlier: Response | None) -> Iterator[Json]:
+    def _text_step(self, call: Call) -> Iterator[Json]:
+        rejected, turn, earlier = call.rejected_usage, call.answer.snapshot(), call.spec.earlier
         text, stored, origin = turn.text, "".join(self.history.pieces), origin_of(turn, turn.usage)
+        if rejected:  # so that a kill does not lose what those tries cost
+            origin |= billed(attrs.evolve(turn, billed_usage=total_usage([rejected, turn.usage])), earlier)
+        is_new_bill = origin.get("billed") != (self.history.origin or {}).get("billed")
         is_unchanged = text == (stored or (earlier.text if earlier else ""))
-        if not is_unchanged or (turn.usage and not self.history.origin):
+        if not is_unchanged or (turn.usage and not self.history.origin) or is_new_bill:
             goes_on = text.startswith(stored)
             step = (
                 {"step": "text", "text": text[len(stored) :]}

@@ -16,6 +16,7 @@ from ..._rendering.text import (
 )
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.chunks import BlockEnd, Finish, RefusalDelta, Restart, citations_of
+from ..._vocabulary.errors import ParseError
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.status import Status
@@ -40,6 +41,8 @@ class TerminalView:
     def note(self, item: Any) -> None:
         if isinstance(item, Restart):
             self._sources = SourceList()
+            if isinstance(item.cause, ParseError):  # its text has been printed
+                self.say("asking again, since that answer does not fit the schema")
         self._sources.add(citations_of(item))
         if isinstance(item, BlockEnd) and isinstance(item.block, ToolCall):
             self.say(f"tool call: {call_text(item.block)}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 import attrs
 
@@ -30,11 +31,15 @@ def calls_of(entry: Entry) -> list[ToolCall]:
     return [part for part in parts if isinstance(part, ToolCall) and part.complete]
 
 
+def last_results(history: Sequence[Entry]) -> list[ToolResult]:
+    """Those that the history ends with, the last one first."""
+    ending = takewhile(lambda entry: isinstance(entry, ToolResult), reversed(history))
+    return [entry for entry in ending if isinstance(entry, ToolResult)]
+
+
 def last_turn(history: Sequence[Entry]) -> tuple[Response | None, list[ToolCall]]:
     """The model's turn if only results follow it, and those of its calls that may still run."""
-    end = len(history)
-    while end and isinstance(history[end - 1], ToolResult):
-        end -= 1
+    end = len(history) - len(last_results(history))
     turn = history[end - 1] if end else None
     if isinstance(turn, Message) and turn.role == "assistant":
         blocks = [part for part in turn.content if isinstance(part, Block)]

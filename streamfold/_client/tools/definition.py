@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from importlib import import_module
+from typing import Any, overload
 
 import attrs
 
@@ -26,6 +28,8 @@ class _TypedFunction:
         # Programs without function tools need not pay to import these.
         from ..._schema.type_schema import SchemaBuilder, read_docstring
 
+        if not callable(function):
+            raise ConfigError(f"make_tool needs a function, not {function!r:.80}")
         inner: Any = function
         while isinstance(inner, functools.partial):
             inner = inner.func
@@ -46,6 +50,11 @@ class _TypedFunction:
             self.schema["$defs"] = builder.definitions
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # A decorator leaves the tool under the function's name, so pickle cannot find the function.
+        module, name = (getattr(self.function, each, "") for each in ("__module__", "__qualname__"))
+        named = getattr(sys.modules.get(module), name, None)
+        if isinstance(named, Tool) and getattr(named.function, "__self__", None) is self:
+            return _find_decorated, (module, name)
         return type(self), (self.function, self.name)  # the conversion is made of closures
 
     def call(self, /, **arguments: Any) -> Any:
@@ -55,6 +64,11 @@ class _TypedFunction:
         return await self.call(**arguments)
 
 
+def _find_decorated(module: str, name: str) -> Any:
+    return getattr(import_module(module), name).function.__self__
+
+
+@overload
 def make_tool(
     function: Callable[..., Any],
     *,
@@ -63,36 +77,70 @@ def make_tool(
     strict: bool | None = None,
     approval: bool | Callable[[ToolCall], object] = False,
     timeout: float | None = None,
-) -> Tool:
+    ends_run: bool = False,
+) -> Tool: ...
+
+
+@overload
+def make_tool(
+    function: None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    strict: bool | None = None,
+    approval: bool | Callable[[ToolCall], object] = False,
+    timeout: float | None = None,
+    ends_run: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+
+
+def make_tool(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    strict: bool | None = None,
+    approval: bool | Callable[[ToolCall], object] = False,
+    timeout: float | None = None,
+    ends_run: bool = False,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool from a typed function. `tools=[function]` does this with the defaults.
 
     Args:
-        function: A plain or async function whose parameters have type annotations.
+        function: A plain or async function whose parameters have type annotations. Leave it out for a
+            decorator, as in `@make_tool(approval=True)`.
         name: The name that the model sees. By default the function's.
         description: What the model is told about it. By default the docstring's summary.
         strict: Whether the host should enforce the schema of the arguments.
         approval: `True` if every call must wait for a decision, or a function that takes the
             `ToolCall` and says whether that call must. See `Run.pending`.
         timeout: Seconds after which a run tells the model that the tool timed out, and goes on.
+        ends_run: Whether a run ends with its result, instead of asking the model again. An error does not
+            end it.
 
     Returns:
         The tool. It pickles if `function` and `approval` do.
 
     Raises:
-        ConfigError: A parameter's type has no JSON form, or `approval` or `timeout` is not valid.
+        ConfigError: A parameter's type has no JSON form, or an option is not valid.
     """
-    typed = _TypedFunction(function, name)
-    tool = Tool(
-        typed.name,
-        typed.summary if description is None else description,
-        typed.schema,
-        function=typed.call_async if typed.is_async else typed.call,
-        strict=strict,
-        approval=approval,
-        timeout=timeout,
-    )
-    _check_run_settings(tool)
-    return tool
+
+    def make(function: Callable[..., Any]) -> Tool:
+        typed = _TypedFunction(function, name)
+        tool = Tool(
+            typed.name,
+            typed.summary if description is None else description,
+            typed.schema,
+            function=typed.call_async if typed.is_async else typed.call,
+            strict=strict,
+            approval=approval,
+            timeout=timeout,
+            ends_run=ends_run,
+        )
+        _check_run_settings(tool)
+        return tool
+
+    return make if function is None else make(function)
 
 
 def _check_run_settings(tool: Tool) -> None:
@@ -101,6 +149,8 @@ def _check_run_settings(tool: Tool) -> None:
         raise ConfigError(
             f"approval of {tool.name!r} must be True, False or a plain function, not {approval!r:.80}"
         )
+    if not isinstance(tool.ends_run, bool):
+        raise ConfigError(f"ends_run of {tool.name!r} must be True or False, not {tool.ends_run!r:.80}")
     is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
     if timeout is not None and not (is_number and timeout > 0):
         raise ConfigError(f"timeout of {tool.name!r} must be seconds above 0, or None, not {timeout!r:.80}")

@@ -20,12 +20,14 @@ from ..._engine.threads import in_current_context, start_thread
 from ..._schema.validation import Mismatch, validate
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError, StreamCancelledError
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.jsontext import Json, compact_json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.prompt import Tool
+from ..options import OnToolError
 from ..state import NestedStreams
 
 INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
+_FAILED = "The tool failed."
 # Windows delivers Ctrl-C only between waits.
 _LONGEST_WAIT = 0.1
 
@@ -48,6 +50,8 @@ class Execution:
         self.result = result
         self.done = result is not None
         self.deadline = math.inf
+        #: Its result ends the run.
+        self.ends_run = False
 
     @property
     def running(self) -> bool:
@@ -62,8 +66,9 @@ class ToolExecutor:
         parallel: int,
         observers: Sequence[Observer],
         before_tool: Callable[[], None],
+        on_error: OnToolError | None,
     ) -> None:
-        self._observers, self._before_tool = observers, before_tool
+        self._observers, self._before_tool, self._on_error = observers, before_tool, on_error
         self.cancelled = False
         self.awaiter = awaiter
         self._parallel = parallel
@@ -77,8 +82,11 @@ class ToolExecutor:
             if tool.function is None:
                 raise ConfigError(f"run cannot call {name!r}: pass a function, or Tool(..., function=...)")
             self.check_can_call(tool.function, f"the tool {name!r}")
+        self.check_can_call(on_error, "on_tool_error")
 
     def check_can_call(self, function: object, what: str) -> None:
+        if function is not None and not callable(function):
+            raise ConfigError(f"{what} must be a function, not {function!r:.80}")
         if inspect.iscoroutinefunction(function) and self.awaiter is None:
             raise ConfigError(f"{what} is async: use streamfold.aio.AsyncClient")
 
@@ -97,14 +105,24 @@ class ToolExecutor:
     def needs_approval(self, call: ToolCall) -> bool:
         tool = self._tools.get(call.name)
         # Nobody is asked about a call that cannot run.
-        if tool is None or not tool.approval or isinstance(self._arguments(call), ToolResult):
+        if tool is None or not tool.approval or isinstance(arguments := self._arguments(call), ToolResult):
             return False
+        try:
+            validate(call.parse_arguments(), tool.parameters, tool.parameters)
+        except Mismatch:  # the function must judge the list that the tool will get, and not its JSON text
+            call = attrs.evolve(call, arguments=compact_json(arguments))
         try:
             return tool.approval is True or bool(self.call(partial(tool.approval, call)))
         except Exception:
             if not self.cancelled:
                 logger.exception("the approval function of the tool %s raised, so the call waits", call.name)
             return True
+
+    def may_end_run(self, call: ToolCall) -> bool:
+        return call.name in self._tools and self._tools[call.name].ends_run
+
+    def ends_run(self, result: ToolResult) -> bool:
+        return self.may_end_run(result.call) and not result.is_error
 
     def run(self, executions: Sequence[Execution]) -> Iterator[ToolResult]:
         """The results in the calls' order. Tools start only while the caller waits for the next one."""
@@ -145,7 +163,9 @@ class ToolExecutor:
         if tool is None:
             return ToolResult(call, f"There is no tool {call.name!r}. Use: {', '.join(self._tools)}.", True)
         try:
-            arguments = validate(call.parse_arguments(), tool.parameters, tool.parameters, "arguments")
+            # Some models and tool parsers quote a list or a number, and do so again when told not to.
+            schema = tool.parameters
+            arguments = validate(call.parse_arguments(), schema, schema, "arguments", unquote=True)
             if not isinstance(arguments, dict):
                 raise Mismatch("arguments should be an object")
         except Exception as problem:
@@ -199,8 +219,7 @@ class ToolExecutor:
             return
         try:
             value = self.call(partial(tool.function, **arguments), tool.timeout)
-            is_result = isinstance(value, ToolResult)
-            self._finish(execution, attrs.evolve(value, call=call) if is_result else ToolResult(call, value))
+            self._finish(execution, _result_of(call, value))
         except Exception as error:
             is_late = monotonic() >= execution.deadline
             was_stopped = inspect.iscoroutinefunction(tool.function) and (is_late or self.cancelled)
@@ -209,7 +228,18 @@ class ToolExecutor:
             if is_late:
                 self._time_out(execution)
             elif not self.cancelled:
-                self._finish(execution, ToolResult(call, f"{type(error).__name__}: {error}", True))
+                self._finish(execution, self._result_of_error(call, error))
+
+    def _result_of_error(self, call: ToolCall, error: Exception) -> ToolResult:
+        if self._on_error is None:
+            return ToolResult(call, f"{type(error).__name__}: {error}", True)
+        try:
+            if (told := self.call(partial(self._on_error, call, error))) is not None:
+                return _result_of(call, told, is_error=True)
+        except Exception:
+            if not self.cancelled:
+                logger.exception("on_tool_error raised for the tool %s", call.name)
+        return ToolResult(call, _FAILED, True)  # either exception's text may hold the secret
 
     def _leave_unstarted(self, execution: Execution) -> None:
         if not execution.done:
@@ -237,8 +267,14 @@ class ToolExecutor:
         with self._finishing:
             is_first = not execution.done
             if is_first:
+                execution.ends_run = self.ends_run(result)  # a chat stores it as soon as it is done
                 execution.result, execution.done = result, True
         if is_first:
             for observer in self._observers:
                 observer.on_tool_result(execution.call, result)
         return is_first
+
+
+def _result_of(call: ToolCall, value: Any, *, is_error: bool = False) -> ToolResult:
+    is_result = isinstance(value, ToolResult)
+    return attrs.evolve(value, call=call) if is_result else ToolResult(call, value, is_error)

@@ -26,6 +26,8 @@ class Start(NamedTuple):
     goes_on: bool
     #: The ids of the calls that are known to wait for a decision.
     waiting: Collection[str] = ()
+    #: One of the last turn's results is known to have ended a run.
+    has_ended: bool = False
 
 
 class Keeper:

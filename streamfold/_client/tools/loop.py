@@ -20,12 +20,13 @@ from ..._vocabulary.errors import ConfigError, SavedDataError, StreamfoldError, 
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage, total_usage
-from ..options import BeforeTurn
+from ..options import BeforeTurn, OnToolError
 from .approval import (
     Decisions,
     calls_of,
     check_decided_ids,
     check_decisions,
+    last_results,
     last_turn,
     refusal,
     with_unique_call_ids,
@@ -55,7 +56,8 @@ class ToolLoop(ChunkSource):
         parallel_tools: int,
         decisions: Decisions | None,
         before_turn: BeforeTurn | None,
-        has_system: bool,
+        on_tool_error: OnToolError | None,
+        system_messages: int,
     ) -> None:
         #: It is made at once, so that what the format cannot express is refused before any tool runs.
         self._first = Call(spec)
@@ -63,14 +65,17 @@ class ToolLoop(ChunkSource):
         self.pending: list[ToolCall] = []
         self._keeper = keeper
         self._executor = ToolExecutor(
-            spec.prompt.tools, awaiter, parallel_tools, self.reporter.observers, keeper.before_tool
+            spec.prompt.tools,
+            awaiter,
+            parallel_tools,
+            self.reporter.observers,
+            keeper.before_tool,
+            on_tool_error,
         )
-        if before_turn is not None and not callable(before_turn):
-            raise ConfigError(f"before_turn must be a function, not {before_turn!r:.80}")
         self._executor.check_can_call(before_turn, "before_turn")
         self._max_turns, self._before_turn = max_turns, before_turn
         #: The `system=` prompt is an option, and not `before_turn`'s to drop.
-        self._fixed = int(has_system)
+        self._fixed = system_messages
         self._decisions = check_decisions(decisions)
         advice = "use the ids of run.pending, and end the messages with that run's new_messages"
         check_decided_ids(self._decisions, spec.prompt.messages, advice)
@@ -151,7 +156,9 @@ class ToolLoop(ChunkSource):
                 self._opening.append(Execution(call))
         yield from self._run_tools(self._opening)
         is_answered = turn.done and not turn.partial and turn.finish_reason not in ("tool_calls", "pause")
-        if not (waiting or (is_answered and not self.spec.earlier)):
+        results = last_results((*self.spec.prompt.messages, *_results(self._opening)))
+        has_ended = start.has_ended or any(map(self._executor.ends_run, results))
+        if not (waiting or has_ended or (is_answered and not self.spec.earlier)):
             return None
         assert turn.finish_reason
         self.kept_answer = attrs.evolve(turn, schema=self.spec.schema)
@@ -176,12 +183,19 @@ class ToolLoop(ChunkSource):
         if waiting := list(filter(self._executor.needs_approval, calls)):
             return self._wait_for_decisions(finish, waiting)
         is_last = len(self._turns) == self._max_turns
-        if not is_last:
+        # The run's last `Finish` is its last item, so one that may be that follows the results.
+        may_end = is_last or any(map(self._executor.may_end_run, calls))
+        if not may_end:
             self._keeper.save()
             yield finish
         turn.executions.extend(map(Execution, calls))
         yield from self._run_tools(turn.executions)
+        if any(each.ends_run for each in turn.executions):
+            return finish
         if not is_last:
+            if may_end and not self._executor.cancelled:
+                yield finish
+                yield WaitForConsumer()
             return None
         problem = (
             f"no final answer after max_turns={self._max_turns}; raise it, or {self._keeper.how_to_go_on}"

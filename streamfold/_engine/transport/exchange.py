@@ -68,6 +68,13 @@ class HttpExchange:
         # After a hang-up, a read may fail in any way, or even return well-formed headers.
         return self.socket.cause or self._fault
 
+    def headers_to_send(self) -> dict[str, str]:
+        """By lower-case name, without those that requests adds by itself."""
+        session = self._sessions.borrowed
+        layers: list[Mapping[str, Any]] = [session.headers if session else {}, _HEADERS, self.request.headers]
+        pairs = (pair for layer in layers for pair in layer.items())
+        return {name.lower(): value for name, value in pairs if isinstance(value, str)}
+
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
         # There Ctrl-C, which only the main thread gets, does not end a call that is blocked in a socket.

@@ -12,14 +12,15 @@ from ..._vocabulary.media_types import PDF
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
+from ..request.changes import note_change
 from ..request.documents import as_prompt_text, unsupported_document
 from ..request.history import (
-    OPENING,
     SYSTEM_ROLES,
     HistoryTurn,
     arguments_object,
     blank_prompt,
     media_after_results,
+    opening,
     state_of,
 )
 
@@ -55,8 +56,11 @@ class MessageWriter:
             blocks = self._turn(turn)
             role = "user" if turn.role == "tool" else turn.role
             if role in SYSTEM_ROLES:
+                if messages and not self._later_system:
+                    note_change("moving a later system message to the start")
                 (waiting if messages and self._later_system else system).extend(blocks)
             elif blocks and messages and messages[-1]["role"] == role:
+                note_change(f"joining {role} messages that follow each other")
                 messages[-1]["content"] += blocks
             elif blocks:
                 place_waiting()
@@ -65,7 +69,7 @@ class MessageWriter:
         if not messages:
             raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
-            messages.insert(0, {"role": "user", "content": self._blocks([Text(OPENING)])})
+            messages.insert(0, {"role": "user", "content": self._blocks([Text(opening())])})
         return system + waiting, messages
 
     def _turn(self, turn: HistoryTurn) -> list[Json]:

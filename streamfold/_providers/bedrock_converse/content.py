@@ -13,12 +13,13 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
+from ..request.changes import note_change
 from ..request.documents import as_prompt_text
 from ..request.history import (
-    OPENING,
     HistoryTurn,
     arguments_object,
     blank_prompt,
+    opening,
     result_media,
     result_text,
     state_of,
@@ -72,6 +73,7 @@ class ContentWriter:
         for turn in turns:
             role, blocks = "assistant" if turn.role == "assistant" else "user", self.blocks(turn.parts)
             if blocks and messages and messages[-1]["role"] == role:
+                note_change(f"joining {role} messages that follow each other")
                 messages[-1]["content"] += blocks
             elif blocks:
                 messages.append({"role": role, "content": blocks})
@@ -82,7 +84,7 @@ class ContentWriter:
         if not messages:
             raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
-            messages.insert(0, {"role": "user", "content": [{"text": OPENING}]})
+            messages.insert(0, {"role": "user", "content": [{"text": opening()}]})
         last = messages[-1]["content"]
         if messages[-1]["role"] == "assistant" and "text" in last[-1]:
             last[-1] = {"text": last[-1]["text"].rstrip()}  # Claude refuses to go on from whitespace
@@ -124,6 +126,7 @@ class ContentWriter:
 
     def _call(self, call: ToolCall) -> Json:
         if not self._has_tools:
+            note_change("sending earlier tool calls as text, since the request offers no tools")
             return {"text": f"(Called the tool {call.name} with {call.arguments.strip() or '{}'})"}
         return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments_object(call)}}
 

@@ -11,13 +11,14 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
 from ..adapter import Endpoint
+from ..request.changes import note_change
 from ..request.documents import as_prompt_text
 from ..request.history import (
-    OPENING,
     HistoryTurn,
     arguments_object,
     blank_prompt,
     media_after_results,
+    opening,
     result_media,
     state_of,
 )
@@ -31,6 +32,7 @@ def _sign_first_call(parts: list[Json]) -> None:
     """A caller's own parts may spell the keys as Google's Python SDK does."""
     call = next((part for part in parts if part.get("functionCall") or part.get("function_call")), None)
     if call and not (call.get("thoughtSignature") or call.get("thought_signature")):
+        note_change("giving an unsigned tool call the placeholder signature")
         call.pop("thought_signature", None)
         call["thoughtSignature"] = PLACEHOLDER_SIGNATURE
 
@@ -51,7 +53,7 @@ class ContentWriter:
                 contents[-1]["parts"] += parts
             elif parts:
                 if not contents and role == "model":
-                    contents.append({"role": "user", "parts": [{"text": OPENING}]})
+                    contents.append({"role": "user", "parts": [{"text": opening()}]})
                 contents.append({"role": role, "parts": parts})
             results = (part for part in turn.parts if isinstance(part, ToolResult))
             if media := media_after_results(

@@ -13,6 +13,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
+from ..request.schema import SCHEMA_AFTER_TOOLS
 from ..request.tools import GEMINI_NAMES, with_fitting_tools
 from .contents import ContentWriter
 
@@ -24,6 +25,8 @@ _NO_IDS = Cure("no_call_ids", "leaving out the calls' ids", remember=True)
 CURES = {
     r"enable tool_config.include_server_side_tool_invocations": _ADD_FLAG,
     r"context circulation is not enabled|unknown name \W*include_?server_?side": _REMOVE_FLAG,
+    r"(function calling|tool use) with a response mime type"
+    r"|controlled generation is not supported with": SCHEMA_AFTER_TOOLS,
     r"unknown name \W*id\b": _NO_IDS,
     r"(media|multimodal|parts\W+ at).{0,60}function.?response"
     r"|function.?response\W?(parts|.{0,60}(media|multimodal))": _MOVE_MEDIA,

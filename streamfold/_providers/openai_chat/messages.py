@@ -16,14 +16,15 @@ from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
 from ..host_rules import HostRules
 from ..host_table import HOST_TABLE
+from ..request.changes import note_change
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import (
-    OPENING,
     SYSTEM_ROLES,
     HistoryTurn,
     arguments_text,
     blank_prompt,
     media_after_results,
+    opening,
     prepare,
     result_text,
     state_of,
@@ -73,6 +74,8 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
             role = (
                 "system" if turn.role == "developer" and not endpoint.host.rules.developer_role else turn.role
             )
+            if role != turn.role:
+                note_change("sending a developer message as a system message")
             content = _content(_parts(endpoint, turn.parts), keep_apart=role == "user")
             messages.append(without_none(role=role, content=content, name=_name(endpoint, turn)))
         elif message := _assistant(endpoint, turn, bool(prompt.tools)):
@@ -204,24 +207,30 @@ def _reasoning_fields(endpoint: Endpoint, thoughts: list[Reasoning]) -> Json:
 def _in_accepted_order(messages: list[Json], rules: HostRules) -> list[Json]:
     """The messages in an order that the host, or its model's chat template, accepts."""
     if not rules.later_system:
-        messages = sorted(messages, key=lambda message: message["role"] not in SYSTEM_ROLES)
+        given, messages = messages, sorted(messages, key=lambda message: message["role"] not in SYSTEM_ROLES)
+        if messages != given:
+            note_change("moving a later system message to the start")
     runs: list[list[Json]] = []
     for message in messages:
         role, before = message["role"], runs[-1][0]["role"] if runs else None
         if role == "system" and not rules.system_role:
+            note_change("sending a system message as the user's")
             role, message = "user", {**message, "role": "user"}
         if role == "user" and before == "tool" and not rules.user_after_tool:
+            note_change("putting an assistant's turn between a tool's result and the user's message")
             runs.append([{"role": "assistant", "content": _ACKNOWLEDGEMENT}])
         if role == "assistant" and before in (None, *SYSTEM_ROLES) and not rules.repeated_roles:
-            runs.append([{"role": "user", "content": OPENING}])
+            runs.append([{"role": "user", "content": opening()}])
         # Many templates take one system message, whatever the server.
         is_leading_system = role == "system" and len(runs) == 1
         if role == before and (is_leading_system or (role != "tool" and not rules.repeated_roles)):
+            note_change(f"joining {role} messages that follow each other")
             runs[-1].append(message)
         else:
             runs.append([message])
     ordered = [run[0] if len(run) == 1 else _joined(run) for run in runs]
     if ordered[-1]["role"] == "assistant" and not rules.assistant_last:
+        note_change("marking the assistant's last message as a prefix")
         ordered[-1] = {**ordered[-1], "prefix": True}
     return ordered
 

@@ -9,19 +9,27 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from ..._schema.rewrites import is_object
 from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, Host, HttpRequest
 from ..request.claude import drop_excess_marks, has_room_for_last_mark
+from ..request.schema import as_instruction
 from ..request.tools import with_fitting_tools
 from .messages import passed_on, write_messages
 
 _REFUSED = r"(unsupported|not (supported|allowed|permitted|an accepted)|unknown|unrecognized|extra_forbidden)"
+_NO_SUCH_FORMAT = "response_format type is unavailable"  # DeepSeek's words
 
 
 def _refused(field: str) -> str:
     return rf"{field}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,60}}{field}"
+
+
+def _refused_format(kind: str) -> str:
+    """Narrower than `_refused`, since an error about one keyword of a schema names the format too."""
+    return rf"{kind}\W* is (not |un)supported|not support (the )?response.format\W*{kind}|{_NO_SUCH_FORMAT}"
 
 
 #: The error's pattern; the cure's name and description; the rules that it sets.
@@ -38,6 +46,13 @@ _CURE_TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
         "renaming the output cap",
         {"cap_field": "max_tokens"},
     ),
+    (
+        _refused_format("json_schema"),
+        "no_schema",
+        "asking for the schema in words",
+        {"accepts_schema": False},
+    ),
+    (_refused_format("json_object"), "no_json_mode", "leaving out JSON mode", {"json_mode": False}),
     (_refused("stream_options"), "no_usage", "leaving out stream_options", {"include_usage": False}),
     (
         _refused(r"\bdeveloper\b") + r"|invalid.{0,40}\bdeveloper\b|unexpected message role",
@@ -85,6 +100,9 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     endpoint = attrs.evolve(endpoint, host=host)
     prompt = with_fitting_tools(prompt, cache_marks=passed_on(endpoint).tool_marks)
     streams = prompt.schema is None or host.rules.streams_schema
+    response_format = _response_format(host, prompt.schema)
+    if prompt.schema is not None and not host.rules.accepts_schema:
+        prompt = as_instruction(prompt)
     choice: Any = prompt.tool_choice
     body = without_none(
         model=endpoint.model,
@@ -95,7 +113,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         tool_choice={"type": "function", "function": {"name": choice.name}}
         if isinstance(choice, Tool)
         else choice,
-        response_format=_response_format(endpoint, prompt),
+        response_format=response_format,
         temperature=prompt.temperature,
         top_p=prompt.top_p,
         stop=list(prompt.stop) or None,
@@ -120,15 +138,12 @@ def _tool(tool: Tool | Json) -> Json:
     return {"type": "function", "function": function, **tool.extra}
 
 
-def _response_format(endpoint: Endpoint, prompt: Prompt) -> Json | None:
-    if prompt.schema is None:
+def _response_format(host: Host, schema: Json | None) -> Json | None:
+    if schema is None:
         return None
-    if not endpoint.host.rules.accepts_schema:
-        advice = 'ask for JSON in the prompt, with extra_body={"response_format": {"type": "json_object"}}'
-        raise endpoint.cannot("a schema", advice)
-    if prompt.tools and not endpoint.host.rules.schema_with_tools:
-        raise endpoint.cannot("a schema together with tools", "run the tools first, then ask with the schema")
-    return {"type": "json_schema", "json_schema": openai_schema_format(prompt.schema)}
+    if host.rules.accepts_schema:
+        return {"type": "json_schema", "json_schema": openai_schema_format(schema)}
+    return {"type": "json_object"} if host.rules.json_mode and is_object(schema) else None
 
 
 def _reasoning(endpoint: Endpoint, prompt: Prompt) -> Json:

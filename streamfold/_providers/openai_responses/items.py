@@ -11,6 +11,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..adapter import Endpoint
+from ..request.changes import note_change
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import SYSTEM_ROLES, HistoryTurn, arguments_text, blank_prompt, result_text, state_of
 
@@ -97,6 +98,8 @@ class ItemWriter:
                 if is_linked:
                     kept = {name: value for name, value in state.items() if name != "status"}
                     yield {"summary": [], **without_none(**kept)}
+                else:
+                    note_change("leaving out earlier reasoning")
             elif isinstance(part, Opaque):
                 if is_new and (is_linked or part.kind == "compaction"):
                     yield state

@@ -18,7 +18,8 @@ from ..._vocabulary.messages import Message, Part, ToolResult
 from ..._vocabulary.native import Marks, NativePart
 from ..._vocabulary.response import Response
 from ..adapter import Endpoint
-from .pairing import CallPairing, is_half_call, is_native_result
+from .changes import note_change
+from .pairing import NOT_RUN, CallPairing, is_half_call, is_native_result
 from .tools import COMMON_NAMES, NameRule
 
 SYSTEM_ROLES = ("system", "developer")
@@ -50,9 +51,7 @@ def prepare(
     calls = CallPairing(call_id_pattern, names)
     for entry in _without_cut_ending(entries):
         if isinstance(entry, ToolResult):
-            if not isinstance(entry.content, str):
-                entry = attrs.evolve(entry, content=tuple(_for_format(entry.content, endpoint, marks)))
-            calls.answer(entry)
+            calls.answer(_result_for_format(entry, endpoint, marks))
         elif isinstance(entry, Message) and entry.role != "assistant":
             parts = _take_results(list(_for_format(entry.content, endpoint, marks)), calls)
             if parts is not None:
@@ -68,26 +67,46 @@ def prepare(
                 turns.append(HistoryTurn("tool", calls.results))
     if all(turn.role in SYSTEM_ROLES for turn in turns):
         raise ConfigError("messages is empty: give a prompt or a conversation")
+    results = (part for turn in turns if turn.role == "tool" for part in turn.parts)
+    if any(isinstance(result, ToolResult) and result.content == NOT_RUN for result in results):
+        note_change("answering a call that has no result")
     return turns
 
 
 def _take_results(parts: list[Any], calls: CallPairing) -> list[Any] | None:
     """Pairs the native results in a user's message. Returns the rest, or `None` if it had only results."""
-    results = [part for part in parts if is_native_result(part)]
+    results = [part for part in parts if isinstance(part, ToolResult) or is_native_result(part)]
     for result in results:
         calls.answer(result)
-    rest = [part for part in parts if not is_native_result(part)]
+    rest = [part for part in parts if not (isinstance(part, ToolResult) or is_native_result(part))]
     if results and all(isinstance(part, Marks) for part in rest):
         calls.results += rest
         return None
     return rest
 
 
-def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str]) -> Iterator[Part]:
+def _result_for_format(result: ToolResult, endpoint: Endpoint, marks: Collection[str]) -> ToolResult:
+    if isinstance(result.content, str):
+        return result
+    return attrs.evolve(result, content=tuple(_for_format(result.content, endpoint, marks)))
+
+
+def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str]) -> Iterator[Any]:
     for part in parts:
         if isinstance(part, NativePart) and endpoint.host.adapter.format not in part.formats:
-            owners = " or ".join(part.formats)
-            raise endpoint.cannot(f"a part of the type {part.kind!r}", f"it belongs to the {owners} format")
+            from .foreign import translate  # few histories need it
+
+            if (translated := translate(part)) is None:
+                owners = " or ".join(part.formats)
+                raise endpoint.cannot(
+                    f"a part of the type {part.kind!r}", f"it belongs to the {owners} format"
+                )
+            note_change(f"{'translating' if translated else 'leaving out'} another format's {part.kind} part")
+            for each in translated:
+                if isinstance(each, ToolResult):
+                    each = _result_for_format(each, endpoint, marks)
+                yield each
+            continue
         if not isinstance(part, Marks):
             yield part
             continue
@@ -103,6 +122,7 @@ def _without_cut_ending(entries: Sequence[Entry]) -> Sequence[Entry]:
     """Several formats reject a cut answer in last place, so the model answers again."""
     end = len(entries)
     while end and isinstance(last := entries[end - 1], Response) and _is_cut(last) and not last.tool_calls:
+        note_change("leaving out a cut answer in last place")
         end -= 1
     return entries[:end]
 
@@ -116,6 +136,7 @@ def _replayable(entry: Message | Response, origin: str) -> list[Any]:
     kept: list[Part] = []
     for block in blocks:
         if state_of(block) and not block.replay.is_valid_at(origin):
+            note_change("leaving out the reasoning and state that another host issued")
             block = attrs.evolve(block, replay=None)
         stands_alone = not isinstance(block, Reasoning | Opaque) and getattr(block, "text", True)
         if state_of(block) or stands_alone:
@@ -139,6 +160,11 @@ def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
     spoken = [turn for turn in turns if turn.role not in SYSTEM_ROLES]
     if all(map(_is_blank, spoken)) or (spoken[-1].role == "user" and _is_blank(spoken[-1])):
         raise blank_prompt(endpoint)
+
+
+def opening() -> str:
+    note_change("putting a user's turn ahead of the assistant's first")
+    return OPENING
 
 
 def blank_prompt(endpoint: Endpoint) -> ConfigError:
@@ -188,5 +214,6 @@ def media_after_results(results: Iterable[ToolResult]) -> list[Any]:
     parts: list[Any] = []
     for result in results:
         if media := result_media(result):
+            note_change("moving the media of a tool's result into a user's turn")
             parts += [Text(f"Attached to the result of {result.call.id}:"), *media]
     return parts

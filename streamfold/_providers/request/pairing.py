@@ -15,6 +15,7 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
 from ..response.builder import MADE_UP_ID
+from .changes import note_change
 from .tools import NameRule
 
 NOT_RUN = "The tool was not run."
@@ -47,34 +48,34 @@ def is_half_call(part: Any) -> bool:
 
 
 def is_native_result(part: Any) -> bool:
-    return isinstance(part, NativePart) and part.kind in _NATIVE_LAYOUTS and not _is_native_call(part)
+    return isinstance(part, NativePart) and part.kind in _NATIVE_LAYOUTS and not is_native_call(part)
 
 
-def _is_native_call(part: Any) -> bool:
+def is_native_call(part: Any) -> bool:
     return (
         isinstance(part, NativePart) and part.kind in _NATIVE_LAYOUTS and _NATIVE_LAYOUTS[part.kind].is_call
     )
 
 
-def _fields(part: NativePart) -> Json:
+def fields_of(part: NativePart) -> Json:
     fields = part.data.get(part.kind) if _NATIVE_LAYOUTS[part.kind].nested else part.data
     if not isinstance(fields, dict):
         raise ConfigError(f"a {part.kind!r} part must hold a dict, not {fields!r:.80}")
     return fields
 
 
-def _call_of(part: NativePart) -> ToolCall:
+def call_of(part: NativePart) -> ToolCall:
     """The id and the name in a native call or result. Older Gemini models have only the name."""
-    fields = _fields(part)
+    fields = fields_of(part)
     name = str(fields.get("name", ""))
     return ToolCall(str(fields.get(_NATIVE_LAYOUTS[part.kind].id_key) or MADE_UP_ID + name), name, "")
 
 
 def _with_id(part: NativePart, call_id: str) -> NativePart:
     layout = _NATIVE_LAYOUTS[part.kind]
-    if call_id.startswith(MADE_UP_ID) and layout.id_key not in _fields(part):
+    if call_id.startswith(MADE_UP_ID) and layout.id_key not in fields_of(part):
         return part
-    fields = {**_fields(part), layout.id_key: call_id}
+    fields = {**fields_of(part), layout.id_key: call_id}
     return NativePart({**part.data, part.kind: fields} if layout.nested else fields)
 
 
@@ -98,12 +99,13 @@ class CallPairing:
         kept = []
         for part in parts:
             if is_half_call(part):
+                note_change("leaving out half a tool call")
                 self._waiting[part.id].append(None)
                 continue
             if isinstance(part, ToolCall):
                 part = self._expect(part, self._fitting_id(part.id, own))
-            elif _is_native_call(part):
-                call = _call_of(part)
+            elif is_native_call(part):
+                call = call_of(part)
                 sent_id = call.id if call.id.startswith(MADE_UP_ID) else self._fitting_id(call.id, False)
                 part = _with_id(part, self._expect(call, sent_id).id)
             kept.append(part)
@@ -116,9 +118,9 @@ class CallPairing:
         return self._calls[-1]
 
     def answer(self, result: ToolResult | NativePart) -> None:
-        call = result.call if isinstance(result, ToolResult) else _call_of(result)
+        call = result.call if isinstance(result, ToolResult) else call_of(result)
         places = self._waiting[call.id]
-        if not places and isinstance(result, NativePart) and call.id.startswith(MADE_UP_ID):
+        if not places and call.id == MADE_UP_ID + call.name:
             places = self._waiting_by_name(call.name)
         if not places:
             raise ConfigError(
@@ -146,6 +148,7 @@ class CallPairing:
         fits = call_id and (issued or self._id_pattern.fullmatch(call_id))
         while not fits or call_id in self._used_ids:
             # Nine alphanumerics suit every host. A hash keeps them stable, which prompt caches need.
+            note_change("replacing the id of a tool call")
             seed = f"{call_id}:{len(self._used_ids)}".encode(errors="replace")
             call_id, fits = hashlib.sha256(seed).hexdigest()[:9], True
         self._used_ids.add(call_id)

@@ -14,6 +14,7 @@ from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint
+from .changes import note_change
 
 
 class NameRule(NamedTuple):
@@ -62,7 +63,12 @@ def with_fitting_tools(
                     "rename one"
                 )
             extra = {key: value for key, value in tool.extra.items() if cache_marks or key != "cache_control"}
-            tool = attrs.evolve(tool, name=alias, parameters=_parameters(tool), extra=extra)
+            parameters = _parameters(tool)
+            if alias != tool.name:
+                note_change(f"sending the tool {tool.name} as {alias}")
+            if parameters != tool.parameters:
+                note_change(f"rewriting the schema of the tool {tool.name} as one object")
+            tool = attrs.evolve(tool, name=alias, parameters=parameters, extra=extra)
         tools.append(tool)
     choice = prompt.tool_choice
     if isinstance(choice, Tool):
@@ -89,4 +95,6 @@ def for_another_format(prompt: Prompt, fallback: Endpoint) -> Prompt:
             raise fallback.cannot(f"the built-in tool {name!r}", "it belongs to another format")
         extra = {key: value for key, value in tool.extra.items() if takes_marks and key == "cache_control"}
         tools.append(attrs.evolve(tool, extra=extra))
+    if prompt.extra_body:
+        note_change("leaving out extra_body, which is for the first host's format")
     return attrs.evolve(prompt, tools=tuple(tools), extra_body={})

@@ -138,6 +138,8 @@ class ResponseBuilder:
         self.headers: Mapping[str, str] | None = None
         #: The caller's names of tools, by the aliases that the model knows.
         self.tool_names: Mapping[str, str] = {}
+        #: The links of the request's documents, by `source_id`.
+        self.links: Mapping[str, str] = {}
         #: The model that the request named, for a format whose answer names none.
         self.asked_model: str | None = None
         self._last_text: OpenBlock | None = None
@@ -206,6 +208,8 @@ class ResponseBuilder:
             citation: Its `start` and `end` count characters of the whole answer's text.
             block: A text block that is still open, if the passage is all of it.
         """
+        if citation.url is None and (link := self.links.get(citation.source_id or "")):
+            citation = attrs.evolve(citation, url=link)
         self._citations.append(attrs.evolve(citation, start=block.offset, end=None) if block else citation)
 
     def add_logprobs(self, tokens: list[TokenLogprob]) -> None:

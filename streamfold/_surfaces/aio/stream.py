@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar
 
 from ..._client.state import StreamState
 from ..._client.stream import BaseStream, PartialValues, RunHistory
-from ..._pipeline.text_filter import TextFilter
 from ..._vocabulary.chunks import Chunk
 from ..._vocabulary.errors import StreamConsumedError
 from ..._vocabulary.hints import Self
@@ -62,13 +61,15 @@ class _AwaitedStream(BaseStream, Generic[Item]):
         """Read the answer's text as it arrives.
 
         Returns:
-            The pieces of text, without reasoning or tool calls.
+            The pieces of text, without reasoning or tool calls. An answer that may be asked for again, as
+            with `schema_retries`, comes in one piece once it fits.
 
         Raises:
+            ParseError: The last of the `schema_retries` does not fit either.
             StreamConsumedError: The stream has been read before.
             StreamfoldError: The call failed. It is raised after all the text that arrived.
         """
-        return self._claim(self._read(raises=True, pick=TextFilter().text_of))
+        return self._claim(self._read(raises=True, pick=self._state.filter_text()))
 
     def iter_partial(self) -> AsyncIterator[Any]:
         """Read a JSON answer as a value that grows. It needs the `partial` extra.

@@ -103,7 +103,7 @@ def _message(entry: Entry) -> Json:
         }
     parts: Iterable[Any] = entry.blocks if isinstance(entry, Response) else entry.content
     return {
-        "role": "assistant" if isinstance(entry, Response) else entry.role,
+        "role": entry.role,
         "parts": list(map(_part, parts)),
     }
 

@@ -44,6 +44,7 @@ class UiMessageEncoder(Encoder):
         self._approval_ids = approval_ids
         self._can_reset = can_reset
         self._held: list[Json] | None = None if can_reset else []
+        self._is_draft = False
         self._step_is_open = False
         self._turn_is_over = False
         #: The ids of the open parts, by kind.
@@ -68,7 +69,10 @@ class UiMessageEncoder(Encoder):
             case kind if kind in _STATUSES:
                 self._is_resumed = self._is_resumed or kind == "resuming"
                 yield {"type": "data-status", "data": event, "transient": True}
+            case "draft":
+                self._is_draft = True
             case "restart":
+                self._is_draft = False
                 yield from self._restart()
             case "tool_result":
                 yield from self._tool_result(event)
@@ -77,7 +81,7 @@ class UiMessageEncoder(Encoder):
             case _:
                 if self._turn_is_over:
                     yield from self._finish_step()
-                if self._held is not None and not _ends_restarts(event):
+                if self._held is not None and not _ends_restarts(event, self._is_draft):
                     self._held.append(event)
                 else:
                     yield from self._release()
@@ -151,6 +155,7 @@ class UiMessageEncoder(Encoder):
         yield from self._end_parts()
         calls = [self._calls[index] for index in sorted(self._calls)]
         self._calls, self._turn_is_over, self._is_resumed = {}, True, False
+        self._is_draft = False
         approval_ids = self._approval_ids(pending_ids, calls)
         for call in calls:
             # The client posts its decisions only once no other call of the step lacks a result.
@@ -206,10 +211,10 @@ class UiMessageEncoder(Encoder):
             yield {"type": "finish", "finishReason": _FINISH_REASONS.get(reason, "other")}
 
 
-def _ends_restarts(event: Json) -> bool:
-    """True only for events after which the turn is at least `Output.SHOWN`, so no restart can follow."""
+def _ends_restarts(event: Json, is_draft: bool) -> bool:
+    """True only for events after which no restart can follow."""
     if event["type"] == "text_delta":
-        return bool(event["text"].strip())
+        return bool(event["text"].strip()) and not is_draft
     return event["type"] in ("refusal_delta", "finish")
 
 

@@ -68,6 +68,8 @@ class EventEncoder(Encoder):
     resumable = True
 
     def _format(self, event: Json, event_id: str | None) -> str:
+        if event["type"] == "draft":  # a page clears the turn at a `restart`
+            return ""
         if event["type"] == "tool_result":  # the call's own events hold the arguments
             event = {name: value for name, value in event.items() if name != "arguments"}
         id_line = f"id: {event_id}\n" if event_id else ""
@@ -82,8 +84,9 @@ class PlainTextEncoder(Encoder):
 
     def __init__(self) -> None:
         super().__init__()
-        # A turn's leading blanks wait here, since a restart would repeat them.
-        self._blanks: list[str] | None = []
+        # A turn's leading blanks and a draft wait here, since a restart voids them.
+        self._held: list[str] | None = []
+        self._is_draft = False
         self._refusal: list[str] = []
         self._has_written = False
 
@@ -94,19 +97,21 @@ class PlainTextEncoder(Encoder):
 
     def _text_of(self, event: Json) -> str:
         match event["type"]:
-            case "text_delta" if self._blanks is None:
+            case "text_delta" if self._held is None:
                 return str(event["text"])
-            case "text_delta" if self._blanks is not None:
-                self._blanks.append(event["text"])
-                if event["text"].strip():
-                    text, self._blanks = "".join(self._blanks), None
+            case "text_delta" if self._held is not None:
+                self._held.append(event["text"])
+                if event["text"].strip() and not self._is_draft:
+                    text, self._held = "".join(self._held), None
                     return text
             case "refusal_delta":
                 self._refusal.append(event["text"])
+            case "draft":
+                self._is_draft = True
             case "restart":
-                self._blanks = []
+                self._held, self._is_draft = [], False
             case "finish":
-                text, self._blanks = "".join(self._blanks or ()), []
+                text, self._held, self._is_draft = "".join(self._held or ()), [], False
                 return text
             case "end":
                 reason = describe_early_end(event)

@@ -32,6 +32,7 @@ _EVENT_FIELDS = {
     "block_end": ("index", "block"),
     "block_dropped": ("index",),
     "usage_update": ("usage",),
+    "draft": (),  # for the encoders alone
     "restart": ("attempt", "cause"),
     "finish": ("reason", "raw_reason", "error"),
     "retrying": ("attempt", "budget", "lane", "wait", "cause"),

@@ -46,6 +46,7 @@ class StreamSource:
     ) -> None:
         check_on_finish(on_finish)
         state.claim()
+        state.passes_drafts = True
         # With an id, an EventSource that reconnects says so, and the prompt is not run again.
         self.opening: EventPage = ([BEGIN], ["streamfold"])
         self._state = state

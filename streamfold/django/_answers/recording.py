@@ -24,6 +24,7 @@ class Recording(Pump):
         self, state: StreamState, journal: Journal, writer: Writer, on_finish: OnFinish | None
     ) -> None:
         super().__init__(state)
+        state.passes_drafts = True
         self.journal = journal
         #: What the source raised, which is a fault of ours or of an observer.
         self.crash: BaseException | None = None

@@ -64,7 +64,7 @@ class HtmlEncoder(Encoder):
             notice = describe_early_end(event)
             self._notice = notice or ""
             return f"{self._draw()}{id_line}event: end\n{data_line({**event, 'notice': notice})}"
-        if kind != "usage_update":
+        if kind not in ("usage_update", "draft"):
             self._notice = _NOTICES.get(kind, "")
         self._due_at = self._due_at or monotonic() + self._wait
         return ""

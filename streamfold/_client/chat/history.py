@@ -191,7 +191,9 @@ class History:
         """What a run that has no `end` was in the middle of."""
         if self.origin:
             bill, blocks = bill_of(self.origin), (Text("".join(self.pieces)),)
-            turn = attrs.evolve(_load_origin(self.origin), blocks=blocks, billed_usage=bill.usage if bill else None)
+            turn = attrs.evolve(
+                _load_origin(self.origin), blocks=blocks, billed_usage=bill.usage if bill else None
+            )
             error = TruncatedStreamError("the process that was writing the answer died", host=turn.host)
             yield turn if is_live else attrs.evolve(turn, finish_reason="interrupted", error=error)
         if not is_live:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-
 import attrs
 
 from ..._schema.validation import CannotEnforce
@@ -12,11 +10,10 @@ from ..._vocabulary.jsontext import compact_json
 from ..._vocabulary.messages import Message
 from ..._vocabulary.prompt import Prompt
 from ..adapter import Cure, Endpoint, HttpRequest
+from .changes import note_change
 from .history import SYSTEM_ROLES
 
 SCHEMA_AFTER_TOOLS = Cure("schema_after_tools", "leaving the schema for the final answer", remember=True)
-
-_logger = logging.getLogger("streamfold")
 
 
 def _takes_both(endpoint: Endpoint, prompt: Prompt) -> bool:
@@ -37,6 +34,7 @@ def without_tools(prompt: Prompt) -> Prompt:
 
 def as_instruction(prompt: Prompt) -> Prompt:
     """The prompt with no schema to enforce. It follows the caller's system prompt, which may be cached."""
+    note_change("sending the schema as an instruction")
     opening = "Call the tools that you need first. Your final answer" if prompt.tools else "Your answer"
     note = f"{opening} must be one JSON value, with no other text, that fits this JSON Schema: "
     messages = list(prompt.messages)
@@ -49,7 +47,7 @@ def build_with_schema(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     """The adapter's request, with the schema enforced where it can be, and else as an instruction."""
     build = endpoint.host.adapter.build_request
     if schema_waits(endpoint, prompt):
-        _logger.debug("sending the schema to %s as an instruction, beside the tools", endpoint.host.name)
+        note_change("leaving the schema unenforced, so that the tools can be called")
         prompt = as_instruction(prompt)
     elif prompt.schema is not None and not _takes_both(endpoint, prompt):
         prompt = without_tools(prompt)  # none may be called
@@ -58,5 +56,5 @@ def build_with_schema(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     except CannotEnforce as reason:
         if prompt.schema is None:  # it is about a strict tool
             raise ConfigError(reason.message) from None
-        _logger.debug("sending the schema to %s as an instruction: %s", endpoint.host.name, reason)
+        note_change(f"leaving the schema unenforced: {reason}")
     return build_with_schema(endpoint, as_instruction(prompt))

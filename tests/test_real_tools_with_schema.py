@@ -30,8 +30,5 @@ def test_a_real_model_calls_its_tool_and_its_answer_fits(host, variable):
     )
     options = {"schema": Literal["snow", "sun"], "temperature": 0, "max_tokens": 120}
     run = client.run("What is the weather in Oslo?", tools=[weather], max_turns=3, **options)
-    for item in run.events():
-        if not isinstance(item, sf.TextDelta | sf.ToolCallDelta):
-            print(item)
     assert run.result().parse() in ("snow", "sun")
     assert run.new_messages[1].text == "It is snowing."

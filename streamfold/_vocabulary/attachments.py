@@ -64,15 +64,14 @@ class Attachment:
         url = source.strip() if isinstance(source, str) else ""
         if isinstance(source, bytes):
             # The content's type wins over its label, because hosts refuse a label that does not match.
-            label = media_types.by_signature(source) or label or self._guess_type(source, filename or "")
+            label = (
+                media_types.by_signature(source, label) or label or self._guess_type(source, filename or "")
+            )
             url = f"data:{label};base64,{base64.b64encode(source).decode()}"
         elif inline := re.match(r"(?i)data:([^,]*);base64,", url):
             content = "".join(url[inline.end() :].split())
-            label = (
-                media_types.by_signature(_decode(content[:_HEAD]))
-                or media_types.normalized(inline[1])
-                or label
-            )
+            label = media_types.normalized(inline[1]) or label
+            label = media_types.by_signature(_decode(content[:_HEAD]), label) or label
             # 0.1.0 took any label here, and what it saved must still open.
             with suppress(ConfigError):
                 label = label or self._guess_type(_decode(content), filename or "")

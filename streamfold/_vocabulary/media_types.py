@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import mimetypes
 import re
 from pathlib import PurePosixPath
@@ -27,7 +28,9 @@ _BY_SUFFIX = {
 _MISSPELLED = {"image/jpg": "image/jpeg", "image/pjpeg": "image/jpeg", "image/x-png": "image/png"}
 
 
-def by_signature(content: bytes) -> str | None:
+def by_signature(content: bytes, label: str | None = None) -> str | None:
+    if is_text(label) and content.startswith(codecs.BOM_UTF8):
+        return None
     return next((kind for signature, kind in _SIGNATURES.items() if re.match(signature, content)), None)
 
 

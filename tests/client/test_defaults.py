@@ -92,7 +92,7 @@ def test_before_turn_cannot_drop_a_default_system_prompt(serve):
 
 @pytest.mark.parametrize(
     "defaults",
-    [{"temperature": "hot"}, {"system": 3}, {"on_request": 3}, {"max_retries": -1}, {"tools": "a"}],
+    [{"temperature": "hot"}, {"system": 3}, {"on_request": 3}, {"max_retries": "2"}, {"tools": "a"}],
 )
 def test_a_bad_default_is_refused_at_once(defaults):
     with pytest.raises(sf.ConfigError, match=next(iter(defaults))):

@@ -97,7 +97,7 @@ def test_iter_partial_starts_over_and_reads_inside_a_fence(serve):
     pytest.importorskip("jiter")
     provider = serve('{"time": ["a b"]}', '```json\n{"time": "a b c"}\n```')
     values = list(provider.client().stream("When?", schema=Tide, schema_retries=1).iter_partial())
-    assert values[-4:] == [{}, {"time": "a "}, {"time": "a b "}, {"time": "a b c"}]
+    assert values[-4:] == [{}, {"time": "a"}, {"time": "a b"}, {"time": "a b c"}]
     assert {"time": ["a b"]} in values
 
 
@@ -188,8 +188,8 @@ def test_deepseek_gets_an_instruction_and_json_mode(serve):
     provider = serve(GOOD, "[]")
     client = provider.client("deepseek")
     assert client.complete("When?", system="Be brief", schema=Tide).parse() == Tide("06:40")
-    own, instruction, question = sent(provider.requests[0])
-    assert (own, question) == ("Be brief", "When?") and '"required":["time"]' in instruction
+    system, question = sent(provider.requests[0])
+    assert system.startswith("Be brief\n") and '"required":["time"]' in system and question == "When?"
     assert provider.requests[0].json["response_format"] == {"type": "json_object"}
     assert client.complete("When?", schema={"type": "array"}).parse() == []
     assert "response_format" not in provider.requests[1].json  # JSON mode would write an object

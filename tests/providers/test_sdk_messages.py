@@ -182,5 +182,6 @@ def test_a_documents_link_is_its_citations_url(serve, host):
 
 
 def test_any_text_is_a_text_document():
-    (message,) = sf.to_openai(sf.Message("user", sf.Document.from_text("%PDF-1.7 is a header", title="Å")))
+    saved = sf.dumps(sf.Message("user", sf.Document.from_text("%PDF-1.7 is a header", title="Å")))
+    (message,) = sf.to_openai(sf.loads(saved))
     assert message["content"] == '<document title="Å">\n%PDF-1.7 is a header\n</document>'

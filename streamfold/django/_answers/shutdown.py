@@ -17,18 +17,22 @@ import time
 from contextlib import suppress
 from time import monotonic
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..._engine.threads import on_fork, start_thread
-
-if TYPE_CHECKING:
-    from .writer import Journal
 
 #: Seconds to wait for `on_finish` and the last write of a stopped answer.
 STOP_WAIT = 5.0
 # gunicorn's default. uvicorn has no limit unless it is given one.
 _DEFAULT_GRACE = 30.0
 _CHECK_INTERVAL = 0.05
+
+
+class LiveAnswer(Protocol):
+    is_awaited: bool
+    settled: threading.Event
+
+    def stop_for_exit(self) -> None: ...
 
 
 class _Shutdown:
@@ -38,11 +42,11 @@ class _Shutdown:
         self.reset()
 
     def reset(self) -> None:
-        self.journals: set[Journal] = set()
+        self.journals: set[LiveAnswer] = set()
         self._server: _Server | None = None
         self._asked_main_thread = self._terminating = False
 
-    def watch(self, journal: Journal) -> None:
+    def watch(self, journal: LiveAnswer) -> None:
         self.journals.add(journal)
         if not self._has_exit_hook:
             self._has_exit_hook = True
@@ -66,7 +70,7 @@ class _Shutdown:
             for journal in self.journals.copy():
                 journal.stop_for_exit()
 
-    def stop_and_wait(self, journals: set[Journal] | None = None) -> None:
+    def stop_and_wait(self, journals: set[LiveAnswer] | None = None) -> None:
         journals = journals or self.journals.copy()
         for journal in journals:
             journal.stop_for_exit()
@@ -112,7 +116,7 @@ class _Shutdown:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    def _stop_and_terminate(self, journals: set[Journal]) -> None:
+    def _stop_and_terminate(self, journals: set[LiveAnswer]) -> None:
         try:
             self.stop_and_wait(journals)
         finally:

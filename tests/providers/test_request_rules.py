@@ -12,6 +12,7 @@ from support import read_json, recordings
 
 import streamfold as sf
 from streamfold._providers.host_table import HOST_TABLE
+from streamfold._providers.request.schema import build_with_schema
 from streamfold._vocabulary.conversation import check_messages
 from streamfold.testing import CallTool, Cut, End, Refuse, Reply, ScriptedProvider, Think
 
@@ -166,10 +167,10 @@ class Writer:
 
 
 def request_for(name, messages, **options):
-    """Built by the adapter alone, for the vendor itself, since a socket for each would take minutes."""
+    """Built with no call, for the vendor itself, since a socket for each would take minutes."""
     host = sf.Host.named(name, base_url="http://127.0.0.1/v1")
     endpoint = sf.Endpoint(host, "anthropic.claude", host.base_url)
-    return json.loads(host.adapter.build_request(endpoint, sf.Prompt(messages=messages, **options)).body)
+    return json.loads(build_with_schema(endpoint, sf.Prompt(messages=messages, **options)).body)
 
 
 @pytest.fixture(scope="module")

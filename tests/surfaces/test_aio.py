@@ -3,8 +3,10 @@
 import asyncio
 import contextvars
 import itertools
+import json
 import threading
 
+import attrs
 import pytest
 from support import PATIENCE, chat, eventually, host_of, our_threads, pieces, sse
 
@@ -31,11 +33,15 @@ async def until(condition):
     ],
 )
 def test_the_same_chunks_as_the_sync_client(serve, wire, answers):
-    def comparable(chunks):
-        return [chunk.attempt if isinstance(chunk, sf.Restart) else chunk for chunk in chunks]
+    def comparable(chunks, provider):
+        *chunks, finish = chunks
+        error = finish.error and json.dumps(finish.error.to_dict()).replace(provider.url, "")
+        chunks = [chunk.attempt if isinstance(chunk, sf.Restart) else chunk for chunk in chunks]
+        return chunks, attrs.evolve(finish, error=None), error
 
-    awaited = asyncio.run(listed(serve(*answers).async_client(wire).stream("Hi").events()))
-    assert comparable(awaited) == comparable(serve(*answers).client(wire).stream("Hi").events())
+    one, other = serve(*answers), serve(*answers)
+    awaited = asyncio.run(listed(one.async_client(wire).stream("Hi").events()))
+    assert comparable(awaited, one) == comparable(other.client(wire).stream("Hi").events(), other)
 
 
 def test_the_ways_to_read(serve):

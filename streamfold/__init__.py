@@ -5,6 +5,7 @@ from ._client.chat import Chat
 from ._client.client import Client, complete, stream
 from ._client.stream import Run, Stream
 from ._client.tools.definition import make_tool
+from ._engine.spending import SpendLimit
 from ._pipeline.accumulator import Accumulator, collect_text, fold
 from ._pipeline.framer import ServerSentEvent
 from ._pipeline.mapping import map_event_stream
@@ -39,6 +40,7 @@ from ._vocabulary.errors import (
     AuthenticationError,
     BadRequestError,
     ConfigError,
+    ContentPolicyError,
     ContextOverflowError,
     GenerationError,
     LimitExceededError,
@@ -52,6 +54,7 @@ from ._vocabulary.errors import (
     RepetitionError,
     SavedDataError,
     ServerError,
+    SpendLimitError,
     StreamCancelledError,
     StreamConsumedError,
     StreamfoldError,
@@ -63,10 +66,11 @@ from ._vocabulary.logprobs import TokenLogprob
 from ._vocabulary.messages import Message, ToolResult
 from ._vocabulary.prompt import Prompt, Tool
 from ._vocabulary.response import Response
-from ._vocabulary.settings import Limits, Resume, Retry, Timeouts
+from ._vocabulary.settings import Failover, Limits, Rate, Resume, Retry, Timeouts
 from ._vocabulary.status import (
     CapLowered,
     FallingBack,
+    Pacing,
     Resuming,
     Retrying,
     Status,
@@ -98,12 +102,14 @@ __all__ = [
     "Citation",
     "Client",
     "ConfigError",
+    "ContentPolicyError",
     "ContextOverflowError",
     "Cure",
     "Document",
     "Draft",
     "Endpoint",
     "EventReader",
+    "Failover",
     "FallingBack",
     "Finish",
     "FinishReason",
@@ -115,6 +121,7 @@ __all__ = [
     "Limits",
     "Message",
     "Opaque",
+    "Pacing",
     "ParseError",
     "PartialResponseError",
     "PartialResponseWarning",
@@ -122,6 +129,7 @@ __all__ = [
     "ProtocolError",
     "ProviderConnectionError",
     "QuotaExceededError",
+    "Rate",
     "RateLimitError",
     "Reasoning",
     "ReasoningDelta",
@@ -141,6 +149,8 @@ __all__ = [
     "SavedDataError",
     "ServerError",
     "ServerSentEvent",
+    "SpendLimit",
+    "SpendLimitError",
     "Status",
     "Stream",
     "StreamCancelledError",

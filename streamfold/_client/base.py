@@ -14,6 +14,7 @@ import requests
 
 from .._engine.outgoing import OnRequest
 from .._engine.spec import CallSpec, EventListener, Listener, Target
+from .._engine.spending import SpendLimit, check_price
 from .._engine.transport.pool import SessionProvider
 from .._providers.adapter import Host, ThinkTags
 from .._schema.typed_answer import json_schema_of
@@ -23,10 +24,11 @@ from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
-from .._vocabulary.settings import Limits, Resume, Retry, Timeouts, is_set, with_hints
+from .._vocabulary.settings import Failover, Limits, Rate, Resume, Retry, Timeouts, is_set, with_hints
 from . import options as check
 from .batch import OnResult, Progress
 from .connect.access import ApiKey, has_credentials, resolve_access, settings_for_another_host
+from .connect.accounts import Accounts, account_of
 from .connect.endpoint import check_headers, headers_from_environment, split_model
 from .options import CallOptions, Defaults, ToolLike
 from .state import StreamState
@@ -42,6 +44,7 @@ StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
 
 _DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
+_DEFAULT_FAILOVER = Failover()
 _MAX_TURNS = 10
 _RESUMES = {True: Resume(), False: Resume(max_resumes=0)}
 #: The defaults that tune one model, so that a fallback keeps its own. The others describe the task.
@@ -97,6 +100,8 @@ class BaseClient(Generic[StreamType, RunType]):
         resume: bool | Resume = False,
         session: requests.Session | None = None,
         fallbacks: Iterable[BaseClient[Any, Any] | str] = (),
+        failover: Failover = _DEFAULT_FAILOVER,
+        rate: bool | Rate = True,
         think_tags: ThinkTags | None = None,
         **defaults: Unpack[Defaults],
     ) -> None:
@@ -123,6 +128,9 @@ class BaseClient(Generic[StreamType, RunType]):
             session: A `requests.Session` to send with, for its proxies, certificates or auth. You close it.
             fallbacks: Clients or `"host:name"` strings to try in order, if a call fails before it has any
                 output.
+            failover: Which failures may go to a fallback, and for how long a failing host is skipped.
+            rate: Hold back the requests that a rate limit would refuse. `True` learns the limit from the
+                host's headers, a `Rate` adds numbers of your own, and `False` turns it off.
             think_tags: `True` reads a leading `<think>...</think>` in the text as reasoning. `"open"` is for
                 a chat template that opens the tag in the prompt. By default the host's setting applies.
             **defaults: Keywords of `stream` for every call, such as `system`, `max_tokens` or `on_request`.
@@ -155,6 +163,8 @@ class BaseClient(Generic[StreamType, RunType]):
         policy = check.of_type("retry", retry, Retry) or _DEFAULT_RETRY
         if policy.max_retries is None and "max_retries" in self._defaults:  # or it could only lower ours
             policy = attrs.evolve(policy, max_retries=self._defaults["max_retries"])
+        self._accounts, self._account = Accounts(), account_of(endpoint, headers, api_key)
+        self._rate = check.check_rate(rate)
         self._target = Target(
             endpoint,
             SessionProvider(session),
@@ -163,6 +173,8 @@ class BaseClient(Generic[StreamType, RunType]):
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
             check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
             remembered_cures=set(),
+            health=self._accounts.health(self._account),
+            pacer=None,
             auth=auth,
         )
         fallbacks = _check_fallbacks(fallbacks)
@@ -178,10 +190,13 @@ class BaseClient(Generic[StreamType, RunType]):
             "allow_partial": allow_partial,
             "resume": check.check_resume(resume),
             "fallbacks": fallbacks,
+            "failover": check.of_type("failover", failover, Failover) or _DEFAULT_FAILOVER,
+            "rate": rate,
             "think_tags": think_tags,
             **self._defaults,
         }
         self._fallbacks = [self._make_fallback(item) if isinstance(item, str) else item for item in fallbacks]
+        self._join(self._accounts)
         #: The defaults, checked.
         self._usual = self._make_spec((), {}).prompt if self._defaults else None
 
@@ -192,6 +207,15 @@ class BaseClient(Generic[StreamType, RunType]):
         for name in self._defaults.keys() - {"max_retries"}:
             settings.pop(name, None)
         return BaseClient(**settings)
+
+    def _join(self, accounts: Accounts) -> None:
+        """A fallback that was given as a client keeps its own, since every copy has that same client."""
+        pacer = accounts.pacer(self._account, self._rate) if self._rate else None
+        self._accounts = accounts
+        self._target = self._target._replace(health=accounts.health(self._account), pacer=pacer)
+        for given, fallback in zip(self._arguments["fallbacks"], self._fallbacks, strict=True):
+            if isinstance(given, str):
+                fallback._join(accounts)
 
     @property
     def host(self) -> Host:
@@ -209,11 +233,12 @@ class BaseClient(Generic[StreamType, RunType]):
         Args:
             **changes: Arguments of the constructor. A `model` with no colon stays on this host. `None`
                 removes a default, and `extra_body` and `extra_headers` merge. For another host, those two,
-                the key, the base URL, the headers, a session's credentials and `think_tags="open"` are
-                dropped unless they are given again.
+                the key, the base URL, the headers, a session's credentials, the numbers of `rate` and
+                `think_tags="open"` are dropped unless they are given again.
 
         Returns:
-            A client of the same class. It shares this one's connections, unless its session differs.
+            A client of the same class. It shares this one's connections, unless its session differs, and
+            what is known of each host's health and rate limit.
 
         Raises:
             ConfigError: As for the constructor.
@@ -230,6 +255,7 @@ class BaseClient(Generic[StreamType, RunType]):
                 arguments["session"] = self._arguments["session"]  # its credentials are for this same server
         arguments = check.with_defaults(arguments, changes)
         derived = type(self)(**arguments)
+        derived._join(self._accounts)
         if arguments["session"] is self._arguments["session"]:
             derived._target = derived._target._replace(sessions=self._target.sessions)
         if derived._target.endpoint == self._target.endpoint:
@@ -264,6 +290,7 @@ class BaseClient(Generic[StreamType, RunType]):
         continue_from: Response | None = None,
         on_event: EventListener | None = None,
         on_request: OnRequest | None = None,
+        spend_limit: SpendLimit | None = None,
     ) -> StreamType:
         """Prepare one answer. The arguments are checked and copied now, and sent when the stream is read.
 
@@ -301,6 +328,8 @@ class BaseClient(Generic[StreamType, RunType]):
             on_request: A plain function that gets each request before it is sent, with `method`, `url`,
                 `headers` and `json`, and no credentials. If it returns a dict, that body is sent instead. It
                 runs on a thread of its own, and may block. If it raises, the call ends with a `ConfigError`.
+            spend_limit: Adds up what is billed. Once it is reached, the call ends with a `SpendLimitError` in
+                place of its next request.
 
         Returns:
             A stream, to be read once. Failures of the request are raised by reading it.
@@ -341,12 +370,14 @@ class BaseClient(Generic[StreamType, RunType]):
         on_request = check.check_callback("on_request", given("on_request"))
         hints, retries = check.of_type("stall_hints", given("stall_hints"), Timeouts), given("max_retries")
         resume = self._arguments["resume"] if given("resume") is None else check.check_resume(given("resume"))
+        spend_limit = check.of_type("spend_limit", given("spend_limit"), SpendLimit)
         return CallSpec(
             targets=tuple(
                 client._target._replace(
                     timeouts=with_hints(client._target.timeouts, hints),
                     on_request=own.get("on_request", client._defaults.get("on_request", on_request)),
                     options=client._options_as_a_fallback(own) if position else {},
+                    spend_limits=client._spend_limits(spend_limit, is_fallback=position > 0),
                 )
                 for position, client in enumerate(self._chain())
             ),
@@ -358,8 +389,16 @@ class BaseClient(Generic[StreamType, RunType]):
             allow_partial=self._arguments["allow_partial"],
             on_status=self._arguments["on_status"],
             on_event=check.check_callback("on_event", given("on_event")),
+            failover=self._arguments["failover"],
             schema_retries=check.check_schema_retries(given("schema_retries")),
         )
+
+    def _spend_limits(self, of_the_call: SpendLimit | None, *, is_fallback: bool) -> tuple[SpendLimit, ...]:
+        own = self._defaults.get("spend_limit") if is_fallback else None
+        limits = tuple(filter(None, dict.fromkeys([of_the_call, own])))
+        for limit in limits:
+            check_price(limit, self._target.endpoint)
+        return limits
 
     def _options_as_a_fallback(self, own: Mapping[str, Any]) -> dict[str, Any]:
         names = self._defaults.keys() & ((_TUNING - own.keys()) | _PASSED_THROUGH)
@@ -479,6 +518,9 @@ class BaseClient(Generic[StreamType, RunType]):
         """Close the idle connections, the fallbacks' too. A caller's own session stays open."""
         for client in self._chain():
             client._target.sessions.close()
+
+    def __copy__(self) -> Self:
+        return self.with_options()
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

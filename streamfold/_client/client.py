@@ -20,11 +20,12 @@ from .._vocabulary.conversation import Messages
 from .._vocabulary.errors import ConfigError
 from .._vocabulary.hints import Self, Unpack
 from .._vocabulary.response import Response
-from .._vocabulary.settings import Limits, Retry, Timeouts
+from .._vocabulary.settings import Failover, Limits, Rate, Retry, Timeouts
 from .base import BaseClient
 from .batch import BatchInterrupted, OnResult, Progress
 from .chat import Chat, RunOptions, StoreLike, WhenFull
 from .connect.access import ApiKey
+from .connect.accounts import Accounts
 from .options import CallOptions, Function
 from .stream import Run, Stream
 
@@ -45,6 +46,8 @@ class ClientAndCallOptions(CallOptions, total=False):
     allow_partial: bool
     session: requests.Session | None
     fallbacks: Iterable[BaseClient[Any, Any] | str]
+    failover: Failover
+    rate: bool | Rate
     think_tags: ThinkTags | None
 
 
@@ -79,7 +82,7 @@ def spelled_out(function: Function) -> Function:
     return function
 
 
-_SHARED_SESSIONS = SessionProvider()
+_SHARED_SESSIONS, _SHARED_ACCOUNTS = SessionProvider(), Accounts()
 
 
 class Client(BaseClient[Stream, Run]):
@@ -214,6 +217,7 @@ def stream(model: str, messages: Messages, **options: Unpack[ClientAndCallOption
     settings: dict[str, Any] = dict(options)
     call_options = {name: settings.pop(name) for name in options.keys() & CallOptions.__annotations__}
     client = Client(model, **settings)
+    client._join(_SHARED_ACCOUNTS)
     if options.get("session") is None:
         client._target = client._target._replace(sessions=_SHARED_SESSIONS)
     return client.stream(messages, **call_options)

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 #: The keywords of `Client` that no call takes.
 CLIENT_OPTIONS = (
     "model api_key base_url region project host headers retry timeouts limits on_status allow_partial "
-    "session fallbacks think_tags"
+    "session fallbacks failover rate think_tags"
 )
 #: Advice, and the names that get it. Most are those of the official SDKs and litellm.
 _ADVICE = {
@@ -38,6 +38,8 @@ _ADVICE = {
     "use extra_headers={{'anthropic-beta': ...}}": "betas",
     "give the client timeouts=Timeouts(total=...)": "timeout request_timeout",
     "give the client retry=Retry(max_retries=...)": "num_retries retries",
+    "give the client rate=Rate(requests=..., tokens=...)": "rpm tpm rate_limiter",
+    "use spend_limit=SpendLimit(cost=...)": "max_budget budget usage_limits",
     "give the client base_url=": "api_base azure_endpoint",
     "put it in the query of the client's base_url=": "api_version default_query extra_query",
     "give the client headers=": "default_headers organization",

@@ -10,6 +10,7 @@ from typing import Any, TypedDict, TypeVar, cast
 
 from .._engine.outgoing import OnRequest
 from .._engine.spec import EventListener
+from .._engine.spending import SpendLimit
 from .._pipeline.output import is_only_text
 from .._schema.validation import Schema
 from .._vocabulary.blocks import ToolCall
@@ -18,7 +19,7 @@ from .._vocabulary.errors import ConfigError
 from .._vocabulary.jsontext import Json, copy_json, merge_json
 from .._vocabulary.prompt import EFFORTS, TOOL_MODES, Tool
 from .._vocabulary.response import Response
-from .._vocabulary.settings import Resume, Timeouts
+from .._vocabulary.settings import Rate, Resume, Timeouts
 
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,6 +52,7 @@ class Defaults(TypedDict, total=False):
     stall_hints: Timeouts | None
     on_event: EventListener | None
     on_request: OnRequest | None
+    spend_limit: SpendLimit | None
 
 
 class CallOptions(Defaults, total=False):
@@ -148,6 +150,13 @@ def check_resume(resume: bool | Resume | None) -> bool | Resume:
     if not isinstance(resume, bool | Resume | None):
         raise ConfigError(f"resume must be True, False or a Resume, not {resume!r}")
     return resume or False
+
+
+def check_rate(rate: bool | Rate | None) -> Rate | None:
+    """`None` if pacing is off."""
+    if not isinstance(rate, bool | Rate | None):
+        raise ConfigError(f"rate must be True, False or a Rate, such as Rate(requests=60), not {rate!r}")
+    return rate if isinstance(rate, Rate) else None if rate is False else Rate()
 
 
 def check_earlier(earlier: Response | None) -> Response | None:

@@ -6,17 +6,19 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from .._schema.typed_answer import without_fence
+from .._vocabulary.bills import total_cost
 from .._vocabulary.blocks import ToolCall, answer_text
 from .._vocabulary.chunks import Chunk, Finish, Restart, TextDelta
 from .._vocabulary.errors import StreamConsumedError
 from .._vocabulary.hints import Self
 from .._vocabulary.jsontext import parse_json, parse_partial_json, require_jiter
 from .._vocabulary.messages import ToolResult
-from .._vocabulary.response import Response
-from .._vocabulary.usage import Usage
+from .._vocabulary.response import Response, bills_of
+from .._vocabulary.usage import Usage, total_usage
 from .display.live import display
 from .state import StreamState
 
@@ -98,8 +100,19 @@ class RunHistory:
 
     @property
     def billed_usage(self) -> Usage | None:
-        """The sum of the turns' `billed_usage`, or `None` if the host reported none."""
-        return self._loop.billed_usage()
+        """The sum of the turns' `billed_usage`, with a chat's summaries. `None` if there is none."""
+        return total_usage(answer.billed_usage for answer in self._loop.billed_answers())
+
+    def estimate_cost(self) -> Decimal | None:
+        """Work out what all the turns have cost. The run's `result()` is only the last of them.
+
+        Returns:
+            US dollars, as from `Response.estimate_cost`. `None` if nothing was billed or a price is unknown.
+
+        Raises:
+            ConfigError: A list price is needed, and the `cost` extra is not installed.
+        """
+        return total_cost(bill for answer in self._loop.billed_answers() for bill in bills_of(answer))
 
     @property
     def _loop(self) -> ToolLoop:

@@ -41,7 +41,7 @@ class Answer(Accumulator):
         if finish is None:
             return response
         reported = {name: getattr(finish, name) for name in _REPORTED}
-        reported["extra"] = finish.extra or response.extra
+        reported |= {"extra": finish.extra or response.extra, "bills": finish._bills}
         if finish.citations:
             length = len(response.text)
             last = (attrs.evolve(each, end=each.end or length) for each in finish.citations)

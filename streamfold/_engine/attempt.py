@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 
 from .._pipeline.output import Output
 from .._providers.adapter import HttpRequest
@@ -19,7 +19,6 @@ from .._vocabulary.errors import (
     StreamfoldError,
 )
 from .._vocabulary.headers import ResponseHeaders
-from .._vocabulary.usage import Usage
 from .auth import authorize, has_expired
 from .clocks import Clocks
 from .outgoing import OnRequest, show_request
@@ -63,10 +62,6 @@ class Attempt:
         self._exchange = HttpExchange(target.sessions, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
 
-    @property
-    def billed_usage(self) -> Usage | None:
-        return self.builder.billed_usage or self.builder.usage
-
     def send_only(self) -> StreamfoldError | None:
         """For a request whose status is all that matters. Returns why it failed."""
         steps = self.run()
@@ -85,11 +80,15 @@ class Attempt:
         if self._clocks.paused:
             self._exchange.close()
 
-    def run(self) -> Generator[Produced, None, Finish]:
+    def run(
+        self, on_headers: Callable[[int, Mapping[str, str]], object] | None = None
+    ) -> Generator[Produced, None, Finish]:
         exchange = self._exchange
         try:
             self._clocks.enter("first_byte")
             fault = self._send()
+            if on_headers and not fault:
+                on_headers(exchange.status_code, exchange.headers)
             secrets = self._secrets()
             self.builder.headers = ResponseHeaders(redact_headers(exchange.headers, secrets))
             self.builder.request_id = headers.request_id(self.builder.headers)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -15,36 +15,37 @@ from .._pipeline.output import Draft, Output
 from .._providers.adapter import Endpoint
 from .._providers.request.schema import without_tools
 from .._providers.response.parser import BodyParser, make_builder
+from .._vocabulary.bills import Bill
 from .._vocabulary.blocks import Reasoning
 from .._vocabulary.chunks import Chunk, Finish, Restart
 from .._vocabulary.errors import (
     BadRequestError,
     ConfigError,
     ParseError,
-    RateLimitError,
+    SpendLimitError,
     StreamCancelledError,
     StreamfoldError,
     TruncatedStreamError,
 )
 from .._vocabulary.status import FallingBack, Retrying
-from .._vocabulary.usage import Usage, total_usage
+from .._vocabulary.usage import Usage
 from .answer import Answer
 from .attempt import Attempt
 from .clocks import timeout_error
 from .job import RunningJob
+from .meter import Charge, Meter
 from .misfit import misfit_of, with_correction
-from .next_step import RETRIES, Facts, Step, next_step
+from .next_step import RETRIES, TO_A_FALLBACK, Facts, Step, next_step
 from .reporter import STATUS_INTERVAL, Reporter, logger
 from .request import TargetRequest
 from .segments import Segments
 from .source import AttemptStart, ChunkSource, Produced
 from .spec import CallSpec, Target
+from .spending import refusal_by
 from .splice import Splice
 from .threads import Flag, monotonic
 from .transport.body import MayBlock, WaitForSocket
-
-if TYPE_CHECKING:
-    from .retry import Retries
+from .visit import Visit
 
 #: Changes a call's chunks before its answer, its observers or its consumer have them.
 Edit = Callable[[Iterator[Any]], Iterator[Any]]
@@ -52,19 +53,10 @@ Edit = Callable[[Iterator[Any]], Iterator[Any]]
 _CANCELLED = Finish("cancelled"), Facts(Output.TERMINAL)
 
 
-class SharedBackoff:
-    """One call's 429 delays the next request of every call that shares this object."""
-
-    def __init__(self) -> None:
-        self.opens_at = 0.0
-
-
 class Call(ChunkSource):
     """It sends, and carries out what `next_step` decides. The turns of a run share a `reporter`."""
 
-    def __init__(
-        self, spec: CallSpec, reporter: Reporter | None = None, backoff: SharedBackoff | None = None
-    ) -> None:
+    def __init__(self, spec: CallSpec, reporter: Reporter | None = None) -> None:
         self.spec = spec
         self.reporter = reporter or Reporter(spec.on_status, spec.on_event)
         #: It stays empty in a plain call, where nothing reads it, so that each delta is folded only once.
@@ -72,26 +64,25 @@ class Call(ChunkSource):
         #: Called ahead of each request, where the source may block. What it raises ends `produce`.
         self.before_request: Callable[[], object] = bool
         #: All that had been billed when an answer was last taken back for not fitting its schema.
-        self.rejected_usage: Usage | None = None
+        self.rejected: tuple[Usage | None, tuple[Bill, ...]] | None = None
         #: `spec` with those answers and their corrections, and with the `schema_retries` that are left.
         self._asked = spec
         self._is_draft = False
         self._segments = Segments(spec, self.answer, self.reporter)
         self._job = RunningJob()
-        self._backoff = backoff or SharedBackoff()
         self._cancelled = Flag()
         self._target, self._fallbacks = spec.targets[0], iter(spec.targets[1:])
         self._fell_back_after: StreamfoldError | None = None
         # Built at once, so that what the format cannot express is refused before anything is sent.
         self._request = self._request_for(self._target)
-        self._retries: Retries | None = None
-        #: The latest attempt, unless its output has been discarded or billed.
-        self._attempt: Attempt | None = None
+        self._visit: Visit
+        self._meter = Meter(spec.earlier)
+        #: The latest attempt and what it costs, unless its output has been discarded or taken back.
+        self._latest: tuple[Attempt, Charge] | None = None
         self._attempts = 0
         #: Joins the current segment to the text so far, and the target that wrote the end of that text.
         self._splice: Splice | None = None
         self._writer: Target | None = None
-        self._billed_before = spec.earlier.billed_usage if spec.earlier else None
         self._began: float | None = None
         #: When the whole call must be over, and when the current target's part of it must.
         self._call_deadline = self._deadline = math.inf
@@ -104,13 +95,19 @@ class Call(ChunkSource):
     def has_rejected(self) -> bool:
         return self._asked is not self.spec
 
+    @property
+    def _attempt(self) -> Attempt | None:
+        return latest[0] if (latest := self._latest) else None
+
     def cancel(self) -> Finish:
         self._cancelled.set()
         error = StreamCancelledError("the stream was cancelled", host=self.endpoint.host.name)
         finish = Finish("cancelled", None, error)
-        if attempt := self._attempt:
+        if latest := self._latest:
+            attempt, charge = latest
             finish = attempt.builder.complete_finish(finish)  # before the hang-up wakes the reader
             attempt.cancel()
+            charge.update(attempt, is_stopped=True)
         self._job.cancel()
         finish = self._conclude(self._splice.place(finish) if self._splice else finish)
         if not self.answer.snapshot().done:
@@ -142,16 +139,21 @@ class Call(ChunkSource):
         import_module(".retry", __package__)
         self._began = monotonic()
         self._call_deadline = self._deadline = self._began + (self._target.timeouts.total or math.inf)
+        self._visit = Visit(self.spec, self._target, self.reporter, self._cancelled)
         try:
             finish = yield from self._take_steps()
             if not self._cancelled.is_set():
+                self._visit.end(is_finished=True)
+                if not (self._attempts or self.spec.earlier):  # else it would end a run's turn before
+                    yield AttemptStart(host=self.endpoint.host.name)
                 self._job.cancel(wait=True)
                 self.last_finish = self._conclude(finish)
                 # A finished stream need not keep its builder, nor a second copy of its attachments.
-                self._attempt = self._splice = None
+                self._latest = self._splice = None
                 del self._request
                 yield self.last_finish
         finally:
+            self._visit.end(is_finished=False)
             self._job.cancel()  # the host may have named it only after a cancel
 
     def _take_steps(self) -> Generator[Produced, None, Finish]:
@@ -159,16 +161,18 @@ class Call(ChunkSource):
         asks_job, facts = False, Facts(Output.TERMINAL)
         cause: StreamfoldError | None = None
         while True:
-            if self._wait_for_backoff():
-                finish, facts = yield from self._send(asks_job=asks_job)
+            refusal = None if asks_job else self._admit()
+            if refusal or self._cancelled.is_set() or monotonic() >= self._deadline:
+                finish = Finish("error", None, refusal) if refusal else self._out_of_time(cause)
+                facts = facts if asks_job else self._facts_of_unsent(refusal)
             else:
-                finish = self._out_of_time(cause)
+                finish, facts = yield from self._send(asks_job=asks_job)
             if self._cancelled.is_set():
                 return finish
             if finish.error is None:
                 misfit = self._prepare_correction(finish) if self._is_draft else None
                 if next_step(facts._replace(misfit=misfit is not None)) is Step.STOP:
-                    return finish
+                    return self._with_price_error(finish)
                 assert misfit
                 asks_job, cause = False, misfit
                 yield self._reject(misfit)
@@ -185,13 +189,43 @@ class Call(ChunkSource):
                     return self._segments.end_at_cap()
                 case Step.POLL:
                     self._cancelled.wait(min(self._job.wait_before_poll(), self._deadline - monotonic()))
-                case Step.FALL_BACK:
+                case Step.FAIL_OVER | Step.FALL_BACK:
                     yield from self._leave_attempt(facts.output, cause)
                     self._turn_to_fallback(cause)
                 case _ if not asks_job:
                     yield from self._leave_attempt(facts.output, cause)
             if retry:
                 self._wait_to_retry(step, retry)
+
+    def _admit(self) -> StreamfoldError | None:
+        """Wait until a new request may go out, here or at a fallback. Returns why it may not."""
+        while not (refusal := self._spending_refusal()):
+            cause = self._visit.reason_to_skip()
+            if not (cause and self._prepare_fallback(cause)):
+                cause = self._visit.wait_for_turn(self._request, self._deadline, self._prepare_fallback)
+            if cause is None or self._request.target is self._target:
+                return cause or self._spending_refusal()  # other calls have spent meanwhile
+            self._turn_to_fallback(cause)
+        return refusal
+
+    def _spending_refusal(self) -> StreamfoldError | None:
+        return next(
+            filter(None, (refusal_by(each, self.endpoint) for each in self._target.spend_limits)), None
+        )
+
+    def _facts_of_unsent(self, refusal: StreamfoldError | None) -> Facts:
+        return Facts(
+            self.answer.output,
+            only_text=self.answer.can_be_continued,
+            may_cure=False,
+            may_retry=False,
+            may_fall_back=not isinstance(refusal, SpendLimitError | ConfigError),
+        )
+
+    def _with_price_error(self, finish: Finish) -> Finish:
+        """A whole answer, which has shown that a limit on cost cannot be kept, says so."""
+        error = self._latest[1].error if self._latest else None
+        return attrs.evolve(finish, error=error) if error else finish
 
     def _prepare_step(
         self, finish: Finish, error: StreamfoldError, facts: Facts
@@ -205,18 +239,29 @@ class Call(ChunkSource):
         if next_step(facts) is Step.CONTINUE:
             facts = facts._replace(may_continue=self._prepare_request(self._target))
         if next_step(facts) in RETRIES:
-            retry = self._take_retry(error)
+            retry = self._visit.take_retry(error, self._attempt.verdict if self._attempt else None)
             if retry and now + retry.wait >= self._deadline:
                 finish, retry = self._out_of_time(error), None
-            facts = facts._replace(may_retry=retry is not None)
-        if next_step(facts) in (Step.FALL_BACK, Step.STOP):
+            facts = facts._replace(may_retry=retry is not None, given_up=self._visit.is_given_up(error))
+        if next_step(facts) in (*TO_A_FALLBACK, Step.STOP):
             finish = self._request.with_cures_named(finish)
             if finish.error and self._fell_back_after:
                 finish.error.__context__ = self._fell_back_after
-        if next_step(facts) is Step.FALL_BACK:
-            has_fallback = now < self._call_deadline and any(map(self._prepare_request, self._fallbacks))
-            facts = facts._replace(may_fall_back=has_fallback)
-        return next_step(facts), finish, retry
+        if next_step(facts) in TO_A_FALLBACK:
+            facts = facts._replace(may_fall_back=self._prepare_fallback(finish.error or error))
+        step = next_step(facts)
+        return step, finish, retry if step in RETRIES else None
+
+    def _prepare_fallback(self, cause: StreamfoldError) -> bool:
+        when = self.spec.failover.when
+        if self._target is self.spec.targets[-1] or monotonic() >= self._call_deadline:
+            return False
+        try:
+            is_allowed = when is None or when(cause)
+        except Exception:  # it may guard a prompt, so a failure counts as a no
+            logger.exception("the `when` of Failover raised")
+            return False
+        return bool(is_allowed) and any(map(self._prepare_request, self._fallbacks))
 
     def _prepare_correction(self, finish: Finish) -> ParseError | None:
         """Get the request that asks again, if the answer needs one and may have it. Returns why."""
@@ -239,13 +284,11 @@ class Call(ChunkSource):
         return misfit
 
     def _reject(self, misfit: ParseError) -> Restart:
-        attempt, self._attempt = self._attempt, None
-        self._billed_before = total_usage([self._billed_before, attempt.billed_usage if attempt else None])
-        self._splice, self._writer, self._is_draft = None, None, False
+        self._latest, self._splice, self._writer, self._is_draft = None, None, None, False
         self._segments.reject()
         restart = Restart(self._attempts + 1, misfit)
         self.answer.push(restart)  # first, or a chat's writer could count the rejected answer twice
-        self.rejected_usage = self._billed_before
+        self.rejected = self._meter.usage, self._meter.bills
         return restart
 
     def _prepare_request(self, target: Target) -> bool:
@@ -262,12 +305,6 @@ class Call(ChunkSource):
             return TargetRequest(self._asked, target)
         return TargetRequest(self._asked, target, self.answer.text, self._segments.output_tokens)
 
-    def _take_retry(self, error: StreamfoldError) -> Retrying | None:
-        from .retry import Retries
-
-        self._retries = self._retries or Retries(self._target.retry, self.spec.retry_budget(self._target))
-        return self._retries.after(error, self._attempt.verdict if self._attempt else None)
-
     def _send(self, *, asks_job: bool) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Send the current request, or else ask its job for what has not been read."""
         self.before_request()
@@ -276,23 +313,29 @@ class Call(ChunkSource):
         if is_checked and self.spec.schema is not None and not (self._attempts and self.answer.text.strip()):
             self._is_draft = True
             yield Draft()
-        if asks_job and self._attempt:
-            request, parser = self._job.request(), self._attempt.parser
+        if asks_job and self._latest:
+            request, parser, charge = self._job.request(), self._latest[0].parser, self._latest[1]
             parser.reopen()
         else:
             self._segments.begin_resume(self._request.method)
             if not self._request.text:
                 yield AttemptStart(host=self.endpoint.host.name, attempt=self._attempts + 1)
             request, parser = self._request.request, self._begin_segment()
+            charge = self._meter.open(self._target, self._request.input_tokens)
         if request is None:  # a cancel has taken the job
             return _CANCELLED
-        attempt = self._attempt = Attempt(
-            self._timed_target(), request, parser, self._deadline, self.reporter
-        )
+        attempt = Attempt(self._timed_target(), request, parser, self._deadline, self.reporter)
+        self._latest = attempt, charge
         if self._cancelled.is_set():  # before `cancel` could see this attempt
             return _CANCELLED
         self._attempts += 1
-        finish = yield from (self._splice.join(attempt.run()) if self._splice else attempt.run())
+        chunks = attempt.run(self._visit.hear)
+        try:
+            finish = yield from (self._splice.join(chunks) if self._splice else chunks)
+            self._visit.note(finish.error)
+        finally:
+            charge.update(attempt, is_stopped=self._cancelled.is_set())
+            self._visit.end_request(charge.bill.usage.total_tokens if charge.bill else 0)
         self.reporter.settle()
         return (yield from self._examine(attempt, finish, asked_job=asks_job))
 
@@ -326,10 +369,7 @@ class Call(ChunkSource):
         self, attempt: Attempt, finish: Finish, *, asked_job: bool
     ) -> Generator[Produced, None, tuple[Finish, Facts]]:
         """Note how a request ended, and gather the facts that decide what follows."""
-        reader, error, retry = attempt.parser.reader, finish.error, self._target.retry
-        if isinstance(error, RateLimitError) and (error.retry_after or 0) <= retry.max_retry_after:
-            wait = error.retry_after or min(retry.delay, retry.max_delay)
-            self._backoff.opens_at = max(self._backoff.opens_at, monotonic() + wait)
+        reader, error = attempt.parser.reader, finish.error
         is_over = attempt.output is Output.TERMINAL
         still_works = self._job.is_polled and attempt.answered and not (is_over or reader.error)
         # Some gateways answer 200, and then send an error as their only event.
@@ -379,10 +419,9 @@ class Call(ChunkSource):
         return method == "ask" or any(block.type == Reasoning.type for block in builder.blocks)
 
     def _leave_attempt(self, output: Output, cause: StreamfoldError) -> Iterator[Chunk]:
-        """The next request is a new one, so this attempt is billed, and taken back unless it was shown."""
-        attempt, self._attempt = self._attempt, None
+        """The next request is a new one, so this attempt is taken back unless it was shown."""
+        attempt, self._latest = self._attempt, None
         if attempt:
-            self._billed_before = total_usage([self._billed_before, attempt.billed_usage])
             if output < Output.SHOWN:
                 self._segments.discard()
             if output is Output.DISCARDABLE:
@@ -391,10 +430,11 @@ class Call(ChunkSource):
                 yield Restart(self._attempts + 1, cause)
 
     def _turn_to_fallback(self, cause: StreamfoldError) -> None:
-        target = self._request.target
-        self.reporter.report(FallingBack(target.endpoint.host.name, target.endpoint.model, cause))
+        target, cooldown = self._request.target, self._visit.end(is_finished=True)
+        status = FallingBack(target.endpoint.host.name, target.endpoint.model, cause, cooldown=cooldown)
+        self.reporter.report(status)
         self._target, self._fell_back_after = target, cause
-        self._retries, self._backoff = None, SharedBackoff()
+        self._visit = Visit(self.spec, target, self.reporter, self._cancelled)
         self._deadline = min(self._call_deadline, monotonic() + (target.timeouts.total or math.inf))
 
     def _wait_to_retry(self, step: Step, status: Retrying) -> None:
@@ -408,14 +448,6 @@ class Call(ChunkSource):
                 self.reporter.report(attrs.evolve(status, wait=left))
             if self._cancelled.wait(min(left, STATUS_INTERVAL)):
                 break
-
-    def _wait_for_backoff(self) -> bool:
-        """Say whether a request may go out. None may once the call is cancelled or out of time."""
-        while not self._cancelled.is_set() and (now := monotonic()) < self._deadline:
-            if now >= self._backoff.opens_at:
-                return True
-            self._cancelled.wait(min(self._backoff.opens_at, self._deadline) - now)
-        return False
 
     def _timed_target(self) -> Target:
         """The current target, with the `total` that will end it: its own, or the first target's."""
@@ -437,12 +469,15 @@ class Call(ChunkSource):
         """The answer's one `Finish`, with the report of the whole call."""
         attempt, began, finish = self._attempt, self._began, self._segments.conclude(last)
         first_content = self._segments.first_content_at or (attempt.first_content_at if attempt else None)
-        billed = total_usage([self._billed_before, attempt.billed_usage if attempt else None])
+        billed, bills, builder = self._meter.usage, self._meter.bills, attempt.builder if attempt else None
+        # A usual answer's host, model and usage say all that its one bill would.
+        is_usual = builder and builder.usage and bills == (Bill(builder.host, builder.model, builder.usage),)
         return attrs.evolve(
             finish,
             host=finish.host or self.endpoint.host.name,
             attempts=self._attempts,
             time_to_first_token=first_content - began if first_content and began else None,
             duration=monotonic() - began if began else None,
-            billed_usage=None if attempt and billed == attempt.builder.usage else billed,
+            billed_usage=None if builder and billed == builder.usage else billed,
+            bills=() if is_usual else bills,
         )

@@ -15,6 +15,8 @@ class Step(Enum):
     END_AT_CAP = auto()
     #: Send a changed request at once.
     CURE = auto()
+    #: Send to the next target, though this one could be tried again.
+    FAIL_OVER = auto()
     #: Read on from the job that the host still runs.
     RECONNECT = auto()
     #: Send the same request again.
@@ -32,6 +34,7 @@ class Step(Enum):
 
 #: Each of these takes one from the retry budget, and follows a wait.
 RETRIES = frozenset({Step.RECONNECT, Step.RETRY, Step.RESTART, Step.CONTINUE})
+TO_A_FALLBACK = frozenset({Step.FAIL_OVER, Step.FALL_BACK})
 
 
 class Facts(NamedTuple):
@@ -55,11 +58,14 @@ class Facts(NamedTuple):
     must_poll: bool = False
     #: The answer was announced as a `Draft`, does not fit its schema, and may have another try.
     misfit: bool = False
+    #: The target timed out, would keep the call waiting too long, or failed its trial after a cooldown.
+    given_up: bool = False
     may_cure: bool = True
     #: The retry budget and the `total` timeout allow another request.
     may_retry: bool = True
     #: The current target can be asked for the rest.
     may_continue: bool = True
+    #: A later target can take the request, and the caller's `when` allows that.
     may_fall_back: bool = True
 
 
@@ -82,6 +88,7 @@ def next_step(facts: Facts) -> Step:
         Step.POLL: facts.has_job and facts.must_poll,
         Step.END_AT_CAP: resumes and facts.only_text and facts.at_cap,
         Step.CURE: request_holds and facts.may_cure,
+        Step.FAIL_OVER: facts.given_up and may_send_anew and facts.may_fall_back,
         Step.RECONNECT: resumes and facts.has_job,
         Step.RETRY: may_repeat,
         Step.RESTART: is_unshown,

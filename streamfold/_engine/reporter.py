@@ -13,7 +13,7 @@ from .._providers.adapter import Endpoint
 from .._vocabulary.blocks import ToolCall
 from .._vocabulary.chunks import Finish
 from .._vocabulary.messages import ToolResult
-from .._vocabulary.status import Status, WaitingFirstToken
+from .._vocabulary.status import Pacing, Status, WaitingFirstToken
 from .answer import Answer
 from .spec import CallSpec, EventListener, Listener
 from .threads import Flag, in_current_context, start_thread
@@ -79,7 +79,7 @@ class Reporter:
 
     def report(self, status: Status) -> None:
         """Deliver on this thread."""
-        level = logging.INFO if isinstance(status, WaitingFirstToken) else logging.WARNING
+        level = logging.INFO if isinstance(status, WaitingFirstToken | Pacing) else logging.WARNING
         logger.log(level, "%s", status)
         for listener in self.listeners:
             try:

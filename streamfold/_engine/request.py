@@ -21,6 +21,7 @@ from .._vocabulary.jsontext import compact_json, merge_json
 from .._vocabulary.messages import Message
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
+from .._vocabulary.size import CHARACTERS_A_TOKEN, input_tokens_of
 from .._vocabulary.status import CapLowered
 from .auth import has_expired
 from .redaction import is_credential
@@ -53,6 +54,9 @@ class TargetRequest:
             fits = not isinstance(prompt.reasoning, int) or prompt.reasoning < left
             prompt = attrs.evolve(prompt, max_tokens=left, reasoning=prompt.reasoning if fits else None)
         self._prompt = attrs.evolve(prompt, cures=prompt.cures | target.remembered_cures)
+        #: An estimate, and the cap that the caller asked for, or 0.
+        self.input_tokens = input_tokens_of(prompt) + len(text) // CHARACTERS_A_TOKEN
+        self.asked_cap = prompt.max_tokens or 0
         self._overflows: list[ContextOverflowError] = []
         #: The cures that the host has not yet accepted a request with, and the error that led to each.
         self._unproven: list[tuple[Cure, StreamfoldError]] = []

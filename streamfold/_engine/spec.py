@@ -11,10 +11,14 @@ from .._providers.adapter import Endpoint
 from .._schema.validation import Schema
 from .._vocabulary.prompt import Prompt
 from .._vocabulary.response import Response
-from .._vocabulary.settings import Limits, Resume, Retry, Timeouts
+from .._vocabulary.settings import Failover, Limits, Resume, Retry, Timeouts
 from .._vocabulary.status import Status
 from .auth import Auth
+from .health import Health
 from .outgoing import OnRequest
+from .pacer import Pacer
+from .spending import SpendLimit
+from .threads import PerProcess
 from .transport.headers import read_amount
 from .transport.pool import SessionProvider
 
@@ -37,7 +41,10 @@ class Target(NamedTuple):
     limits: Limits
     #: The names of the cures that this model always needs.
     remembered_cures: set[str]
+    health: Health
+    pacer: PerProcess[Pacer] | None
     auth: Auth | None = None
+    spend_limits: tuple[SpendLimit, ...] = ()
     on_request: OnRequest | None = None
     #: A fallback's own defaults, as fields of the prompt.
     options: Mapping[str, Any] = {}
@@ -61,6 +68,7 @@ class CallSpec(NamedTuple):
     allow_partial: bool
     on_status: Listener | None
     on_event: EventListener | None
+    failover: Failover
     schema_retries: int = 0
 
     def __repr__(self) -> str:
@@ -77,9 +85,18 @@ class CallSpec(NamedTuple):
         return self._replace(targets=targets, prompt=prompt, schema=None, on_event=None)
 
     def retry_budget(self, target: Target) -> int:
-        budget = target.retry.max_retries
+        budget = _chosen_budget(target)
         if budget is None:
-            amount = read_amount(os.environ.get("STREAMFOLD_MAX_RETRIES", ""))
-            default = _DEFAULT_BUDGET if target is self.targets[-1] else _BUDGET_AHEAD_OF_A_FALLBACK
-            budget = default if amount is None else int(min(amount, _LARGEST_BUDGET_FROM_THE_ENVIRONMENT))
+            budget = _DEFAULT_BUDGET if target is self.targets[-1] else _BUDGET_AHEAD_OF_A_FALLBACK
         return budget if self.max_retries is None else min(budget, self.max_retries)
+
+    def fails_over(self, target: Target) -> bool:
+        """Whether a fallback follows, and the caller has not said how often to try this target."""
+        return target is not self.targets[-1] and self.max_retries is None and _chosen_budget(target) is None
+
+
+def _chosen_budget(target: Target) -> int | None:
+    if target.retry.max_retries is not None:
+        return target.retry.max_retries
+    amount = read_amount(os.environ.get("STREAMFOLD_MAX_RETRIES", ""))
+    return None if amount is None else int(min(amount, _LARGEST_BUDGET_FROM_THE_ENVIRONMENT))

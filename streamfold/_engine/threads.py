@@ -11,10 +11,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
-from typing import Any, Generic, TypeVar
+from functools import partial, wraps
+from typing import Any, Generic, TypeVar, cast
 
 Value = TypeVar("Value")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: `time.monotonic`, in a form that freezegun does not find and stop: a stalled socket takes real time.
 monotonic: Callable[[], float] = partial(
@@ -147,6 +148,25 @@ class PerProcess(Generic[Value]):
 
     def discard(self) -> None:
         self._by_process.pop(os.getpid(), None)
+
+
+_SHORT_WORK = PerProcess(threading.RLock)
+
+
+def serialized(function: Function) -> Function:
+    """For arithmetic on state that threads share. All such functions take one lock, so none may block."""
+
+    @wraps(function)
+    def call_alone(*arguments: Any) -> Any:
+        lock = _SHORT_WORK.get()
+        try:
+            with lock:
+                return function(*arguments)
+        except BaseException:
+            release_if_held(lock)
+            raise
+
+    return cast(Function, call_alone)
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:

@@ -218,6 +218,7 @@ class Accumulator:
             time_to_first_token=finish.time_to_first_token,
             duration=finish.duration,
             billed_usage=finish.billed_usage,
+            bills=finish._bills,
             resumes=finish.resumes,
             extra=finish.extra or {},
         )

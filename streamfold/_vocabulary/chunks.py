@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import attrs
 
+from .bills import Bill
 from .blocks import Block, ToolCall
 from .citations import Citation
 from .errors import StreamfoldError, error_identity
@@ -31,7 +32,7 @@ FinishReason = Literal[
 ResumeMethod = Literal["reconnect", "prefill", "ask"]
 PARTIAL_REASONS = frozenset({"interrupted", "error", "repetition", "cancelled"})
 #: Left out of `to_dict`, whose result often goes to a browser.
-_SERVER_SIDE_FIELDS = ("headers", "extra")
+_SERVER_SIDE_FIELDS = ("headers", "extra", "_bills")
 
 
 class Event:
@@ -253,7 +254,8 @@ class Finish(Event):
         error: What went wrong, if the answer is partial.
         host, attempts, time_to_first_token, duration, resumes, extra: As in `Response`.
         headers: The HTTP headers of a rejected request, which has no `ResponseStart`.
-        billed_usage: All that the hosts reported, if that is more than the last `UsageUpdate`.
+        billed_usage: As in `Response`, if that is more than the last `UsageUpdate`.
+        bills: streamfold's own record of each request, for `Response.estimate_cost`.
         citations, logprobs: Those that no earlier chunk carried.
         pending: The calls that wait for approval, if a run ends for that reason.
     """
@@ -273,6 +275,7 @@ class Finish(Event):
     extra: Json | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     resumes: tuple[ResumeMethod, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
     pending: tuple[ToolCall, ...] | None = attrs.field(default=None, kw_only=True, repr=False)
+    _bills: tuple[Bill, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
 
 
 Chunk = (

@@ -149,10 +149,22 @@ class QuotaExceededError(StreamfoldError):
     summary = "The quota with the model's provider is used up."
 
 
+class SpendLimitError(StreamfoldError):
+    """A call's `spend_limit` is reached, so its next request was not sent."""
+
+    summary = "The spending limit has been reached."
+
+
 class BadRequestError(StreamfoldError):
     """The host rejected the request, for example for an unknown model."""
 
     summary = "The model's provider rejected the request."
+
+
+class ContentPolicyError(BadRequestError):
+    """The host's safety system rejected the prompt."""
+
+    summary = "The model's provider rejected the request under its content policy."
 
 
 class ContextOverflowError(BadRequestError):
@@ -209,7 +221,10 @@ class TruncatedStreamError(StreamfoldError):
 
 
 class ProtocolError(StreamfoldError):
-    """The peer sent something other than the wire format, such as a redirect or an HTML page."""
+    """The peer sent something other than the wire format, such as a redirect or an HTML page.
+
+    It is `transient` if one event is damaged in a stream that was sound until then.
+    """
 
     summary = "The model's provider sent something unreadable."
 

@@ -31,6 +31,10 @@ def parse_json(text: str) -> Any:
     return value
 
 
+class TooDeepError(ValueError):
+    """The text may be sound JSON."""
+
+
 def check_depth(value: Any, text: str) -> None:
     """Raise `ValueError` if `value`, which was read from `text`, is too deep to save."""
     if text.count("[") + text.count("{") <= MAX_DEPTH:
@@ -41,7 +45,7 @@ def check_depth(value: Any, text: str) -> None:
         level = [member for group in members for member in group if isinstance(member, (dict, list))]
         if not level:
             return
-    raise ValueError(_TOO_DEEP)
+    raise TooDeepError(_TOO_DEEP)
 
 
 def is_json(text: str) -> bool:

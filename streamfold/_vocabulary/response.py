@@ -11,6 +11,7 @@ import attrs
 
 from .._schema.typed_answer import converter_of, without_fence
 from .._schema.validation import Schema
+from .bills import Bill, load_bills, save_bills, total_cost
 from .blocks import Block, Reasoning, Refusal, Text, ToolCall, answer_text, block_from_dict
 from .chunks import PARTIAL_REASONS, FinishReason, ResumeMethod
 from .citations import Citation, citation_from_dict
@@ -20,7 +21,7 @@ from .jsontext import Json, parse_json
 from .logprobs import TokenLogprob, logprob_from_dict
 from .pickling import with_pickle_defaults
 from .saved import check_header, damaged, error_from_dict, header, optional, required
-from .usage import Usage, list_price, load_usage, save_usage
+from .usage import Usage, load_usage, save_usage
 
 Model = TypeVar("Model")
 
@@ -44,6 +45,7 @@ class Response:
     Args:
         blocks, citations, logprobs, billed_usage: See the properties of these names.
         schema: What `parse` uses by default.
+        bills: streamfold's own record of each request, for `estimate_cost`.
 
     Attributes:
         usage: The token counts, or `None` if the host reported none.
@@ -85,6 +87,7 @@ class Response:
     headers: Mapping[str, str] = attrs.field(default=NO_HEADERS, kw_only=True, eq=False)
     extra: Json = attrs.field(factory=dict, kw_only=True, eq=False)
     resumes: tuple[ResumeMethod, ...] = attrs.field(default=(), kw_only=True)
+    _bills: tuple[Bill, ...] = attrs.field(default=(), kw_only=True, eq=False)
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -123,7 +126,10 @@ class Response:
 
     @property
     def billed_usage(self) -> Usage | None:
-        """All that the hosts reported: `usage`, plus discarded attempts, resumed pieces and compaction."""
+        """All that the hosts reported: `usage`, plus discarded attempts, resumed pieces and compaction.
+
+        A request that was cancelled before the host's last count has an estimate here.
+        """
         return self._billed_usage or self.usage
 
     @property
@@ -137,19 +143,16 @@ class Response:
         return self.finish_reason in PARTIAL_REASONS
 
     def estimate_cost(self) -> Decimal | None:
-        """Work out what the answer cost, with every attempt that was billed.
+        """Work out what the answer cost, with every request that was billed, each at its own model's price.
 
         Returns:
-            US dollars: what the host reported, or else `billed_usage` at the model's list price.
-            `None` if the usage or the price is unknown.
+            US dollars: what the hosts reported, or else list prices. What a host never counted, as after a
+            cancel or a cut, is estimated from its length. `None` if nothing was billed or a price is unknown.
 
         Raises:
             ConfigError: A list price is needed, and the `cost` extra is not installed.
         """
-        usage = self.billed_usage
-        if usage is None or usage.cost is not None:
-            return usage.cost if usage else None
-        return list_price(usage, self.host, self.model)
+        return total_cost(bills_of(self))
 
     @overload
     def parse(self, schema: type[Model]) -> Model: ...
@@ -214,6 +217,7 @@ class Response:
             "extra": deepcopy(self.extra),
             "billed_usage": self._billed_usage and save_usage(self._billed_usage),
             "resumes": list(self.resumes),
+            "bills": save_bills(self._bills),
         }
         return {
             **header("response"),
@@ -252,6 +256,7 @@ class Response:
             citations=tuple(map(citation_from_dict, optional(data, "citations", list) or ())),
             logprobs=tuple(map(logprob_from_dict, optional(data, "logprobs", list) or ())),
             extra=deepcopy(optional(data, "extra", dict)) or {},
+            bills=load_bills(data),
             resumes=tuple(optional(data, "resumes", list) or ()),
             **{name: optional(data, name, kind) for name, kind in _PLAIN_FIELDS.items()},
         )
@@ -275,6 +280,11 @@ class Response:
         from .._rendering.page import Page  # most programs have no notebook
 
         return Page([self], self, self.usage).html()
+
+
+def bills_of(response: Response) -> tuple[Bill, ...]:
+    usage = response.billed_usage
+    return response._bills or ((Bill(response.host, response.model, usage),) if usage else ())
 
 
 def failure_of(response: Response) -> StreamfoldError | None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from .errors import ConfigError
+from .errors import ConfigError, StreamfoldError
 from .pickling import with_pickle_defaults
 
 _UNSET: Any = math.nan
@@ -52,6 +54,47 @@ class Retry:
     connect_retries: int = _setting("connect_retries", 2, int)
     timeout_retries: int = _setting("timeout_retries", 2, int)
     max_retry_after: float = _setting("max_retry_after", 120.0, float)
+
+
+@with_pickle_defaults
+@attrs.frozen
+class Failover:
+    """When a client turns to its `fallbacks`.
+
+    Attributes:
+        cooldown: The seconds for which calls skip a host, after two in a row have failed there for a cause
+            that may pass. A longer wait that the server asked for wins. 0 turns skipping off.
+        when: A plain function that gets the error, and says whether the call may go to a fallback. By
+            default it always may. If the function raises, that is logged and counts as a no.
+    """
+
+    cooldown: float = _setting("cooldown", 15.0, float, kw_only=False)
+    when: Callable[[StreamfoldError], object] | None = None
+
+    def __attrs_post_init__(self) -> None:
+        when = self.when
+        # An error's class is callable too, and would say yes to everything.
+        if when is not None and (
+            not callable(when) or inspect.iscoroutinefunction(when) or isinstance(when, type)
+        ):
+            raise ConfigError(f"when must be a plain function that takes the error, not {when!r:.80}")
+
+
+@with_pickle_defaults
+@attrs.frozen
+class Rate:
+    """Limits for each minute, beside those that the host's headers show. They count in one process.
+
+    Each is a bucket that starts full and refills evenly. 0 or `None` sets no limit.
+
+    Attributes:
+        requests: The requests in a minute.
+        tokens: The input and output tokens in a minute. Until the host has counted a request, it takes an
+            estimate of its input, plus its `max_tokens`.
+    """
+
+    requests: float | None = _setting("requests", None, float)
+    tokens: float | None = _setting("tokens", None, float)
 
 
 @with_pickle_defaults

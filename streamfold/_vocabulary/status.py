@@ -84,16 +84,39 @@ class FallingBack(Event):
     Attributes:
         host: The name of the fallback's host.
         model: The fallback's model.
-        cause: Why the model before it failed.
+        cause: Why the model before it failed: in this call, or in an earlier one if it is skipped.
+        cooldown: The seconds for which calls skip the model before it, or `None`.
     """
 
     type: ClassVar[str] = "falling_back"
     host: str
     model: str
     cause: StreamfoldError
+    cooldown: float | None = attrs.field(default=None, kw_only=True)
 
     def __str__(self) -> str:
-        return f"falling back to {self.host}:{self.model}: {self.cause}"
+        lasting = f" for the next {self.cooldown:.1f} s" if self.cooldown else ""
+        return f"falling back to {self.host}:{self.model}{lasting}: {self.cause}"
+
+
+@with_pickle_defaults
+@attrs.frozen(repr=False)
+class Pacing(Event):
+    """A request is held back, since the rate limit would refuse it. It is repeated every 30 s of a long wait.
+
+    Attributes:
+        host: The name of the host.
+        model: The model whose limit it is.
+        wait: The seconds that it is expected to wait.
+    """
+
+    type: ClassVar[str] = "pacing"
+    host: str
+    model: str
+    wait: float
+
+    def __str__(self) -> str:
+        return f"waiting {self.wait:.1f} s for the rate limit of {self.host}:{self.model}"
 
 
 @with_pickle_defaults
@@ -144,4 +167,4 @@ class Trimming(Event):
         return f"{' and '.join(step for step in steps if step)} to fit the context"
 
 
-Status = Retrying | WaitingFirstToken | CapLowered | FallingBack | Resuming | Trimming
+Status = Retrying | WaitingFirstToken | CapLowered | FallingBack | Pacing | Resuming | Trimming

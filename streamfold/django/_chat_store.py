@@ -188,10 +188,10 @@ def _sharing(connection: Any) -> Iterator[None]:
 
 def _columns(row: Json) -> Json:
     columns = {"number": row["n"], "step": row["step"], "data": encode_row(row)}
-    if (bill := bill_of(row)) and bill.usage:
+    if bill := bill_of(row):
         columns |= {"host": printable(bill.host or ""), "model": printable(bill.model or "")}
         # A host's absurd count must not keep the answer from being stored.
-        columns |= {name: max(0, min(getattr(bill.usage, name), _HIGHEST_COUNT)) for name in COUNTS}
+        columns |= {name: max(0, min(getattr(bill.usage, name, 0), _HIGHEST_COUNT)) for name in COUNTS}
         with suppress(ConfigError):  # the `cost` extra is not installed
             cost: Decimal | None = bill.estimate_cost()
             if cost is not None and cost.is_finite() and abs(cost) < _HIGHEST_COST:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
-from ..._vocabulary.status import Retrying, Status
+from ..._vocabulary.status import Pacing, Retrying, Status
 from ..display.live import in_notebook
 from . import OnResult, Progress, has_failed
 
@@ -28,6 +28,7 @@ class BatchProgress:
         self._done = self._failed = 0
         #: When the latest retry goes out, and why it waits.
         self._retry: tuple[float, str] = (0.0, "")
+        self._paced_until = 0.0
 
     def begin(self, restored: int) -> None:
         """Rows from a checkpoint count as done from the start, so that the time left is right."""
@@ -53,6 +54,8 @@ class BatchProgress:
         if isinstance(status, Retrying):
             cause = f"{type(status.cause).__name__}: {status.cause}"
             self._retry = max(self._retry, (monotonic() + status.wait, cause))
+        elif isinstance(status, Pacing):
+            self._paced_until = max(self._paced_until, monotonic() + status.wait)
 
     def show_wait(self) -> None:
         """Keep the bar up to date while no row finishes."""
@@ -64,10 +67,12 @@ class BatchProgress:
         due, cause = self._retry
         if (seconds := math.ceil(due - monotonic())) > 0:
             notes.append(f"retry in {seconds} s after {cause}")
+        elif self._paced_until > monotonic():
+            notes.append("keeping to the rate limit")
         return ", ".join(notes)
 
     def close(self) -> None:
-        self._retry = (0.0, "")
+        self._retry, self._paced_until = (0.0, ""), 0.0
         if self._own_bar is not None:
             self.show_wait()
             self._own_bar.close()

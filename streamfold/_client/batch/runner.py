@@ -11,7 +11,7 @@ from copy import copy
 
 import attrs
 
-from ..._engine.call import Call, SharedBackoff
+from ..._engine.call import Call
 from ..._engine.threads import in_current_context, start_thread
 from ..._vocabulary.chunks import FinishReason
 from ..._vocabulary.errors import (
@@ -19,6 +19,7 @@ from ..._vocabulary.errors import (
     ConfigError,
     QuotaExceededError,
     SavedDataError,
+    SpendLimitError,
     StreamCancelledError,
     StreamfoldError,
 )
@@ -53,7 +54,6 @@ class Batch:
         self._schema = rows.spec.schema
         self._checkpoint_path = checkpoint_path
         self._checkpoint: Checkpoint | None = None
-        self._backoff = SharedBackoff()
         #: The rows for the workers to send. `None` ends them.
         self._given: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._in_flight: dict[int, StreamState] = {}
@@ -64,7 +64,7 @@ class Batch:
         #: Finished rows that the callbacks have not been given yet.
         self._unreported: deque[int] = deque()
         self._failure: BaseException | None = None
-        #: A wrong key or a spent quota.
+        #: A wrong key, a spent quota or a spend limit that is reached.
         self._account_error: StreamfoldError | None = None
         self._forbidden = 0
         self.has_begun = False
@@ -181,7 +181,7 @@ class Batch:
 
     def _answer(self, position: int) -> Response | None:
         try:
-            call = Call(self._rows.spec_of(position), backoff=self._backoff)
+            call = Call(self._rows.spec_of(position))
         except ConfigError as error:  # for its content, which the check of its form did not see
             return self._unsent("error", error)
         call.reporter.listeners.append(self._progress.hear)
@@ -199,7 +199,9 @@ class Batch:
             # Unless the batch has stopped, this comes from the run whose tool started it.
             self._fail(StreamCancelledError("the batch was cancelled", host=self._rows.host))
             return
-        if response.attempts:
+        if isinstance(response.error, SpendLimitError):
+            self._account_error = self._account_error or response.error
+        elif response.attempts:
             self._note_account_error(response.error)
         try:
             if self._checkpoint:

@@ -8,13 +8,14 @@ from os import PathLike
 from typing import Any, Generic, Literal, Protocol, get_args
 
 from ..._vocabulary.attachments import Document, Image
+from ..._vocabulary.bills import total_cost
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.conversation import Entry, Messages, SdkObject, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.hints import Self, Unpack
 from ..._vocabulary.messages import Message
 from ..._vocabulary.prompt import Tool
-from ..._vocabulary.response import Response
+from ..._vocabulary.response import Response, bills_of
 from ..._vocabulary.usage import Usage, total_usage
 from ..base import BaseClient, RunType
 from ..options import BeforeTurn, CallOptions, OnToolError, positive
@@ -170,23 +171,22 @@ class BaseChat(Generic[RunType]):
 
     @property
     def billed_usage(self) -> Usage | None:
-        """All that the hosts reported, also for undone exchanges and summaries. `None` if that is nothing."""
+        """The sum of `billed_usage`, also for undone exchanges and summaries. `None` if there is none."""
         with self._log.read() as history:
-            return total_usage(bill.usage for bill in history.bills())
+            return total_usage(each.billed_usage for each in history.bills())
 
     def estimate_cost(self) -> Decimal | None:
-        """Work out what the chat has cost. Each answer is priced by its own model.
+        """Work out what the chat has cost. Each request is priced by its own model.
 
         Returns:
-            US dollars for `billed_usage`, or `None` if there is none or a price is unknown.
+            US dollars, as from `Response.estimate_cost`. `None` if nothing was billed or a price is unknown.
 
         Raises:
             ConfigError: A list price is needed, and the `cost` extra is not installed.
         """
         with self._log.read() as history:
-            costs = [bill.estimate_cost() for bill in history.bills()]
-        known = [cost for cost in costs if cost is not None]
-        return sum(known, Decimal()) if known and known == costs else None
+            bills = [bill for each in history.bills() for bill in bills_of(each)]
+        return total_cost(bills)
 
     def _fork(self, store: StoreLike, client: BaseClient[Any, RunType] | None) -> Self:
         client = client or self._client

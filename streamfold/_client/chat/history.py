@@ -13,12 +13,13 @@ import attrs
 
 from ..._providers.request.pairing import is_native_result
 from ..._vocabulary.attachments import ATTACHMENTS
+from ..._vocabulary.bills import Bill, load_bills, save_bills
 from ..._vocabulary.blocks import Text, ToolCall
 from ..._vocabulary.conversation import Entry, entry_from_dict
 from ..._vocabulary.errors import SavedDataError, StreamfoldError, TruncatedStreamError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import Message, ToolResult
-from ..._vocabulary.response import Response
+from ..._vocabulary.response import Response, bills_of
 from ..._vocabulary.saved import check_header, damaged, error_from_dict, optional, required
 from ..._vocabulary.usage import COUNTS, Usage, load_usage, save_usage
 from ..tools.approval import calls_of, last_turn
@@ -89,9 +90,9 @@ def billed(response: Response, earlier: Response | None = None) -> Json:
     if usage and before:
         cost = None if usage.cost is None or before.cost is None else usage.cost - before.cost
         usage = Usage(*(getattr(usage, name) - getattr(before, name) for name in COUNTS), cost=cost)
-    if not usage or not (usage.total_tokens or usage.cost):
-        return {}
-    return {"billed": origin_of(response, usage)}
+    if bills := response._bills[len(bills_of(earlier)) if earlier else 0 :]:
+        return {"billed": origin_of(response, usage) | {"bills": save_bills(bills)}}
+    return {"billed": origin_of(response, usage)} if usage and (usage.total_tokens or usage.cost) else {}
 
 
 def origin_of(response: Response, usage: Usage | None) -> Json:
@@ -102,11 +103,13 @@ def origin_of(response: Response, usage: Usage | None) -> Json:
 def _load_origin(saved: Json) -> Response:
     usage = optional(saved, "usage", dict)
     host, model = optional(saved, "host", str), optional(saved, "model", str)
-    return Response(usage=load_usage(usage) if usage else None, host=host, model=model)
+    return Response(
+        usage=load_usage(usage) if usage else None, host=host, model=model, bills=load_bills(saved)
+    )
 
 
 def bill_of(row: Json) -> Response | None:
-    """A response with no content, which has the row's usage, host and model."""
+    """A response with no content, which has the row's usage, host, model and bills."""
     saved = optional(row, "billed", dict)
     return _load_origin(saved) if saved else None
 
@@ -174,8 +177,15 @@ class History:
         return self._last_with(self._loose_ends(is_live=self.is_live))
 
     def bills(self) -> list[Response]:
-        in_flight = [bill_of(self.origin) or _load_origin(self.origin)] if self.origin else []
-        return self._bills + [bill for bill in in_flight if bill.usage]
+        return [*self._bills, self._turn_in_flight(self.origin)] if self.origin else self._bills
+
+    def _turn_in_flight(self, origin: Json) -> Response:
+        """The host has not counted its text yet, and never will if its writer is dead."""
+        turn, text, rejected = _load_origin(origin), "".join(self.pieces), bill_of(origin)
+        own = Bill(turn.host, turn.model, turn.usage or Usage()).with_uncounted(0, text)
+        bills = (*(rejected._bills if rejected else ()), own)
+        usage = rejected.usage if rejected else None
+        return attrs.evolve(turn, blocks=(Text(text),), billed_usage=usage, bills=bills)
 
     def _with(self, loose_ends: Iterable[Entry]) -> list[Entry]:
         earlier = [entry for exchange in self.exchanges[:-1] for entry in exchange.entries]
@@ -190,10 +200,7 @@ class History:
     def _loose_ends(self, *, is_live: bool) -> Iterator[Entry]:
         """What a run that has no `end` was in the middle of."""
         if self.origin:
-            bill, blocks = bill_of(self.origin), (Text("".join(self.pieces)),)
-            turn = attrs.evolve(
-                _load_origin(self.origin), blocks=blocks, billed_usage=bill.usage if bill else None
-            )
+            turn = self._turn_in_flight(self.origin)
             error = TruncatedStreamError("the process that was writing the answer died", host=turn.host)
             yield turn if is_live else attrs.evolve(turn, finish_reason="interrupted", error=error)
         if not is_live:

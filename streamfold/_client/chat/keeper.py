@@ -29,6 +29,7 @@ from ..._vocabulary.jsontext import Json
 from ..._vocabulary.messages import Message, ToolResult
 from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response
+from ..._vocabulary.size import CHARACTERS_A_TOKEN, size_of, size_of_tools
 from ..._vocabulary.status import Trimming
 from ..tools.approval import Decisions, check_decided_ids, with_unique_call_ids
 from ..tools.executor import Execution
@@ -46,12 +47,9 @@ from .history import (
 )
 from .log import Log
 from .room import (
-    CHARACTERS_A_TOKEN,
     SUMMARY_SHARE,
     deeper_cut,
     entries_to_send,
-    size_of,
-    size_of_tools,
     summary_prompt,
     texts_to_sum_up,
 )
@@ -269,6 +267,7 @@ class ChatKeeper(Keeper):
             prompt, end = summary_prompt(self._history, cut.left_out, room, capacity, self._spec.prompt)
             call = Call(self._spec.for_a_summary(prompt), self._reporter)
             call.before_request = self._writer.confirm_lease
+            self.own_calls += (call,)
             self._writer.follow(Summary(call, Cut(end, before.summary, cut.lengths * (end == cut.left_out))))
             for item in call.produce(iter):
                 if isinstance(item, WaitForSocket):

@@ -5,26 +5,22 @@ Sizes are in characters. There is no tokenizer, so a count that the host reporte
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import attrs
 
 from ..._providers.request.pairing import is_native_result
 from ..._rendering.text import call_text, shortened
 from ..._vocabulary.attachments import Attachment
-from ..._vocabulary.blocks import Reasoning, Refusal, Text, ToolCall
+from ..._vocabulary.blocks import Text, ToolCall
 from ..._vocabulary.conversation import Entry
-from ..._vocabulary.media_types import is_text
 from ..._vocabulary.messages import Message, ToolResult
-from ..._vocabulary.prompt import Prompt, Tool
-from ..._vocabulary.response import Response
+from ..._vocabulary.prompt import Prompt
+from ..._vocabulary.size import CHARACTERS_A_TOKEN, parts_of, size_of
 from .history import Cut, History, is_instruction, is_question
 
-CHARACTERS_A_TOKEN = 4
 #: The share of the context that a summary may take, and the most tokens in any.
 SUMMARY_SHARE, _LONGEST_SUMMARY = 1 / 8, 4096
-_PER_MESSAGE, _PER_FILE = 20, 4000
 _SHORTEST_RESULT = 200
 _LONGEST_RESULT_TO_SUM_UP = 2000
 _SUMMARY_LEAD = "A summary of our conversation so far:"
@@ -33,33 +29,6 @@ _ASK_FOR_A_SUMMARY = (
     "and cannot see it. Keep the names, numbers, facts, decisions and open tasks, and what the tools did. "
     "Write only the summary."
 )
-
-
-def _parts(entry: Entry) -> Sequence[Any]:
-    content = entry.blocks if isinstance(entry, Response) else entry.content
-    return [Text(content)] if isinstance(content, str) else content
-
-
-def _size_of_part(part: Any) -> int:
-    if isinstance(part, Text | Reasoning | Refusal):
-        return len(part.text)
-    if isinstance(part, ToolCall):
-        return _PER_MESSAGE + len(part.name) + len(part.arguments)
-    if isinstance(part, Attachment):
-        return len(part.url) * 3 // 4 if is_text(part.media_type) else _PER_FILE
-    return len(str(part.data))
-
-
-def size_of(entries: Iterable[Entry]) -> int:
-    return sum(_PER_MESSAGE + sum(map(_size_of_part, _parts(entry))) for entry in entries)
-
-
-def size_of_tools(prompt: Prompt) -> int:
-    tools = (
-        (each.name, each.description, each.parameters) if isinstance(each, Tool) else each
-        for each in prompt.tools
-    )
-    return sum(len(str(tool)) for tool in tools)
 
 
 def _exchanges_sent(history: History, cut: Cut) -> Iterator[tuple[int, list[Entry]]]:
@@ -166,7 +135,7 @@ def _lines(entry: Entry) -> Iterator[str]:
         speaker = "User" if is_question(entry) else "Assistant"
         if entry.text:
             yield f"{speaker}: {entry.text}"
-        for part in _parts(entry):
+        for part in parts_of(entry):
             if isinstance(part, ToolCall):
                 yield f"Assistant called {call_text(part)}"
             elif isinstance(part, Attachment):

@@ -246,10 +246,11 @@ class StepWriter:
             yield from self._text_step(item)
 
     def _text_step(self, call: Call) -> Iterator[Json]:
-        rejected, turn, earlier = call.rejected_usage, call.answer.snapshot(), call.spec.earlier
+        rejected, turn, earlier = call.rejected, call.answer.snapshot(), call.spec.earlier
         text, stored, origin = turn.text, "".join(self.history.pieces), origin_of(turn, turn.usage)
         if rejected:  # so that a kill does not lose what those tries cost
-            origin |= billed(attrs.evolve(turn, billed_usage=total_usage([rejected, turn.usage])), earlier)
+            usage, bills = total_usage([rejected[0], turn.usage]), rejected[1]
+            origin |= billed(attrs.evolve(turn, billed_usage=usage, bills=bills), earlier)
         is_new_bill = origin.get("billed") != (self.history.origin or {}).get("billed")
         is_unchanged = text == (stored or (earlier.text if earlier else ""))
         if not is_unchanged or (turn.usage and not self.history.origin) or is_new_bill:

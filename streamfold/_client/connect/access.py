@@ -63,12 +63,13 @@ def resolve_access(arguments: Mapping[str, Any]) -> tuple[Endpoint, Auth | None]
 def settings_for_another_host(arguments: Mapping[str, Any], first: Host, other: Host) -> dict[str, Any]:
     """What may follow a client to a fallback, or to the host that `with_options` names.
 
-    Its address, its credentials, its own fields and headers, and `think_tags="open"`, which describes one
-    model's template, may not.
+    Its address, its credentials, its own fields and headers, the numbers of its `rate`, and
+    `think_tags="open"`, which describes one model's template, may not.
     """
     settings = {**arguments, "api_key": None, "base_url": None, "headers": None}
     for name in ("extra_body", "extra_headers"):
         settings.pop(name, None)
+    settings["rate"] = arguments["rate"] is not False
     settings["think_tags"] = arguments["think_tags"] and True
     if not (other.cloud and first.cloud and other.cloud.name == first.cloud.name):
         settings |= {"region": None, "project": None}

@@ -37,6 +37,8 @@ class Keeper:
     """
 
     how_to_go_on = "continue with messages + run.new_messages"
+    #: Those that it has made beside the turns, such as for summaries.
+    own_calls: tuple[Call, ...] = ()
 
     def begin(self, given: Start, reporter: Reporter) -> Start:
         return given

@@ -287,8 +287,9 @@ class ToolLoop(ChunkSource):
         """Seconds for all the turns and tools, once the run has ended."""
         return self._ended - self._began if self._began and self._ended else None
 
-    def billed_usage(self) -> Usage | None:
-        return total_usage(response.billed_usage for _, response in self._responses())
+    def billed_answers(self) -> list[Response]:
+        calls = (*self._keeper.own_calls, *(turn.call for turn in self._turns))
+        return [call.answer.snapshot() for call in calls]
 
 
 def _without_orphan_results(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -20,9 +20,9 @@ def verdict(headers: Mapping[str, str]) -> bool | None:
 
 def server_wait(headers: Mapping[str, str]) -> float | None:
     """In seconds. An invalid value gives `None`."""
-    milliseconds = read_amount(headers.get("retry-after-ms", ""))
-    if milliseconds is not None:
-        return milliseconds / 1000
+    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
+        if (milliseconds := read_amount(headers.get(name, ""))) is not None:
+            return milliseconds / 1000
     value = headers.get("retry-after", "")
     try:
         date = parsedate_tz(value)

@@ -150,7 +150,7 @@ class ResponseBuilder:
         self._attempt = attempt
         self._salt = salt
         self._id: str | None = None
-        self._model: str | None = None
+        self.model: str | None = None
         self._empty_call: tuple[OpenBlock, str] | None = None
 
     @property
@@ -177,7 +177,7 @@ class ResponseBuilder:
             model: The model, as the host names it.
         """
         self._id = self._id or string(response_id) or None
-        self._model = self._model or string(model) or None
+        self.model = self.model or string(model) or None
         if self._id:
             self.start()
 
@@ -186,7 +186,7 @@ class ResponseBuilder:
         if not self.started:
             self.started = True
             reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self.headers}
-            self.chunks.append(ResponseStart(self._id, self._model, self.request_id, **reported))
+            self.chunks.append(ResponseStart(self._id, self.model, self.request_id, **reported))
 
     def report(self, usage: Usage) -> None:
         """Emit a `UsageUpdate`, unless nothing has changed.

@@ -9,6 +9,7 @@ from typing import Any
 from ..._vocabulary.errors import (
     AuthenticationError,
     BadRequestError,
+    ContentPolicyError,
     GenerationError,
     QuotaExceededError,
     RateLimitError,
@@ -39,6 +40,25 @@ _SPENT_QUOTA_PHRASES = (
     r"credit balance is too low|insufficient[ _](account[ _])?(balance|credits?|funds|quota)"
     r"|balance is (insufficient|not enough)|reached your specified (workspace )?api usage limits"
 )
+_POLICY = {
+    "bio_policy",
+    "content_filter",
+    "content_filtered",
+    "content_policy_violation",
+    "cyber_policy",
+    "data_inspection_failed",
+    "moderation_blocked",
+    "prohibited_content",
+}
+_POLICY_PHRASES = (
+    r"content[ _](management |filtering |safety )?polic|usage (polic|guideline)|responsibleaipolicy"
+    r"|safety (system|filter)|flagged (as|by|for)|(inappropriate|prohibited|unsafe|sensitive) content"
+    r"|content exists risk|considered high risk"
+)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNIT_OF_TIME = r"ms|[smhd]|(?:millisecond|sec|second|min|minute|hour)s?"
+_AMOUNT_OF_TIME = rf"(\d{{1,12}}(?:\.\d{{1,12}})?) ?({_UNIT_OF_TIME})(?![a-z])"
+_DURATION = rf"(?:{_AMOUNT_OF_TIME} ?){{1,4}}"
 # Gemini and xAI answer a bad key with 400.
 _BAD_KEY = r"api_key_invalid|invalid_api_key|incorrect api key"
 #: The last two are Amazon's.
@@ -90,6 +110,15 @@ def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> Stream
     return _annotate(error, payload, detail, status_code, body)
 
 
+def read_duration(text: str) -> float | None:
+    """The seconds in a duration such as "6m0s", "250ms" or "2 seconds"."""
+    if not re.fullmatch(_DURATION, text := text.strip().lower()):
+        return None
+    parts = re.findall(_AMOUNT_OF_TIME, text)
+    units = ("ms" if unit.startswith(("ms", "mil")) else unit[0] for _, unit in parts)
+    return sum(float(amount) * _SECONDS[unit] for (amount, _), unit in zip(parts, units, strict=True))
+
+
 def describe_page(text: str) -> str:
     """The readable text of a body that is not JSON."""
     text = text[:8192].strip()
@@ -114,9 +143,11 @@ def _by_wording(message: str, detail: Json, status_code: int | None) -> Streamfo
     if any(
         "flagged_input" in metadata or metadata.get("reasons") for metadata in objects(detail.get("metadata"))
     ):
-        return BadRequestError(message)
+        return ContentPolicyError(message)
     if status_code in (None, 400) and re.search(_BAD_KEY, " ".join([message.lower(), *codes])):
         return AuthenticationError(message)
+    if status_code in (None, 400, 403, 422, 451) and (codes & _POLICY or re.search(_POLICY_PHRASES, words)):
+        return ContentPolicyError(message)
     # A rate limit on tokens also asks for a shorter prompt.
     return None if status_code == 429 else read_overflow(message, codes, detail)
 
@@ -134,9 +165,15 @@ def _annotate(
     error.status_code, error.body = status_code, body
     if isinstance(payload, dict) and isinstance(payload.get("request_id"), str):
         error.request_id = payload["request_id"]
+    words = error.message[:4000].lower()
+    if error.transient and (said := re.search(rf"(?:try again|retry) (?:in|after) ({_DURATION})", words)):
+        error.retry_after = read_duration(said[1])
     for item in _details(detail):
-        if delay := re.fullmatch(r"(\d{1,12}(?:\.\d+)?)s", str(item.get("retryDelay"))):
-            error.retry_after = float(delay[1])
+        if (delay := read_duration(str(item.get("retryDelay")))) is not None:
+            error.retry_after = delay
+    sizes = re.search(r"limit:? (\d{1,12}),(?: used:? \d+,)? requested:? ~?(\d{1,12})", words)
+    if isinstance(error, RateLimitError) and sizes and int(sizes[2]) > int(sizes[1]):
+        error.transient = False  # it is larger than the whole limit
     return error
 
 

@@ -11,7 +11,7 @@ from ..._pipeline.pull import cut_short, pull
 from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.chunks import Chunk, Finish
 from ..._vocabulary.errors import LimitExceededError, ProtocolError, StreamfoldError, TruncatedStreamError
-from ..._vocabulary.jsontext import MAX_DEPTH, check_depth, is_json
+from ..._vocabulary.jsontext import MAX_DEPTH, TooDeepError, check_depth, is_json
 from ..._vocabulary.settings import Limits
 from ..adapter import FORMATS, Host
 from .builder import ResponseBuilder
@@ -108,7 +108,7 @@ class BodyParser:
     def feed(self, piece: bytes) -> list[Chunk]:
         self._read(self._framer.feed(piece))
         if self._framer.error:
-            self._abort(self._framer.error)
+            self._abort(self._framer.error, was_sound=self.reader.recognised)
         chunks, self.builder.chunks = self.builder.chunks, []
         return chunks
 
@@ -141,11 +141,12 @@ class BodyParser:
             for event, data, last_id, retry in frames:
                 if event is not None:
                     self._on_event(ServerSentEvent(event, data, last_id, retry))
-        reader, data = self.reader, ""
+        reader, data, was_sound = self.reader, "", False
         try:
             for event, data, _, _ in frames:
                 if reader.over:
                     return
+                was_sound = reader.recognised
                 if event is None:
                     self._read_non_sse(data)
                     continue
@@ -153,7 +154,7 @@ class BodyParser:
                     payload, end = _scan(data, 0)
                 except (ValueError, StopIteration):
                     end = -1
-                if end == len(data) and type(payload) is dict and reader.recognised and event != "error":
+                if end == len(data) and type(payload) is dict and was_sound and event != "error":
                     if end > _TOO_SHORT_TO_BE_DEEP:
                         check_depth(payload, data)
                     reader.read(event, payload)
@@ -161,9 +162,10 @@ class BodyParser:
                     payload = None  # it is parsed again, and two copies of a large event are costly
                     self._read_unusual(event, data)
         except StreamfoldError as error:
-            self._abort(error)
+            self._abort(error, was_sound=was_sound)
         except Exception as cause:
-            self._abort(self._unreadable(cause, data))
+            is_too_deep = isinstance(cause, TooDeepError | RecursionError)
+            self._abort(self._unreadable(cause, data), was_sound=was_sound and not is_too_deep)
 
     def _unreadable(self, cause: Exception, data: str) -> ProtocolError:
         problem = f"an event does not fit the {self._adapter.format} format ({cause}): {data[:200]!r}"
@@ -228,7 +230,9 @@ class BodyParser:
         )
         return ProtocolError(problem, body=self._first_event)
 
-    def _abort(self, error: StreamfoldError) -> None:
+    def _abort(self, error: StreamfoldError, *, was_sound: bool) -> None:
+        if was_sound and type(error) is ProtocolError:  # a damaged event is a cut, and a limit is not
+            error.transient = True
         if not self.reader.over:
             self.reader.over = True
             self.reader.error = self.reader.error or error

@@ -14,7 +14,7 @@ ApprovalIds = Callable[[list[str], list[Json]], dict[str, str]]
 
 _PART_KINDS = {"text_delta": "text", "refusal_delta": "text", "reasoning_delta": "reasoning"}
 _STATUSES = frozenset(
-    {"retrying", "waiting_first_token", "cap_lowered", "falling_back", "resuming", "trimming"}
+    {"retrying", "waiting_first_token", "cap_lowered", "falling_back", "pacing", "resuming", "trimming"}
 )
 _FINISH_REASONS = {
     "stop": "stop",

@@ -39,6 +39,7 @@ _EVENT_FIELDS = {
     "waiting_first_token": ("waited", "limit"),
     "cap_lowered": ("previous", "max_tokens", "cause"),
     "falling_back": ("host", "model", "cause"),
+    "pacing": ("wait",),
     "resuming": ("method", "attempt", "cause"),
     "trimming": ("method", "exchanges", "tool_results", "cause"),
 }

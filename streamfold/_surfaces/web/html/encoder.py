@@ -18,6 +18,7 @@ _NOTICES = {
     "waiting_first_token": "Waiting for the model\u2026",
     "cap_lowered": "Trying again with a shorter length limit\u2026",
     "falling_back": "Trying another model\u2026",
+    "pacing": "Waiting for a turn\u2026",
     "resuming": "Continuing the answer\u2026",
     "trimming": "Making room in a long chat\u2026",
 }

@@ -40,7 +40,11 @@ def test_a_test_fails_even_if_the_refusal_is_swallowed(tmp_path):
         "    with contextlib.suppress(Exception):\n"
         "        sys.audit('socket.connect', None, ('192.0.2.1', 80))\n"
     )
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "tests"])),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     command = [sys.executable, "-m", "pytest", "-p", "conftest", "test_quiet.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "tried to reach ['192.0.2.1']" in done.stdout

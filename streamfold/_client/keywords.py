@@ -27,7 +27,13 @@ _ADVICE = {
     "use max_tokens=": "max_output_tokens max_completion_tokens max_new_tokens num_predict",
     "use stop=": "stop_sequences",
     "use seed=": "random_seed",
-    "use reasoning=": "reasoning_effort thinking thinking_config thinking_budget think effort",
+    "give client.run(...) max_turns=": "max_iterations max_steps",
+    "nothing is stored at the host, so use client.chat(), or append the Response to the messages": (
+        "previous_response_id previous_interaction_id conversation"
+    ),
+    "pass extra_body={{'text': {{'verbosity': ...}}}}, or for Chat {{'verbosity': ...}}": "verbosity",
+    "use reasoning= with a word such as 'high', or a token budget": "reasoning_effort thinking "
+    "thinking_config thinking_budget think effort",
     "use schema=": "response_format text_format output_format response_schema response_json_schema "
     "response_model response_mime_type json_schema format",
     "use schema= for its format, and reasoning= for its effort": "output_config",
@@ -48,7 +54,7 @@ _ADVICE = {
     "give the client a requests.Session as session=": "http_client http_options proxies",
     "it is a host's own field, so pass extra_body={{{name!r}: ...}}": "top_k top_a min_p typical_p "
     "frequency_penalty presence_penalty repetition_penalty logit_bias parallel_tool_calls user metadata "
-    "store service_tier safety_settings previous_response_id include text verbosity modalities prediction "
+    "store service_tier safety_settings include text modalities prediction "
     "min_tokens max_tool_calls prompt_cache_key",
 }
 _BY_NAME = {name: advice for advice, names in _ADVICE.items() for name in names.split()}

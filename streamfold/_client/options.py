@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, TypedDict, TypeVar, cast
@@ -28,6 +29,7 @@ BeforeTurn = Callable[[list[Entry]], Messages | Awaitable[Messages]]
 OnToolError = Callable[[ToolCall, Exception], object]
 
 _MOST_ALTERNATIVES = 20
+_OWN_TOOL_CHOICE = "a host's own form goes in extra_body={'tool_choice': ...}"
 
 
 class Defaults(TypedDict, total=False):
@@ -82,11 +84,11 @@ def _keyword_error(message: str) -> ConfigError:
 
 
 def check_keywords(names: Iterable[str], known: tuple[str, ...]) -> None:
-    for name in names:
-        if name not in known:
-            from .keywords import advice_for
+    if unknown := [name for name in names if name not in known]:
+        from .keywords import advice_for
 
-            raise _keyword_error(f"there is no option {name!r} here: {advice_for(name, known)}")
+        problems = (f"there is no option {name!r} here: {advice_for(name, known)}" for name in unknown)
+        raise _keyword_error("; ".join(problems))
 
 
 def known_keywords(method: Function) -> Function:
@@ -223,6 +225,8 @@ def check_extra_body(extra_body: Mapping[str, Any] | None) -> Json:
 def check_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool | None:
     if isinstance(choice, Mapping):  # in OpenAI's or Anthropic's format
         named = choice["function"] if isinstance(choice.get("function"), Mapping) else choice
+        if choice.get("disable_parallel_tool_use"):
+            warnings.warn(f"disable_parallel_tool_use is not sent: {_OWN_TOOL_CHOICE}", stacklevel=2)
         choice = named.get("name") or choice.get("type") or repr(choice)
     by_name = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
     if choice == "any" and choice not in by_name:
@@ -235,5 +239,6 @@ def check_tool_choice(choice: Any, tools: tuple[Tool | Json, ...]) -> str | Tool
         return str(choice)
     name = choice.name if isinstance(choice, Tool) else getattr(choice, "__name__", choice)
     if not isinstance(name, str) or name not in by_name:
-        raise ConfigError(f"tool_choice must be one of {', '.join([*TOOL_MODES, *by_name])}, not {name!r}")
+        choices = ", ".join([*TOOL_MODES, *by_name])
+        raise ConfigError(f"tool_choice must be one of {choices}, not {name!r}; {_OWN_TOOL_CHOICE}")
     return by_name[name]

@@ -280,7 +280,8 @@ class Call(ChunkSource):
         except ConfigError as error:
             logger.warning("the answer does not fit its schema, and cannot be asked for again: %s", error)
             return None
-        logger.info("asking again, since the answer does not fit its schema")
+        name = self.endpoint.host.name, self.endpoint.model
+        logger.info("asking %s:%s again, since the answer does not fit its schema", *name)
         return misfit
 
     def _reject(self, misfit: ParseError) -> Restart:
@@ -469,7 +470,9 @@ class Call(ChunkSource):
         """The answer's one `Finish`, with the report of the whole call."""
         attempt, began, finish = self._attempt, self._began, self._segments.conclude(last)
         first_content = self._segments.first_content_at or (attempt.first_content_at if attempt else None)
-        billed, bills, builder = self._meter.usage, self._meter.bills, attempt.builder if attempt else None
+        billed, bills = self._meter.usage, self._meter.bills
+        # After a cancel, the builder may have counts that the consumer never got.
+        builder = attempt.builder if attempt and last.reason != "cancelled" else None
         # A usual answer's host, model and usage say all that its one bill would.
         is_usual = builder and builder.usage and bills == (Bill(builder.host, builder.model, builder.usage),)
         return attrs.evolve(

@@ -22,6 +22,8 @@ _MEMORY = 0.98
 #: A request is taken to need at most this many times its estimate, or what refills in this many seconds.
 _MOST_MULTIPLE, _MOST_SECONDS = 4, 2
 _MARGIN_ON_TOKENS = 1.25
+#: If a bucket falls by this much for each of our requests, another process spends from it too.
+_SHARED_FROM = 1.1
 
 
 @attrs.define(eq=False)
@@ -75,12 +77,15 @@ class LearnedBucket(Bucket):
         #: The headers have changed or the host has refused a request, so they are no fixed text.
         self._is_live = self._is_repeated = self._has_refused = False
 
+    @property
+    def _scale(self) -> float:
+        return self._fallen / self._estimated if self._estimated else 1
+
     def cost(self, ticket: Ticket) -> float:
         unit, limit, _, refill = self.reading
         estimate = ticket.size(unit, ticket.sent_cap)
-        scale = self._fallen / self._estimated if self._estimated else 1
-        if unit == "requests" or (self._has_refused and estimate <= limit):
-            scale = max(1, scale)
+        is_at_least_one = unit == "requests" or (self._has_refused and estimate <= limit)
+        scale = max(1, self._scale) if is_at_least_one else self._scale
         cost = estimate * scale * (1 if unit == "requests" else _MARGIN_ON_TOKENS)
         most = min(max(estimate * _MOST_MULTIPLE, refill * _MOST_SECONDS), limit / 2)
         return max(1, min(cost, max(estimate, most), limit))
@@ -90,9 +95,12 @@ class LearnedBucket(Bucket):
         is_doubtful = not self._is_live and (self._is_repeated or limit > refill * 2 * _MINUTE)
         # No wait can help a request that is larger than the bucket, and our estimate may be wrong.
         is_too_large = ticket.size(unit, ticket.asked_cap) > limit and self.cost(ticket) >= limit
-        if is_doubtful or is_too_large or super().wait_for(ticket, (), now) > _LONGEST_LEARNED_WAIT:
+        # Another process may send in the same moment, so there must be room for its request too.
+        is_shared = self._scale > _SHARED_FROM and (unit == "requests" or self._has_refused)
+        others = [ticket] * (is_shared and 2 * self.cost(ticket) <= limit)
+        if is_doubtful or is_too_large or super().wait_for(ticket, others, now) > _LONGEST_LEARNED_WAIT:
             return 0
-        return super().wait_for(ticket, ahead, now)
+        return super().wait_for(ticket, [*ahead, *others], now)
 
     def hear(
         self, reading: Reading, ticket: Ticket, unanswered: Iterable[Ticket], now: float, *, refused: bool

@@ -9,7 +9,7 @@ import attrs
 from .._pipeline.output import Output
 from .._vocabulary.chunks import Finish, ResumeMethod
 from .._vocabulary.citations import Citation
-from .._vocabulary.errors import GenerationError, StreamfoldError
+from .._vocabulary.errors import GenerationError, SpendLimitError, StreamfoldError
 from .._vocabulary.logprobs import TokenLogprob
 from .._vocabulary.status import Resuming
 from .answer import Answer
@@ -94,7 +94,9 @@ class Segments:
             citations, logprobs = citations + last.citations, logprobs + last.logprobs
         elif has_text:
             finish = self._outcome or last
-            if finish.error is not last.error:
+            if isinstance(last.error, SpendLimitError):  # the caller must know why it was not resumed
+                last.error.__cause__, finish = finish.error, attrs.evolve(finish, error=last.error)
+            elif finish.error is not last.error:
                 logger.warning("the answer could not be finished: %s", last.error)
             if finish.reason == "error" and not isinstance(finish.error, GenerationError):
                 finish = attrs.evolve(finish, reason="interrupted")  # only that request had no text

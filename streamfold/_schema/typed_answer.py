@@ -16,6 +16,7 @@ from .validation import Mismatch, model_schema, validate
 Converter = Callable[[Any], Any]
 
 _OPENING_FENCE = re.compile(r"\s*(`{3,}|~{3,})[ \t]*(?:\w*[ \t]*\r?\n|json)?", re.IGNORECASE)
+_WRAPPER_KEYS = {"type", "name", "description", "strict", "format", "json_schema", "schema"}
 
 
 def without_fence(text: str, *, is_whole: bool = True) -> str:
@@ -48,6 +49,7 @@ def _cached_converter(schema: Any) -> Converter:
 
 def _describe(schema: Any) -> tuple[Json, Converter]:
     if isinstance(schema, dict):
+        schema = _without_wrapper(schema)
         return schema, lambda value: validate(value, schema, schema)
     if hasattr(schema, "model_json_schema"):
         return _describe_model(schema)
@@ -56,6 +58,17 @@ def _describe(schema: Any) -> tuple[Json, Converter]:
     from .type_schema import SchemaBuilder  # slow to import, and most programs do not need it
 
     return SchemaBuilder("schema").answer(schema)
+
+
+def _without_wrapper(given: Json) -> Json:
+    """The schema in an SDK's `response_format`, `text` or `output_config`, which would accept any answer."""
+    if given.get("type") == "json_object":
+        return {"type": "object"}
+    for key in ("format", "json_schema", "schema"):
+        is_wrapper = given.get("type", "json_schema") == "json_schema" and given.keys() <= _WRAPPER_KEYS
+        if is_wrapper and isinstance(given.get(key), dict):
+            return _without_wrapper(given[key])
+    return given
 
 
 def _describe_model(model: Any) -> tuple[Json, Converter]:

@@ -89,7 +89,8 @@ def _read_at(position: int, read: Callable[[Any], Value], item: Any) -> Value:
     except KeyError as error:
         raise ConfigError(f"messages[{position}] lacks the key {error}") from None
     except (AttributeError, TypeError):
-        raise ConfigError(f"messages[{position}] is not an OpenAI-style message: {item!r:.120}") from None
+        advice = "a Response or a ToolResult goes in the list itself"
+        raise ConfigError(f"messages[{position}] is in no known format ({advice}): {item!r:.120}") from None
 
 
 def check_system(system: System | None) -> list[Message]:

@@ -180,7 +180,8 @@ class Response:
         try:
             value = parse_json(without_fence(answer_text(self._blocks)))
         except ValueError as error:
-            raise self._parse_error(f"the answer is not JSON ({error})") from None
+            problem = "it calls a tool: see tool_calls" if self.tool_calls else error
+            raise self._parse_error(f"the answer is not JSON ({problem})") from None
         if schema is None:
             return value
         convert = converter_of(schema)

@@ -72,7 +72,8 @@ def test_each_step_is_stored_before_the_next_begins(serve, ledger):
 def test_a_calls_own_options_win_and_last_for_that_call(serve, path):
     provider = serve('{"city": "Oslo"}')
     chat = provider.client().chat(path, system="Be brief.", temperature=0.5, tools=iter([make_refund(None)]))
-    assert chat.complete("Where?", system="Be exact.", schema={"type": "object"}).parse() == {"city": "Oslo"}
+    own = {"system": "Be exact.", "schema": {"type": "object"}, "tools": []}
+    assert chat.complete("Where?", **own).parse() == {"city": "Oslo"}
     chat.complete("Again")
     first, second = provider.requests
     assert (sent(first)[0], first.json["temperature"], "response_format" in first.json) == (

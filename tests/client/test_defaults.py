@@ -193,3 +193,18 @@ def test_an_unknown_keyword_shows_as_a_config_error():
         assert isinstance(error, sf.ConfigError) and isinstance(error, TypeError)
         assert traceback.format_exception_only(error)[0].startswith("streamfold.ConfigError: there is no")
         assert repr(error).startswith("ConfigError(")
+
+
+def test_every_unknown_keyword_is_named_at_once():
+    with pytest.raises(
+        sf.ConfigError, match="'max_iterations'.*max_turns=.*'previous_response_id'.*client.chat"
+    ):
+        sf.Client("ollama:m").run("Hi", max_iterations=3, previous_response_id="resp_1")
+
+
+def test_what_a_tool_choice_cannot_say_is_not_dropped_in_silence():
+    client, tools = sf.Client("ollama:m"), [sf.Tool("look")]
+    with pytest.warns(UserWarning, match="disable_parallel_tool_use is not sent.*extra_body"):
+        client.stream("Hi", tools=tools, tool_choice={"type": "auto", "disable_parallel_tool_use": True})
+    with pytest.raises(sf.ConfigError, match="not 'web_search'.*extra_body"):
+        client.stream("Hi", tools=tools, tool_choice={"type": "web_search"})

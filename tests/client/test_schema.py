@@ -140,13 +140,33 @@ def test_a_saved_answer_is_parsed_with_its_schema_given_again(serve):
 @pytest.mark.parametrize(
     ("host", "schema", "advice"),
     [
-        ("openai", {"type": "array", "items": {"type": "string"}}, "object at the root"),
-        ("anthropic", {"type": "object", "properties": {"next": {"$ref": "#"}}}, "recursive"),
-        ("deepseek", Invoice, "schema"),
         ("openai", Visit(date.min), "a JSON Schema dict or a type"),
         ("openai", list[bytes], "bytes has no JSON form"),
     ],
 )
-def test_a_schema_that_a_host_cannot_take(serve, host, schema, advice):
+def test_what_is_no_schema(serve, host, schema, advice):
     with pytest.raises(sf.ConfigError, match=advice):
         serve().client(host).stream("Read it", schema=schema)
+
+
+COUNT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"type": "json_schema", "json_schema": {"name": "Count", "strict": True, "schema": COUNT}},
+        {"name": "Count", "schema": COUNT},
+        {"format": {"type": "json_schema", "schema": COUNT}},
+    ],
+)
+def test_a_schema_in_an_sdks_wrapper_is_that_schema(serve, wrapped):
+    provider = serve('{"wrong": 1}', '{"n": 1}')
+    client = provider.client()
+    assert "'n'" in str(client.complete("Hi", schema=wrapped).parse_error)
+    assert client.complete("Hi", schema=COUNT).parse(wrapped) == {"n": 1}
+    assert provider.requests[0].json == provider.requests[1].json
+
+
+def test_json_mode_is_any_object(serve):
+    assert serve('{"any": 1}').client().complete("Hi", schema={"type": "json_object"}).parse() == {"any": 1}

@@ -217,3 +217,26 @@ def test_a_path_parameter_is_a_string_that_arrives_as_a_path():
     tool = sf.make_tool(locate)
     assert tool.parameters["properties"] == {"path": {"type": "string"}}
     assert tool.function(path="notes/a.txt") == Path("notes/a.txt")
+
+
+class Forecast(pydantic.BaseModel):
+    """Look up the weather."""
+
+    city: str = pydantic.Field(alias="cityName", description="In English", max_length=9)
+
+
+def test_a_pydantic_class_as_a_tool_keeps_its_own_schema(serve):
+    assert sf.make_tool(Forecast).parameters == Forecast.model_json_schema()
+    run = (
+        serve(Reply(CallTool("Forecast", {"cityName": "Oslo"})), "Done").client().run("Hi", tools=[Forecast])
+    )
+    [result] = [each for each in run if isinstance(each, sf.ToolResult)]
+    assert not result.is_error and "Oslo" in result.text
+
+
+def test_an_sdks_decorated_tool_says_what_to_pass():
+    def weather(city: str) -> str:
+        return city
+
+    with pytest.raises(sf.ConfigError, match=r"its \.func"):
+        sf.make_tool(pytest.importorskip("anthropic").beta_tool(weather))

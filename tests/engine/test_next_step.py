@@ -24,6 +24,7 @@ WORDS = {
     "asked-job": {"asked_job": True},
     "must-poll": {"must_poll": True},
     "misfit": {"misfit": True},
+    "given-up": {"given_up": True},
     "no-cure": {"may_cure": False},
     "no-retry": {"may_retry": False},
     "no-continue": {"may_continue": False},
@@ -43,6 +44,14 @@ TABLE = {
     "text cut": Step.STOP,
     "text failed resume": Step.STOP,
     "call cut resume": Step.STOP,
+    # A target that could be tried again, but is not worth the wait.
+    "nothing overloaded given-up": Step.CURE,
+    "nothing overloaded given-up no-cure": Step.FAIL_OVER,
+    "nothing overloaded given-up no-cure no-fallback": Step.RETRY,
+    "reasoning cut given-up no-cure": Step.FAIL_OVER,
+    "text cut given-up": Step.STOP,
+    "text cut resume given-up": Step.FAIL_OVER,
+    "call cut resume job given-up": Step.RECONNECT,
     # Asking for the rest.
     "text cut resume": Step.CONTINUE,
     "text cut resume at-cap": Step.END_AT_CAP,

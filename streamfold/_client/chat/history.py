@@ -182,7 +182,7 @@ class History:
     def _turn_in_flight(self, origin: Json) -> Response:
         """The host has not counted its text yet, and never will if its writer is dead."""
         turn, text, rejected = _load_origin(origin), "".join(self.pieces), bill_of(origin)
-        own = Bill(turn.host, turn.model, turn.usage or Usage()).with_uncounted(0, text)
+        own = Bill(turn.host, turn.model, turn.usage or Usage(), is_estimate=True).with_uncounted(0, text)
         bills = (*(rejected._bills if rejected else ()), own)
         usage = rejected.usage if rejected else None
         return attrs.evolve(turn, blocks=(Text(text),), billed_usage=usage, bills=bills)

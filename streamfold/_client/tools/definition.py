@@ -12,6 +12,7 @@ from typing import Any, overload
 
 import attrs
 
+from ..._schema.typed_answer import converter_of, json_schema_of
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json, copy_json
@@ -33,21 +34,26 @@ class _TypedFunction:
         inner: Any = function
         while isinstance(inner, functools.partial):
             inner = inner.func
-        self.function = function
+        self.function, is_an_sdks_tool = function, hasattr(inner, "func")
         self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         if not (inspect.isroutine(inner) or inspect.isclass(inner) or hasattr(inner, "__wrapped__")):
             inner = inner.__call__
         self.summary = read_docstring(inner.__doc__)[0]
         self.is_async = inspect.iscoroutinefunction(inner)
+        if hasattr(function, "model_json_schema"):  # only its own schema has a Pydantic class's aliases
+            self.schema, self._run = json_schema_of(function), converter_of(function)
+            return
         builder = SchemaBuilder(self.name)
         try:
-            self.schema, self.keywords = builder.parameters(function, inner)
+            self.schema, keywords = builder.parameters(function, inner)
         except ConfigError:
             raise
         except (TypeError, ValueError) as error:
-            raise ConfigError(f"cannot describe {self.name} to the model: {error}") from error
+            problem = "pass the plain function, which is its .func" if is_an_sdks_tool else error
+            raise ConfigError(f"cannot describe {self.name} to the model: {problem}") from error
         if builder.definitions:
             self.schema["$defs"] = builder.definitions
+        self._run = lambda arguments: function(**keywords(arguments))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A decorator leaves the tool under the function's name, so pickle cannot find the function.
@@ -58,7 +64,7 @@ class _TypedFunction:
         return type(self), (self.function, self.name)  # the conversion is made of closures
 
     def call(self, /, **arguments: Any) -> Any:
-        return self.function(**self.keywords(arguments))
+        return self._run(arguments)
 
     async def call_async(self, /, **arguments: Any) -> Any:
         return await self.call(**arguments)

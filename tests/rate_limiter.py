@@ -69,7 +69,7 @@ class RateLimiter:
             return wait, headers
 
     def __call__(self, request):
-        """As an answer of `ScriptedProvider`. It counts three bytes to a token, where the client guesses four."""
+        """As an answer of `ScriptedProvider`. A token is three bytes, where the client guesses four."""
         tokens = len(request.body) // 3
         wait, headers = self.admit(tokens, time.time())
         if wait:

@@ -15,6 +15,7 @@ import contenders
 import live_answers
 import live_chats
 import probes
+import rate_limits
 from server import Load
 
 FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
@@ -221,6 +222,11 @@ def batch(bench):
     return "A batch of short prompts with a checkpoint, 8 at a time", batches.rows(bench, new_process)
 
 
+def rate(bench):
+    title = "A batch under a rate limit: refusals for each row, and time against the least possible"
+    return title, rate_limits.rows(bench, new_process)
+
+
 def chat(bench):
     return "A short turn of a chat in a file", chats.rows(bench, new_process)
 
@@ -248,6 +254,7 @@ SECTIONS = {
         concurrency,
         tls_concurrency,
         batch,
+        rate,
         chat,
         answers,
         site,

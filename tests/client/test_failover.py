@@ -57,7 +57,7 @@ SCENARIOS = {
 def test_the_answer_arrives_whole_with_no_needless_attempt(serve, name):
     answers, options, requests, finisher = SCENARIOS[name]
     first, spare = serve(*answers), serve("One two")
-    client = first.client("openai-chat", fallbacks=[spare.client("gemini")], resume=True, **options)
+    client = first.client("openai-chat", fallbacks=[spare.client()], resume=True, **options)
     assert "".join(client.stream("Count").iter_text()) == "One two"
     assert (len(first.requests), len(spare.requests)) == (requests, finisher == "spare")
 

@@ -289,3 +289,12 @@ def test_a_retry_in_a_batch_is_an_event_of_its_own_rows_span(otel, serve):
         for span in otel.spans()
     ]
     assert sorted(retries) == [(1, 0), (1, 0), (2, 1)]
+
+
+def test_a_skipped_host_is_an_event_with_its_cooldown(otel, serve):
+    client = serve(ErrorReply(503)).client(fallbacks=[serve("Spare").client()])
+    for _ in range(3):
+        client.complete("Hi")
+    skipped, attempt = otel.spans()[-1].events
+    assert (skipped.name, attempt.name) == ("streamfold.falling_back", "streamfold.attempt")
+    assert [0 < value <= 15 for name, value in skipped.attributes.items() if "cooldown" in name] == [True]

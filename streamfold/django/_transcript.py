@@ -41,7 +41,7 @@ def can_continue(history: History) -> bool:
 
 
 def describe(history: History, answer: Head | None, *, most: int | None) -> dict[str, Any]:
-    """The template's context for the last `most` exchanges. docs/django.md lists the names."""
+    """The template's context for the last `most` exchanges. chat.html lists the names."""
     hidden = max(0, len(history.exchanges) - most) if most else 0
     shown = [exchange.entries for exchange in history.exchanges[hidden:-1]]
     shown += [history.last_entries()] if history.exchanges else []

@@ -5,7 +5,8 @@ import re
 import subprocess
 import sys
 
-from support import ROOT
+import requests
+from support import ROOT, browser_events, free_port, server_process
 
 SITES_TESTS = """
 import os
@@ -66,3 +67,24 @@ def test_the_recipes_work_in_a_sites_own_tests(serve, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0 and "Ran 3 tests" in done.stderr, done.stderr
     assert len(provider.requests) == 3
+
+
+def test_the_tutorial_as_it_is_printed(tmp_path):
+    text, site = (ROOT / "docs" / "tutorial-django.md").read_text("utf-8"), tmp_path / "shop"
+    environment, port = os.environ | {"PYTHONPATH": str(ROOT)}, free_port()
+    subprocess.run([sys.executable, "-m", "django", "startproject", "shop"], cwd=tmp_path, check=True)
+    for name, addition in re.findall(r"(?ms)^```python (\S+)\n(.*?)^```", text):
+        (site / name).write_text((site / name).read_text("utf-8") + addition, "utf-8")
+    subprocess.run([sys.executable, "manage.py", "migrate", "-v0"], cwd=site, env=environment, check=True)
+    command = ["manage.py", "runserver", "--noreload", port]
+    with server_process(port, *command, cwd=site, env=environment) as url, requests.Session() as visitor:
+        visitor.get(url)
+        visitor.headers["X-CSRFToken"] = visitor.cookies["csrftoken"]
+        chat = visitor.post(f"{url}/new/").url
+        visitor.post(f"{chat}send/", {"message": "Cancel my order"}).raise_for_status()
+        events = browser_events(visitor.get(f"{chat}events/", stream=True))
+        [[call]] = [event["pending"] for event in events if event["type"] == "finish"]
+        visitor.post(f"{chat}proceed/", {"approve": call["id"]}).raise_for_status()
+        assert '"finish_reason":"stop"' in visitor.get(f"{chat}events/").text
+        assert "Order 1041 is cancelled." in visitor.get(chat).text
+        assert "Django administration" in visitor.get(f"{url}/admin/").text

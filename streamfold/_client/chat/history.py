@@ -1,6 +1,24 @@
-"""A chat's rows, and what they add up to. docs/conversations.md describes each row.
+"""A chat's rows, and what they add up to. This is a stored format.
 
-A step is a row before it is numbered, with its `messages` still as objects.
+A step is a row before it is numbered, with its `messages` still as objects. The steps, and their fields:
+
+    seed: The `messages` that it began with, and in a fork the numbers of the `refused` exchanges.
+    begin, end: A `run` of a `process` on a `machine` (a hash) has the chat, and frees it, with its `error`.
+        It shows that it is alive by the file's modification time.
+    question, turn, result: One of `messages`, and a visitor's `token`. A turn replaces a cut or capped one
+        just before it that has no whole call. One that failed with no output has no message.
+    text: The new `text` of the turn in flight, `anew` if it replaces the rest, and a changed `origin`.
+    waiting, decided: The `calls` that need approval, and the `decisions`.
+    started: The mark before a `call` starts.
+    refused: The last question is not sent with later ones.
+    cut: How many exchanges are `left_out`, their `summary`, and the `lengths` of the next one's results.
+    uncut: Only `keep` of the cuts stay.
+    spent: A summary failed.
+    undo: The last exchange is taken back.
+
+`billed` and `origin` hold a `host`, a `model`, a `usage` and any `bills`. An `origin` has its own `billed`
+once a try has missed its schema. A result or a seed has `ends_run` if a tool ended the run. An attachment has
+a hash as `file` in place of its `url`, and the first row that has it holds the content in `files`.
 """
 
 from __future__ import annotations

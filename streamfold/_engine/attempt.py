@@ -62,6 +62,11 @@ class Attempt:
         self._exchange = HttpExchange(target.sessions, request, target.timeouts)
         self._clocks = Clocks(target.timeouts, deadline, self._exchange.socket.hang_up, reporter)
 
+    @property
+    def is_cut(self) -> bool:
+        """A fault or a cancel ended the body while more could have followed."""
+        return self._exchange.fault is not None and not self.parser.reader.over
+
     def send_only(self) -> StreamfoldError | None:
         """For a request whose status is all that matters. Returns why it failed."""
         steps = self.run()

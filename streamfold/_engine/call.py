@@ -147,7 +147,7 @@ class Call(ChunkSource):
                 if not (self._attempts or self.spec.earlier):  # else it would end a run's turn before
                     yield AttemptStart(host=self.endpoint.host.name)
                 self._job.cancel(wait=True)
-                self.last_finish = self._conclude(finish)
+                self.last_finish = self._with_price_error(self._conclude(finish))
                 # A finished stream need not keep its builder, nor a second copy of its attachments.
                 self._latest = self._splice = None
                 del self._request
@@ -172,7 +172,7 @@ class Call(ChunkSource):
             if finish.error is None:
                 misfit = self._prepare_correction(finish) if self._is_draft else None
                 if next_step(facts._replace(misfit=misfit is not None)) is Step.STOP:
-                    return self._with_price_error(finish)
+                    return finish
                 assert misfit
                 asks_job, cause = False, misfit
                 yield self._reject(misfit)
@@ -225,7 +225,7 @@ class Call(ChunkSource):
     def _with_price_error(self, finish: Finish) -> Finish:
         """A whole answer, which has shown that a limit on cost cannot be kept, says so."""
         error = self._latest[1].error if self._latest else None
-        return attrs.evolve(finish, error=error) if error else finish
+        return attrs.evolve(finish, error=error) if error and not finish.error else finish
 
     def _prepare_step(
         self, finish: Finish, error: StreamfoldError, facts: Facts

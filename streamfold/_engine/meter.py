@@ -10,7 +10,7 @@ from .._vocabulary.response import Response, bills_of
 from .._vocabulary.usage import Usage, total_usage
 from .attempt import Attempt
 from .spec import Target
-from .spending import add_spending, note_unpriced
+from .spending import note_unpriced
 from .threads import serialized
 
 
@@ -40,9 +40,11 @@ class Charge:
             bill = bill.with_uncounted(self._input_tokens, output)
         self.bill, self.usage = bill, bill.usage if self._is_stopped else counted
         if self._target.spend_limits:
-            self._spend(self._price(bill, is_whole), bill.usage.total_tokens)
+            # A host that reports costs does so only in its last count, which may follow the terminal frame.
+            is_final = is_whole and (counted is not None or not attempt.is_cut)
+            self._spend(self._price(bill, is_final), bill.usage.total_tokens)
 
-    def _price(self, bill: Bill, is_whole: bool) -> Decimal:
+    def _price(self, bill: Bill, is_final: bool) -> Decimal:
         endpoint, cost, cause = self._target.endpoint, None, None
         try:
             cost = bill.cost()
@@ -51,15 +53,15 @@ class Charge:
         except ConfigError as error:
             cause = error
         for limit in self._target.spend_limits:
-            # A host that reports costs does so only at the end.
-            if cost is None and limit.cost is not None and is_whole:
+            if cost is None and limit.cost is not None and is_final:
                 self.error = note_unpriced(limit, endpoint, cause)
         return cost or Decimal()
 
     @serialized
     def _spend(self, cost: Decimal, tokens: int) -> None:
         for limit in self._target.spend_limits:
-            add_spending(limit, cost - self._cost, tokens - self._tokens)
+            limit.spent_cost += cost - self._cost
+            limit.spent_tokens += tokens - self._tokens
         self._cost, self._tokens = cost, tokens
 
 

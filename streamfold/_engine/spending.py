@@ -9,7 +9,6 @@ from .._providers.host_table import HOST_TABLE
 from .._vocabulary.bills import PRICED_BY_THE_ANSWER, Bill
 from .._vocabulary.errors import ConfigError, SpendLimitError, StreamfoldError
 from .._vocabulary.usage import Usage
-from .threads import serialized
 
 
 def _check_amount(name: str, value: object) -> Decimal | None:
@@ -50,12 +49,6 @@ class SpendLimit:
     def __repr__(self) -> str:
         spent = f"spent_cost={self.spent_cost:f}, spent_tokens={self.spent_tokens}"
         return f"SpendLimit(cost={self.cost}, tokens={self.tokens}, {spent})"
-
-
-@serialized
-def add_spending(limit: SpendLimit, cost: Decimal, tokens: int) -> None:
-    limit.spent_cost += cost
-    limit.spent_tokens += tokens
 
 
 def refusal_by(limit: SpendLimit, endpoint: Endpoint) -> StreamfoldError | None:

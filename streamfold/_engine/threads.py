@@ -154,7 +154,11 @@ _SHORT_WORK = PerProcess(threading.RLock)
 
 
 def serialized(function: Function) -> Function:
-    """For arithmetic on state that threads share. All such functions take one lock, so none may block."""
+    """For arithmetic on state that threads share.
+
+    All such functions take one lock, so none may block. None may call another either, since after an
+    exception the inner one would release the outer one's hold.
+    """
 
     @wraps(function)
     def call_alone(*arguments: Any) -> Any:

@@ -9,7 +9,13 @@ from copy import copy
 from itertools import dropwhile
 from typing import TYPE_CHECKING
 
-from .._vocabulary.errors import RateLimitError, StreamCancelledError, StreamfoldError, StreamTimeoutError
+from .._vocabulary.errors import (
+    ConfigError,
+    RateLimitError,
+    StreamCancelledError,
+    StreamfoldError,
+    StreamTimeoutError,
+)
 from .._vocabulary.status import Pacing, Retrying
 from .pacer import Ticket, can_never_fit
 from .reporter import STATUS_INTERVAL, Reporter, logger
@@ -118,8 +124,8 @@ class Visit:
                     ticket, monotonic() + (error.retry_after or min(retry.delay, retry.max_delay))
                 )
         is_transient = bool(error and error.transient)
-        # A cancel, or the `total` timeout, says nothing about the host.
-        if is_transient or not isinstance(error, StreamCancelledError | StreamTimeoutError):
+        # A cancel, the `total` timeout or a mistake of the caller's says nothing about the host.
+        if is_transient or not isinstance(error, StreamCancelledError | StreamTimeoutError | ConfigError):
             self._has_outcome, self._failure = True, error if is_transient else None
 
     def end_request(self, billed_tokens: int = 0) -> None:

@@ -184,6 +184,14 @@ def test_a_refused_request_says_nothing_against_the_host(serve):
     assert [client.complete("Hi").attempts for _ in range(3)] == [2, 2, 2]
 
 
+def test_a_request_that_was_never_sent_says_nothing_for_the_host(serve):
+    client = serve(ErrorReply(503)).client(fallbacks=[serve("Spare").client()])
+    client.complete("Hi")
+    with pytest.raises(sf.ConfigError, match="not sent"):
+        client.complete("Hi", on_request=lambda request: 1 / 0)
+    assert [client.complete("Hi").attempts for _ in range(2)] == [4, 1]
+
+
 def test_after_the_cooldown_one_call_tries_it_once(serve):
     release = threading.Event()
     client, down = cooling(serve, ErrorReply(503), Reply(release.wait, "Back"), cooldown=0.3)

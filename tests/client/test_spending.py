@@ -131,6 +131,41 @@ def test_a_limit_on_cost_needs_a_price(serve):
     assert len(provider.requests) == 1
 
 
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda client: client.complete("Hi", resume=True),
+        lambda client: client.run("Hi").result(),
+        lambda client: client.chat().complete("Hi"),
+    ],
+    ids=["resume", "run", "chat"],
+)
+def test_the_answer_that_shows_that_there_is_no_price_says_so_in_every_kind_of_call(serve, ask, caplog):
+    with pytest.raises(sf.ConfigError, match="no price is known.*genai-prices$") as caught:
+        ask(serve("Fine").client("openrouter", spend_limit=sf.SpendLimit(cost=1)))
+    assert caught.value.response.text == "Fine" and "could not be finished" not in caplog.text
+
+
+def test_an_answer_that_loses_only_its_count_does_not_block_later_calls(serve):
+    ending = b'data: {"choices": [{"delta": {"content": "Fine"}, "finish_reason": "stop"}]}\n\n'
+    cut = HttpReply([ending, Cut()], headers={"content-type": "text/event-stream"})
+    limit = sf.SpendLimit(cost=1)
+    client = serve(cut, A_CENT).client("openrouter", spend_limit=limit)
+    assert [client.complete("Hi").text for _ in range(2)] == ["Fine"] * 2
+    assert limit.spent_cost == Decimal("0.01")
+
+
+def test_ctrl_c_while_spending_is_added_stays_a_keyboard_interrupt(serve):
+    class Interrupted(sf.SpendLimit):
+        def __setattr__(self, name, value):
+            if name == "spent_tokens" and value:
+                raise KeyboardInterrupt
+            super().__setattr__(name, value)
+
+    with pytest.raises(KeyboardInterrupt):
+        serve(A_CENT).client("openrouter").complete("Hi", spend_limit=Interrupted())
+
+
 @pytest.mark.parametrize("amount", [-1, "5", True, float("nan")])
 def test_a_limit_is_a_number(amount):
     with pytest.raises(sf.ConfigError, match="a number from 0 up"):

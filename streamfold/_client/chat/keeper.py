@@ -16,7 +16,7 @@ from ..._engine.call import Call, Edit
 from ..._engine.reporter import Reporter, logger
 from ..._engine.transport.body import WaitForSocket
 from ..._pipeline.output import Output, is_only_text
-from ..._vocabulary.chunks import Finish
+from ..._vocabulary.chunks import PARTIAL_REASONS, Finish
 from ..._vocabulary.conversation import Entry
 from ..._vocabulary.errors import (
     BadRequestError,
@@ -164,9 +164,11 @@ class ChatKeeper(Keeper):
     def end(self, finish: Finish) -> Finish:
         if self._cuts_before is None:
             return finish
+        # A whole answer can carry a `ConfigError` too, about its price.
+        is_rejected = finish.reason in PARTIAL_REASONS and isinstance(finish.error, _REJECTIONS)
         if finish.pending:
             self._writer.follow({"step": "waiting", "calls": [call.id for call in finish.pending]})
-        elif isinstance(finish.error, BadRequestError | ConfigError) or finish.reason in _REFUSALS:
+        elif is_rejected or finish.reason in _REFUSALS:
             self._note_refusal(finish.error)
         elif finish.error and finish.error.status_code in (403, 500) and self._follows_no_answer:
             # Some hosts refuse an image with a 500, or a flagged text with a 403.
@@ -282,6 +284,7 @@ class ChatKeeper(Keeper):
                 logger.warning("the model wrote no summary, so those exchanges are only left out")
 
 
+_REJECTIONS = (BadRequestError, ConfigError)
 _REFUSALS = ("content_filter", "refusal")
 
 

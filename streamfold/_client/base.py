@@ -16,6 +16,7 @@ from .._engine.outgoing import OnRequest
 from .._engine.spec import CallSpec, EventListener, Listener, Target
 from .._engine.spending import SpendLimit, check_price
 from .._engine.transport.pool import SessionProvider
+from .._pipeline.framer import DEFAULT_LIMITS
 from .._providers.adapter import Host, ThinkTags
 from .._schema.typed_answer import json_schema_of
 from .._schema.validation import Schema
@@ -43,8 +44,7 @@ if TYPE_CHECKING:
 StreamType = TypeVar("StreamType", bound=BaseStream)
 RunType = TypeVar("RunType", bound=BaseStream)
 
-_DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_LIMITS = Retry(), Timeouts(), Limits()
-_DEFAULT_FAILOVER = Failover()
+_DEFAULT_RETRY, _DEFAULT_TIMEOUTS, _DEFAULT_FAILOVER = Retry(), Timeouts(), Failover()
 _MAX_TURNS = 10
 _RESUMES = {True: Resume(), False: Resume(max_resumes=0)}
 #: The defaults that tune one model, so that a fallback keeps its own. The others describe the task.
@@ -94,7 +94,7 @@ class BaseClient(Generic[StreamType, RunType]):
         headers: Mapping[str, str] | None = None,
         retry: Retry = _DEFAULT_RETRY,
         timeouts: Timeouts = _DEFAULT_TIMEOUTS,
-        limits: Limits = _DEFAULT_LIMITS,
+        limits: Limits = DEFAULT_LIMITS,
         on_status: Listener | None = None,
         allow_partial: bool = False,
         resume: bool | Resume = False,
@@ -171,7 +171,7 @@ class BaseClient(Generic[StreamType, RunType]):
             headers,
             policy,
             check.of_type("timeouts", timeouts, Timeouts) or _DEFAULT_TIMEOUTS,
-            check.of_type("limits", limits, Limits) or _DEFAULT_LIMITS,
+            check.of_type("limits", limits, Limits) or DEFAULT_LIMITS,
             remembered_cures=set(),
             health=self._accounts.health(self._account),
             pacer=None,

@@ -6,18 +6,12 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Protocol
 
 from .._vocabulary.errors import StreamfoldError, StreamTimeoutError
 from .._vocabulary.settings import Timeouts
 from .._vocabulary.status import WaitingFirstToken
 from .reporter import STATUS_INTERVAL, Reporter
 from .threads import Wakeup, monotonic, on_fork, start_thread
-
-
-class Watch(Protocol):
-    def check(self, now: float) -> float:
-        """Act on what is due and return when to look again. It must not block."""
 
 
 class Watchdog:
@@ -28,22 +22,22 @@ class Watchdog:
 
     def reset(self) -> None:
         #: Only callers write here, and only the thread writes the rest.
-        self._requested: dict[Watch, float] = {}
+        self._requested: dict[Clocks, float] = {}
         self._wake_at = math.inf
         self._wakeup = Wakeup()
         # Never waited for, so it also works if gevent patches `threading` later.
         self._running = threading.Lock()
 
-    def watch(self, watch: Watch, due: float) -> None:
-        """Have `watch` checked at `due`."""
-        self._requested[watch] = due
+    def watch(self, clocks: Clocks, due: float) -> None:
+        """Have `clocks` checked at `due`."""
+        self._requested[clocks] = due
         if not self._running.locked():
             start_thread("streamfold-watchdog", self._run)
         elif due < self._wake_at:
             self._wakeup.send()
 
-    def forget(self, watch: Watch) -> None:
-        self._requested.pop(watch, None)
+    def forget(self, clocks: Clocks) -> None:
+        self._requested.pop(clocks, None)
         if not self._requested:
             self._wakeup.send()
 
@@ -57,7 +51,7 @@ class Watchdog:
 
     def _serve(self) -> None:
         self._wakeup = Wakeup()  # made now, in case gevent has patched `threading`
-        schedule: dict[tuple[Watch, float], float] = {}
+        schedule: dict[tuple[Clocks, float], float] = {}
         while True:
             self._wake_at = math.inf  # from here on, any new request wakes us again
             requests, now = self._requested.copy().items(), monotonic()
@@ -141,6 +135,7 @@ class Clocks:
         WATCHDOG.forget(self)
 
     def check(self, now: float) -> float:
+        """Act on what is due and return when to look again. It must not block."""
         paused, last_byte, last_content = self.paused, self._last_byte, self._last_content
         if paused:
             last_byte, last_content = now, last_content + now - last_byte

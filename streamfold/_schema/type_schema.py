@@ -98,9 +98,8 @@ class SchemaBuilder:
 
         def keywords(value: Json) -> Any:
             left_out = declared.keys() - value.keys()
-            return {name: declared[name].get_default(call_default_factory=True) for name in left_out} | build(
-                value
-            )
+            defaults = {name: declared[name].get_default(call_default_factory=True) for name in left_out}
+            return defaults | build(value)
 
         return TypeSchema(schema, keywords)
 

@@ -1,4 +1,4 @@
-"""The sources that an answer cites, and how they are listed for a reader."""
+"""The sources that an answer cites."""
 
 from __future__ import annotations
 

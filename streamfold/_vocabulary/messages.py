@@ -42,10 +42,6 @@ def _part_from_dict(data: Any) -> Part:
     return attachment_from_dict(data) if kind in ATTACHMENTS else block_from_dict(data)
 
 
-def _parts_from_list(data: list[Any]) -> list[Part]:
-    return [_part_from_dict(part) for part in data]
-
-
 @with_pickle_defaults
 @attrs.frozen
 class Message:
@@ -100,7 +96,7 @@ class Message:
             SavedDataError: The data is damaged, or was written by a newer streamfold.
         """
         check_header(data, "message")
-        parts = _parts_from_list(required(data, "content", list))
+        parts = [_part_from_dict(part) for part in required(data, "content", list)]
         try:
             return cls(required(data, "role", str), parts, name=optional(data, "name", str))
         except ConfigError as error:
@@ -206,7 +202,7 @@ class ToolResult:
         call = block_from_dict(required(data, "call", dict))
         content = data.get("content")
         if not isinstance(content, str):
-            content = _parts_from_list(required(data, "content", list))
+            content = [_part_from_dict(part) for part in required(data, "content", list)]
         is_error, refused = required(data, "is_error", bool), bool(optional(data, "refused", bool))
         try:
             return cls(call, content, is_error, refused=refused)  # type: ignore[arg-type]

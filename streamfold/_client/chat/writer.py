@@ -180,9 +180,8 @@ class StepWriter:
         try:
             self._write(is_last=True)
         except SavedDataError as failure:
-            logger.warning(
-                "the end of a run was not stored: %s", failure
-            )  # after a cancel, nothing raises it
+            # After a cancel, nothing raises it.
+            logger.warning("the end of a run was not stored: %s", failure)
             raise
 
     def _take_saves(self) -> list[_Save]:

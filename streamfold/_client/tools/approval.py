@@ -14,6 +14,7 @@ from ..._vocabulary.conversation import Entry
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.messages import Message, ToolResult
 from ..._vocabulary.response import Response
+from ..._vocabulary.size import parts_of
 
 #: By call id: `True` to run it, and `False` or a reason to refuse it.
 Decisions = Mapping[str, bool | str]
@@ -25,10 +26,7 @@ def refusal(call: ToolCall, decision: bool | str) -> ToolResult:
 
 
 def calls_of(entry: Entry) -> list[ToolCall]:
-    if isinstance(entry, ToolResult):
-        return []
-    parts = entry.blocks if isinstance(entry, Response) else entry.content
-    return [part for part in parts if isinstance(part, ToolCall) and part.complete]
+    return [part for part in parts_of(entry) if isinstance(part, ToolCall) and part.complete]
 
 
 def last_results(history: Sequence[Entry]) -> list[ToolResult]:

@@ -130,9 +130,8 @@ class ToolLoop(ChunkSource):
             finish = yield from self._carry_out_decisions(start)
             while not (finish or self._executor.cancelled):
                 finish = yield from self._take_turn()
-        except (
-            StreamfoldError
-        ) as error:  # from the keeper, before_turn, or a result that the host cannot take
+        except StreamfoldError as error:
+            # From the keeper, before_turn, or a result that the host cannot take.
             if not self._executor.cancelled:
                 yield AttemptStart(host=error.host)
             return Finish("error", None, error, attempts=0)

@@ -56,8 +56,8 @@ def refusal_by(limit: SpendLimit, endpoint: Endpoint) -> StreamfoldError | None:
     host, cost = endpoint.host.name, _check_amount("cost", limit.cost)
     if cost is not None and limit.spent_cost >= cost:
         spent = f"${limit.spent_cost.normalize():f} of ${cost:f}"
-    elif limit.tokens is not None and limit.spent_tokens >= limit.tokens:
-        spent = f"{limit.spent_tokens} of {limit.tokens} tokens"
+    elif (tokens := _check_amount("tokens", limit.tokens)) is not None and limit.spent_tokens >= tokens:
+        spent = f"{limit.spent_tokens} of {tokens:f} tokens"
     elif cost is not None and (problem := limit._unpriced.get((host, endpoint.model))):
         return ConfigError(problem, host=host)
     else:

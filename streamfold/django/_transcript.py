@@ -46,6 +46,9 @@ def describe(history: History, answer: Head | None, *, most: int | None) -> dict
     shown = [exchange.entries for exchange in history.exchanges[hidden:-1]]
     shown += [history.last_entries()] if history.exchanges else []
     exchanges = [_exchange(entries, number) for number, entries in enumerate(shown, hidden + 1)]
+    for described, exchange in zip(exchanges, history.exchanges[hidden:], strict=True):
+        if exchange.failure:  # a turn that failed before it showed anything has no entry
+            described["notice"] = exchange.failure.summary
     context: dict[str, Any] = {"exchanges": exchanges, "hidden_exchanges": hidden, "state": "idle"}
     context |= {"answer_id": "", "settled_blocks": 0, "pending": [], "can_continue": False, "is_full": False}
     last = history.last
@@ -68,9 +71,7 @@ def describe(history: History, answer: Head | None, *, most: int | None) -> dict
         ]
         is_full = isinstance(last.failure, ContextOverflowError)
         context |= {"pending": pending, "can_continue": can_continue(history), "is_full": is_full}
-        if last.failure:
-            exchanges[-1]["notice"] = last.failure.summary
-        elif context["can_continue"] and not exchanges[-1]["notice"]:
+        if context["can_continue"] and not exchanges[-1]["notice"]:
             exchanges[-1]["notice"] = gettext("The answer did not finish.")
     if exchanges and context["state"] != "idle":
         exchanges[-1]["notice"] = None

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 from django.contrib import admin
 from django.db.models import F, Sum
 from django.http import HttpRequest
+from django.utils.html import format_html_join
 from django.utils.safestring import mark_safe
 
+from .._client.chat.history import History
 from .._client.chat.log import Log
 from .._rendering.page import transcript_html
-from .._vocabulary.errors import SavedDataError
+from .._rendering.text import printable
+from .._vocabulary.errors import SavedDataError, StreamCancelledError
 from .models import Conversation, Entry
 
 if TYPE_CHECKING:
@@ -43,6 +46,17 @@ class ConversationAdmin(_Admin):
     def transcript(self, conversation: Conversation) -> str:
         try:
             with Log(conversation._chat_store()).read() as history:
-                return mark_safe(transcript_html(history.messages(), history.pending(), whole=True))
+                messages = transcript_html(history.messages(), history.pending(), whole=True)
+                return mark_safe(messages + _failures_html(history))
         except SavedDataError as error:
             return str(error)
+
+
+def _failures_html(history: History) -> str:
+    """The messages lack a turn that failed before it showed anything."""
+    failures = [
+        (number, printable(str(exchange.failure)))
+        for number, exchange in enumerate(history.exchanges, 1)
+        if exchange.failure and not isinstance(exchange.failure, StreamCancelledError)
+    ]
+    return format_html_join("", "<p>The answer to question {} failed: {}</p>", failures)

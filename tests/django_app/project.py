@@ -112,6 +112,22 @@ class NoBroker(Support):
         raise ConnectionError("the broker is down")
 
 
+class Limited(Support):
+    """Each run may spend as many tokens as the conversation's file says."""
+
+    def get_chat(self, conversation):
+        limit = streamfold.SpendLimit(tokens=int((FOLDER / f"limit-{conversation.pk}").read_text()))
+        tools = [streamfold.make_tool(refund, approval=True)]
+        return client.chat(conversation, tools=tools, spend_limit=limit)
+
+
+class Paced(Support):
+    one_a_minute = client.with_options(rate=streamfold.Rate(requests=1))
+
+    def get_chat(self, conversation):
+        return self.one_a_minute.chat(conversation)
+
+
 @django.db.transaction.non_atomic_requests
 def log_in(request, email):
     auth.login(request, Account.objects.get_or_create(email=email)[0])
@@ -127,6 +143,8 @@ urlpatterns = [
     path("queued/", include(Queued.urls())),
     path("tasked/", include(Tasked.urls())),
     path("no-broker/", include(NoBroker.urls())),
+    path("limited/", include(Limited.urls())),
+    path("paced/", include(Paced.urls())),
 ]
 wsgi = get_wsgi_application()
 asgi = streamfold.django.cancel_on_disconnect(get_asgi_application())

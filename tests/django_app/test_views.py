@@ -7,7 +7,7 @@ import pytest
 from chats import PNG, sent
 from support import eventually
 
-from streamfold.testing import CallTool, ErrorReply, Reply, Stall
+from streamfold.testing import CallTool, Cut, End, ErrorReply, Reply, Stall
 
 SALES = "/shops/7/sales/"
 ROUTES = [
@@ -182,6 +182,65 @@ def test_a_providers_error_is_logged_and_the_visitor_can_try_again(site):
     assert visitor.follow().outcome() == ("Fine", "stop") and "overloaded" not in visitor.get().text
 
 
+SPENT = "The spending limit has been reached."
+
+
+def set_limit(visitor, tokens):
+    (visitor.site.folder / f"limit-{visitor.id}").write_text(str(tokens))
+    return visitor
+
+
+def test_a_visitor_is_told_of_a_spend_limit_and_goes_on_once_it_is_raised(site):
+    question = site.script(Reply(CallTool("refund", {"order": 51}, id="c")), "Done")
+    visitor = set_limit(site.visitor(root="/limited/").new(), 0).send(question)
+    for route in ("events/", "events/?protocol=html", "events/?protocol=ai-sdk", ""):
+        shown = visitor.get(route).text
+        assert SPENT in shown and "0 of 0" not in shown
+    assert "Try again</button>" in shown and not site.asked[question]
+    set_limit(visitor, 1000).post("proceed/")
+    assert visitor.follow().outcome() == ("", "tool_calls") and SPENT not in visitor.get().text
+
+    set_limit(visitor, 0).post("proceed/", approve="c")
+    assert SPENT in visitor.get("events/").text and "Continue</button>" in visitor.get().text
+    set_limit(visitor, 1000).post("proceed/")
+    assert visitor.follow().outcome() == ("Done", "stop")
+    assert (site.refunds(51), len(site.asked[question])) == (1, 2)
+
+
+@pytest.mark.parametrize("ending", [Cut(), End("length")], ids=["cut", "capped"])
+def test_a_spend_limit_at_continue_does_not_cost_the_text_so_far(site, ending):
+    question = site.script(Reply("One two", ending), " three")
+    visitor = set_limit(site.visitor(root="/limited/").new(), 1000)
+    assert visitor.send(question).follow().outcome()[0] == "One two"
+    set_limit(visitor, 0).post("proceed/")
+    assert SPENT in visitor.get("events/").text
+    page = visitor.get().text
+    assert SPENT in page and "One two" in page and "Continue</button>" in page
+    set_limit(visitor, 1000).post("proceed/")
+    assert visitor.follow().outcome() == (" three", "stop")
+    assert visitor.history() == [question, "One two three"]
+
+
+def test_an_earlier_question_still_says_why_it_got_no_answer(site):
+    visitor = set_limit(site.visitor(root="/limited/").new(), 0)
+    assert visitor.send(site.script("Both")).follow().outcome() == ("", "error")
+    assert set_limit(visitor, 1000).send("More").follow().outcome() == ("Both", "stop")
+    first, second = visitor.get().text.split("<article")[1:]
+    assert SPENT in first and SPENT not in second
+
+
+def test_a_visitor_sees_a_wait_for_the_rate_limit_and_can_stop_it(site):
+    question, visitor = site.script("First"), site.visitor(root="/paced/").new()
+    assert visitor.send(question).follow().outcome() == ("First", "stop")
+    with visitor.send("More").get("events/?protocol=html", stream=True) as events:
+        assert any(b"Waiting for a turn" in line for line in events.iter_lines(chunk_size=1))
+    assert visitor.post("stop/").status_code == 204
+    tab = visitor.follow()
+    assert tab.outcome() == ("", "cancelled") and len(site.asked[question]) == 1
+    assert [set(event) for event in tab.events if event["type"] == "pacing"] == [{"type", "wait"}]
+    assert "Try again</button>" in visitor.get().text
+
+
 def test_a_task_answers_once_however_late_or_often_it_comes(site):
     question, visitor = site.script("Once"), site.visitor(root="/queued/").new()
     tab = visitor.send(question).follow()
@@ -232,3 +291,10 @@ def test_the_admin_shows_a_transcript_and_lets_nobody_edit_it(site):
         result = conversation.pk
     """
     assert "The first</div>" in admin.get(f"{root}{site.shell(code)}/change/").text.partition("Transcript")[2]
+
+
+def test_the_admin_shows_why_a_question_got_no_answer(site):
+    visitor = site.visitor().new().send(site.script(ErrorReply(500, "node <7> is on fire")))
+    visitor.follow().outcome()
+    page = site.visitor("admin@example.com").get(f"/admin/streamfold/conversation/{visitor.id}/change/")
+    assert "node &lt;7&gt; is on fire" in page.text

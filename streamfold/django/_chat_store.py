@@ -12,8 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 import attrs
-import tenacity
-from django.db import IntegrityError, OperationalError, connections, router
+from django.db import OperationalError, connections, router
 from django.db.models import Model, OuterRef, Q, Subquery
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
@@ -128,12 +127,6 @@ class DatabaseStore(Store):
             )
         return at + len(rows) if append.found_end == at else None
 
-    # Another writer came first, or a conversation was deleted meanwhile. The next try sees which.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(IntegrityError),
-        stop=tenacity.stop_after_attempt(20),
-        reraise=True,
-    )
     def _commit(self, appends: list[_Append]) -> None:
         transact(self._alias, lambda: self._write(appends), writes=True, patience=_PATIENCE)
 

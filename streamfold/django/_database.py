@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import tenacity
-from django.db import Error, InterfaceError, OperationalError, connections, transaction
+from django.db import Error, IntegrityError, InterfaceError, OperationalError, connections, transaction
 
 from .._engine.threads import Flag, PerProcess, start_thread
 
@@ -43,12 +43,15 @@ class _NotCommittedError(OperationalError):
 def transact(alias: str, work: Callable[[], Result], *, writes: bool, patience: float = 3.0) -> Result:
     """Call `work` in one transaction, and again for `patience` seconds while the database is away.
 
+    So too after an `IntegrityError`. A row that does not exist yet cannot be locked: of two who add it, one
+    fails, and its next try finds the row.
+
     It raises `django.db.Error`, after which the work may or may not have been committed.
     """
     lanes = _LANES.get()
     lane = lanes.get((alias, writes)) or lanes.setdefault((alias, writes), _Lane(alias, writes))
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(_NotCommittedError),
+        retry=tenacity.retry_if_exception_type((_NotCommittedError, IntegrityError)),
         stop=tenacity.stop_after_delay(patience),
         wait=tenacity.wait_random_exponential(0.01, max=0.5),
         reraise=True,

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, StreamingHttpResponse
 
 from .._client.stream import BaseStream
-from .._surfaces.web.event_stream import DEFAULT_HEARTBEAT, EventStream
-from .._surfaces.web.event_stream import ProtocolName as ProtocolName
+from .._surfaces.web.event_stream import DEFAULT_HEARTBEAT, EventStream, ProtocolName
 from .._vocabulary.response import Response
 from ._answers.follower import Follower
 from ._ui_messages import signed_approval_ids

@@ -16,8 +16,6 @@ from django.utils import timezone, translation
 
 from .._engine.threads import THREAD_SCOPE
 from .._surfaces.web.context import CallerContext, Result, awaited
-from .._surfaces.web.context import OnFinish as OnFinish
-from .._surfaces.web.context import check_on_finish as check_on_finish
 
 
 class ViewContext(CallerContext):

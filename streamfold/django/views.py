@@ -27,11 +27,13 @@ from .._client.chat import BaseChat
 from .._client.chat.history import History
 from .._client.chat.log import Log
 from .._engine.reporter import logger
+from .._surfaces.web.event_stream import ProtocolName
 from .._vocabulary.errors import AnswerInProgressError, AnswerStoreError
 from .._vocabulary.response import Response
 from ._answers import Answers
+from ._answers.store import Head
 from ._posts import Plan, RefusedError, read_decisions, read_question, too_large
-from ._response import ProtocolName, stream_response
+from ._response import stream_response
 from ._transcript import describe
 from .models import Conversation
 
@@ -222,7 +224,7 @@ class ChatViews:
         add_never_cache_headers(response)
         return response
 
-    def _live_answer(self, conversation: Conversation) -> Any:
+    def _live_answer(self, conversation: Conversation) -> Head | None:
         try:
             return self.answers._head(_key(conversation.pk))
         except AnswerStoreError as error:  # the page can still show what the conversation has

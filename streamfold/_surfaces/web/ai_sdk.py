@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from ..._vocabulary.jsontext import Json, parse_json
+from ..._vocabulary.status import Status
 from .encoders import Encoder, data_line, describe_early_end
 
 #: From the ids of the calls that wait, and all the calls of their turn: an approval id for each that waits.
 ApprovalIds = Callable[[list[str], list[Json]], dict[str, str]]
 
 _PART_KINDS = {"text_delta": "text", "refusal_delta": "text", "reasoning_delta": "reasoning"}
-_STATUSES = frozenset(
-    {"retrying", "waiting_first_token", "cap_lowered", "falling_back", "pacing", "resuming", "trimming"}
-)
+_STATUSES = frozenset(status.type for status in get_args(Status))
 _FINISH_REASONS = {
     "stop": "stop",
     "length": "length",

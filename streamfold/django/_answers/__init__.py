@@ -15,11 +15,12 @@ from ..._client.stream import BaseStream
 from ..._engine.reporter import logger
 from ..._engine.threads import Flag, start_thread
 from ..._pipeline.accumulator import final_response
+from ..._surfaces.web.context import OnFinish, check_on_finish
 from ..._vocabulary.errors import AnswerInProgressError, AnswerStoreError, ConfigError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.response import Response
 from ..._vocabulary.saved import required
-from .._view_context import OnFinish, check_on_finish, close_connections
+from .._view_context import close_connections
 from .follower import Follower, Reader, never_begun, producer_gone, stopped_while_reserved
 from .recording import Recording
 from .records import accumulate, decode, encode_batch, encode_end

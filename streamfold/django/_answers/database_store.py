@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
-import tenacity
 from django.apps import apps
-from django.db import Error, IntegrityError, ProgrammingError, connections
+from django.db import Error, ProgrammingError, connections
 from django.db.models import BooleanField, ExpressionWrapper, OuterRef, Q, Subquery
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
@@ -60,16 +59,8 @@ class DatabaseStore(SqlStore):
         if alias not in connections:
             raise ConfigError(f"database must be one of DATABASES ({', '.join(connections)}): {alias!r}")
         rows = _Rows(alias, self._keep)
-        # A row that does not exist yet cannot be locked. Of two who add it, one fails, and then finds it.
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(IntegrityError),
-            stop=tenacity.stop_after_delay(STORE_TIMEOUT),
-            reraise=True,
-        )
         try:
-            return retrying(
-                lambda: transact(alias, lambda: work(rows), writes=writes, patience=STORE_TIMEOUT)
-            )
+            return transact(alias, lambda: work(rows), writes=writes, patience=STORE_TIMEOUT)
         except Error as error:
             problem = str(error).partition("\n")[0]
             if isinstance(error, ProgrammingError) or "no such table" in problem:

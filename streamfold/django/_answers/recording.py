@@ -10,9 +10,10 @@ import attrs
 
 from ..._client.state import StreamState
 from ..._surfaces.pump import Pump
+from ..._surfaces.web.context import OnFinish
 from ..._vocabulary.errors import StreamfoldError
 from ..._vocabulary.response import Response
-from .._view_context import OnFinish, ViewContext
+from .._view_context import ViewContext
 from .records import encode_end, encode_item
 from .writer import Journal, Writer
 

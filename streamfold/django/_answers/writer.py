@@ -1,4 +1,4 @@
-"""The writes of all answers that this process produces, one transaction a round"""
+"""The writes of all answers that this process produces, one transaction a round."""
 
 from __future__ import annotations
 

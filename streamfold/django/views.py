@@ -28,7 +28,7 @@ from .._client.chat.history import History
 from .._client.chat.log import Log
 from .._engine.reporter import logger
 from .._surfaces.web.event_stream import ProtocolName
-from .._vocabulary.errors import AnswerInProgressError, AnswerStoreError
+from .._vocabulary.errors import AnswerInProgressError, AnswerStoreError, SavedDataError
 from .._vocabulary.response import Response
 from ._answers import Answers
 from ._answers.store import Head
@@ -180,7 +180,7 @@ class ChatViews:
                 return _plain(str(refusal), refusal.status)
             except AnswerInProgressError:
                 return _plain(_BUSY, 409)
-            except AnswerStoreError as error:
+            except (AnswerStoreError, SavedDataError) as error:
                 logger.warning("%s", error)
                 return _plain(error.summary, 503)
 

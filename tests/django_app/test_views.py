@@ -298,3 +298,27 @@ def test_the_admin_shows_why_a_question_got_no_answer(site):
     visitor.follow().outcome()
     page = site.visitor("admin@example.com").get(f"/admin/streamfold/conversation/{visitor.id}/change/")
     assert "node &lt;7&gt; is on fire" in page.text
+
+
+def test_a_later_try_that_never_ended_does_not_keep_the_error_before_it(site):
+    visitor = set_limit(site.visitor(root="/limited/").new(), 0)
+    assert visitor.send(site.script("Fine")).follow().outcome() == ("", "error")
+    set_limit(visitor, 1000).post("proceed/")
+    assert visitor.follow().outcome() == ("Fine", "stop")
+    code = """
+        conversation = Conversation.objects.get(pk=pk)
+        conversation.entries.filter(step="end").order_by("number").last().delete()
+        with client.chat(conversation)._log.read() as history:
+            result = repr(history.last.failure)
+    """
+    assert site.shell(code, pk=visitor.id) == "None"
+
+
+def test_a_damaged_conversation_gets_a_plain_sentence(site):
+    visitor = site.visitor().new().send(site.script("Fine"))
+    visitor.follow().outcome()
+    site.shell(
+        'result = Conversation.objects.get(pk=pk).entries.filter(number=1).update(data="{")', pk=visitor.id
+    )
+    for response in visitor.get(), visitor.post("send/", message="More"):
+        assert (response.status_code, response.text) == (503, "The request failed.")

@@ -273,6 +273,8 @@ class History:
         if not self.exchanges and step not in ("seed", "question", "begin", "end"):
             raise damaged(f"the step {step!r} comes before any message")
         self._take_step(step, row)
+        if step in ("text", "turn", "started"):  # a later run has got further than the one that failed
+            self.last.failure = None
         if optional(row, "ends_run", bool):
             self.last.has_ended = True
 

@@ -26,6 +26,7 @@ from .batch import BatchInterrupted, OnResult, Progress
 from .chat import Chat, RunOptions, StoreLike, WhenFull
 from .connect.access import ApiKey
 from .connect.accounts import Accounts
+from .display import Stopped, in_notebook
 from .options import CallOptions, Function
 from .stream import Run, Stream
 
@@ -179,6 +180,10 @@ class Client(BaseClient[Stream, Run]):
 
         if any(map(inspect.iscoroutinefunction, (progress, on_result))):
             raise ConfigError("an async callback needs streamfold.aio.AsyncClient")
+        if in_notebook():
+            from .display.stop import let_stop_interrupt
+
+            let_stop_interrupt()
         wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         with self._open_batch(prompts, concurrency, progress, on_result, checkpoint, options) as batch:
             try:
@@ -186,9 +191,11 @@ class Client(BaseClient[Stream, Run]):
                     if step is WAIT:
                         with suppress(queue.Empty):
                             wakeups.get(timeout=LONGEST_WAIT)
-            except KeyboardInterrupt:
-                with suppress(KeyboardInterrupt):  # a second one skips the rest of the callbacks
+            except (KeyboardInterrupt, Stopped) as stop:
+                with suppress(KeyboardInterrupt, Stopped):  # a second one skips the rest of the callbacks
                     deque(batch.interrupt(), maxlen=0)
+                if not isinstance(stop, KeyboardInterrupt):  # in a task, where only a cancel is safe
+                    raise
                 raise BatchInterrupted(batch.responses) from None
         return batch.responses
 

@@ -18,6 +18,7 @@ from .._pipeline.text_filter import TextFilter
 from .._vocabulary.chunks import Finish, ResponseStart
 from .._vocabulary.errors import PartialResponseError, PartialResponseWarning, StreamConsumedError
 from .._vocabulary.response import Response, failure_of
+from .display import in_notebook
 
 _BOUNDARIES = frozenset(
     {AttemptStart, Continuation, Draft, ResponseStart, Finish, WaitForConsumer, WaitForSocket, MayBlock}
@@ -111,7 +112,12 @@ class StreamState:
         """Run the source on this thread."""
         items = self.source.produce()
         try:
-            yield from self.deliver(items)
+            if in_notebook():
+                from .display.stop import interruptible
+
+                yield from interruptible(self.deliver(items))
+            else:
+                yield from self.deliver(items)
         finally:
             # Reached by a break, by Ctrl-C and by the garbage collector too.
             self.cancel()

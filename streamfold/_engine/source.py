@@ -50,6 +50,8 @@ class ChunkSource(ABC):
     kept_answer: Response | None = None
     #: The calls that wait for approval, once a run has ended for them.
     pending: Sequence[ToolCall] = ()
+    #: The line that approves them, with `{}` for the decisions.
+    how_to_approve = ""
 
     def __repr__(self) -> str:
         return repr(self.spec)
@@ -64,6 +66,9 @@ class ChunkSource(ABC):
 
     def adopt_event_loop(self) -> None:  # noqa: B027
         """Called on the consumer's thread, before `produce` runs on another."""
+
+    def forbid_awaiting(self, advice: str) -> None:  # noqa: B027
+        """The consumer is about to block its event loop. Raises `ConfigError` if a function needs that."""
 
     def wait_until_stored(self) -> None:  # noqa: B027
         """After a cancel, a chat's run stores its end on another thread. Until then the chat is not free."""

@@ -7,9 +7,14 @@ import re
 from functools import lru_cache
 from html import escape
 from itertools import groupby
+from time import thread_time
 from typing import Any
 
 LONGEST_HIGHLIGHTED = 20_000
+# Pygments' lexers take quadratic time on some odd code. C's does so within one token, after many blanks.
+_MANY_BLANKS = re.compile(r"(?<!\s)\s{200}")
+# For the other cases. Ordinary code takes a tenth of this, and the first part is for loading lexers.
+_SECONDS_AT_FIRST, _SECONDS_A_CHARACTER = 0.25, 0.00005
 
 # By Pygments' token type.
 _CLASSES = {
@@ -33,7 +38,9 @@ _DEEPEST_INDENT = 20
 
 def code_block(code: str, language: str = "") -> str:
     """Only the start of long code is coloured, so that what is shown stays as it is while the code grows."""
-    start, rest = code[:LONGEST_HIGHLIGHTED], code[LONGEST_HIGHLIGHTED:]
+    blanks = _MANY_BLANKS.search(code, 0, LONGEST_HIGHLIGHTED)
+    end = blanks.start() if blanks else LONGEST_HIGHLIGHTED
+    start, rest = code[:end], code[end:]
     inner = _highlight(start, language) + escape(rest) if language else escape(code)
     return f'<pre class="sf-pre" dir="ltr"><code class="sf-plain">{inner}</code></pre>'
 
@@ -56,14 +63,19 @@ def _class_of(token_type: tuple[str, ...]) -> str:
 @lru_cache(maxsize=64)  # a live display renders the same blocks at each update
 def _highlight(code: str, language: str) -> str:
     lexer = _lexer(language)
-    tokens = [token[1:] for token in lexer.get_tokens_unprocessed(code)] if lexer else []
-    if "".join(text for _, text in tokens) != code:  # some lexers drop or add characters
+    tokens, length, began = [], 0, thread_time()
+    for _, token_type, text in lexer.get_tokens_unprocessed(code) if lexer else ():
+        tokens.append((token_type, text))
+        length += len(text)
+        if thread_time() - began > _SECONDS_AT_FIRST + length * _SECONDS_A_CHARACTER:
+            break
+    if "".join(text for _, text in tokens) != code[:length]:  # some lexers drop or add characters
         return escape(code)
     pieces = []
     for name, run in groupby(tokens, lambda token: _class_of(token[0])):
         text = escape("".join(text for _, text in run))
         pieces.append(f'<span class="{name}">{text}</span>' if name else text)
-    return "".join(pieces)
+    return "".join(pieces) + escape(code[length:])
 
 
 def readable_json(text: str) -> str:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from .._vocabulary.attachments import Attachment
@@ -17,15 +16,30 @@ from .._vocabulary.response import Response
 from .._vocabulary.usage import Usage
 from .code import code_block, indented_json
 from .markdown import LINK_REL, render_markdown, verbatim
+from .marks import Marks, render_with_marks, superscript
 from .sources import Source, SourceList
 from .styles import VERBATIM, with_inline_styles
-from .text import call_text, ending_note, outcome_text, pending_note, printable, shortened, source_text
+from .text import (
+    call_text,
+    ending_note,
+    is_failure,
+    outcome_text,
+    pending_note,
+    printable,
+    shortened,
+    source_text,
+    was_stopped,
+)
 
 _ASIDE = "margin:0.4em 0;padding:0.2em 0.8em;border-left:3px solid"
 _GREY, _BLUE, _AMBER, _RED = "#9aa0a6", "#4c8dd6", "#e0a030", "#d9534f"
 _QUESTION = (
     "margin:1em 0 0.5em;padding:0.4em 0.8em;border-radius:6px;background-color:rgba(128,128,128,0.15);"
     "white-space:pre-wrap;overflow-wrap:anywhere"
+)
+_OPEN_CALLS = (
+    "The answer ends with tool calls. Any that wait for approval are in chat.pending or run.pending.\n"
+    "To approve: chat.proceed({call.id: True}), or client.run(..., decisions={call.id: True})"
 )
 LONGEST_RESULT = 4000
 _MOST_MESSAGES = 200
@@ -34,12 +48,19 @@ _MOST_MESSAGES = 200
 class _Prose(NamedTuple):
     text: str
     is_json: bool
-    #: The numbers of the sources whose passage ends at each offset.
-    marks: dict[int, list[int]]
+    marks: Marks
 
 
 def _aside(colour: str, inner: str) -> str:
     return f'<div style="{_ASIDE} {colour}">{inner}</div>'
+
+
+def _note(colour: str, text: str) -> str:
+    return text and _aside(colour, f'<span style="{VERBATIM}">{escape(text)}</span>')
+
+
+def _ending(response: Response) -> tuple[str, str]:
+    return _RED if is_failure(response) else _AMBER, ending_note(response)
 
 
 def _small(text: str) -> str:
@@ -47,14 +68,14 @@ def _small(text: str) -> str:
 
 
 def _whole(pieces: list[str]) -> str:
-    # MathJax would otherwise act on model text between dollar signs.
+    # MathJax would otherwise act on any model text between dollar signs. Each formula lets it in again.
     opening = '<div class="tex2jax_ignore mathjax_ignore" style="max-width:52em">'
     return printable(f"{opening}{with_inline_styles(''.join(pieces))}</div>")
 
 
-def _details(colour: str, title: str, text: str, *, unfolded: bool) -> str:
+def _details(colour: str, title: str, html: str, *, unfolded: bool) -> str:
     summary = f'<summary style="cursor:pointer;opacity:0.75">{escape(title)}</summary>'
-    body = f'<div style="opacity:0.8">{verbatim(text)}</div>'
+    body = f'<div style="opacity:0.8">{html}</div>'
     return f'<details{" open" * unfolded} style="{_ASIDE} {colour}">{summary}{body}</details>'
 
 
@@ -86,20 +107,20 @@ def _parts_of(response: Response) -> Iterator[Any]:
 def _part_html(part: Any, *, unfolded: bool) -> str:
     if isinstance(part, _Prose):
         if part.is_json:
-            return code_block(indented_json(part.text), "json")
-        return _render_with_marks(part.text, part.marks)
+            return code_block(indented_json(part.text), "json") + superscript(chain(*part.marks.values()))
+        return render_with_marks(part.text, part.marks)
     if isinstance(part, ToolResult):
-        title = outcome_text(part.call.name, is_error=part.is_error, refused=part.refused)
+        stopped = was_stopped(part)
+        title = outcome_text(part.call.name, is_error=part.is_error, refused=part.refused, stopped=stopped)
+        colour = _AMBER if stopped or part.refused else _RED if part.is_error else _BLUE
         lines = [shortened(part.text, LONGEST_RESULT), *map(repr, part.attachments)]
-        return _details(
-            _RED if part.is_error else _BLUE, title, "\n".join(lines).strip("\n"), unfolded=unfolded
-        )
+        return _details(colour, title, verbatim("\n".join(lines).strip("\n")), unfolded=unfolded)
     if isinstance(part, ToolCall):
         style = f"{VERBATIM};background-color:transparent;padding:0"
         return _aside(_BLUE, f'<code style="{style}">{escape(call_text(part))}</code>')
     if isinstance(part, Reasoning):
         title = f"Reasoning ({len(part.text):,} characters)"
-        return _details(_GREY, title, part.text, unfolded=unfolded) if part.text else ""
+        return _details(_GREY, title, render_markdown(part.text), unfolded=unfolded) if part.text else ""
     if isinstance(part, Opaque):
         return _aside(_GREY, f'<span style="opacity:0.75">{escape(part.kind.replace("_", " "))}</span>')
     return _render_sources(part)
@@ -117,6 +138,7 @@ class Page(NamedTuple):
     running: Sequence[ToolCall] = ()
     #: The calls that wait for approval.
     pending: Sequence[ToolCall] = ()
+    how_to_approve: str = ""
     #: Seconds, where `latest.duration` is not the whole of it.
     duration: float | None = None
 
@@ -127,12 +149,13 @@ class Page(NamedTuple):
             for part in (_parts_of(entry) if isinstance(entry, Response) else [entry])
         ]
 
-    def _note(self) -> str:
+    def _state(self) -> tuple[str, str]:
+        """The colour and the text of the note under the answer."""
         if self.running:
-            return f"Running {', '.join(call.name for call in self.running)}..."
+            return _BLUE, f"Running {', '.join(call.name for call in self.running)}..."
         if self.pending:
-            return pending_note(self.pending)
-        return self.status or ending_note(self.latest)
+            return _AMBER, pending_note(self.pending, self.how_to_approve)
+        return (_AMBER, self.status) if self.status else _ending(self.latest)
 
     def _footer(self) -> str:
         turns = [entry for entry in self.entries if isinstance(entry, Response)]
@@ -165,9 +188,7 @@ class Page(NamedTuple):
             _part_html(part, unfolded=self.live or (part is parts[-1] and isinstance(part, Reasoning)))
             for part in parts
         ]
-        if note := self._note():
-            failed = self.latest.error and self.latest.finish_reason != "cancelled"
-            pieces.append(_aside(_RED if failed else _BLUE if self.running else _AMBER, escape(note)))
+        pieces.append(_note(*self._state()))
         pieces.append(_small(self._footer()))
         return _whole(pieces)
 
@@ -180,17 +201,25 @@ class Page(NamedTuple):
                 lines.append(call_text(part))
             elif isinstance(part, SourceList):
                 lines += map(source_text, part)
-        note = self._note()
+        _, note = self._state()
         return printable("\n".join([*lines, f"[{note}]"] if note else lines))
 
 
-def transcript_html(entries: Sequence[Entry], pending: Sequence[ToolCall], *, whole: bool = False) -> str:
+def response_html(response: Response) -> str:
+    """A response does not know whether its calls wait."""
+    has_open_calls = response.finish_reason == "tool_calls" and not response.error
+    return Page([response], response, response.usage, _OPEN_CALLS * has_open_calls).html()
+
+
+def transcript_html(
+    entries: Sequence[Entry], pending: Sequence[ToolCall], how_to_approve: str = "", *, whole: bool = False
+) -> str:
     """A chat. By default a long one shows only its end, since the notebook's file holds all that is shown."""
     hidden = 0 if whole else max(0, len(entries) - _MOST_MESSAGES)
     pieces = [_small(f"{hidden:,} earlier messages are not shown.")] if hidden else []
     pieces += map(_entry_html, entries[hidden:])
     if pending:
-        pieces.append(_aside(_AMBER, escape(pending_note(pending))))
+        pieces.append(_note(_AMBER, pending_note(pending, how_to_approve)))
     return _whole(pieces or [_small("The chat has no messages yet.")])
 
 
@@ -199,7 +228,7 @@ def _entry_html(entry: Entry) -> str:
         return _part_html(entry, unfolded=False)
     if isinstance(entry, Message) and entry.role != "assistant":
         if entry.role != "user":
-            return _details(_GREY, f"{entry.role.capitalize()} prompt", entry.text, unfolded=False)
+            return _details(_GREY, f"{entry.role.capitalize()} prompt", verbatim(entry.text), unfolded=False)
         files = [_small(repr(part)) for part in entry.content if isinstance(part, Attachment)]
         text = "\n".join(part.text for part in entry.content if isinstance(part, Text))
         text = escape(shortened(text, LONGEST_RESULT))
@@ -207,35 +236,8 @@ def _entry_html(entry: Entry) -> str:
     if isinstance(entry, Message):
         entry = Response([part for part in entry.content if isinstance(part, Block)], finish_reason="stop")
     pieces = [_part_html(part, unfolded=False) for part in _parts_of(entry)]
-    if note := ending_note(entry) if entry.done else "The answer is still arriving.":
-        failed = entry.error and entry.finish_reason != "cancelled"
-        pieces.append(_aside(_RED if failed else _AMBER, escape(note)))
+    pieces.append(_note(*_ending(entry)) if entry.done else _note(_AMBER, "The answer is still arriving."))
     return "".join(pieces)
-
-
-# Noncharacters, as in markdown.py.
-_MARK = re.compile("\ufdd2([0-9,]+)\ufdd3")
-_MARK_OR_NO_PLACE_FOR_ONE = re.compile(f"<(code|math)\\b.*?</\\1>|<[^>]*>|{_MARK.pattern}", re.DOTALL)
-
-
-def _render_with_marks(text: str, marks: Mapping[int, list[int]]) -> str:
-    """`marks` has the sources' numbers at each passage's end. None shows if one would alter the Markdown."""
-    plain = render_markdown(text)
-    if not marks or "\ufdd2" in text:
-        return plain
-    pieces, done = [], 0
-    for end, numbers in sorted(marks.items()):
-        passage = text[done:end].rstrip("*_| \t\r\n")
-        pieces.append(passage)
-        done += len(passage)
-        if not passage.endswith(("`", "$", ")", "]")):  # the end of code, a formula or a link
-            pieces.append(f"\ufdd2{','.join(map(str, sorted(set(numbers))))}\ufdd3")
-    marked = render_markdown("".join(pieces) + text[done:])
-    if _MARK.sub("", marked) != plain:
-        return plain
-    return _MARK_OR_NO_PLACE_FOR_ONE.sub(
-        lambda found: f"<sup>[{found[2]}]</sup>" if found[2] else _MARK.sub("", found[0]), marked
-    )
 
 
 def source_html(source: Source) -> str:

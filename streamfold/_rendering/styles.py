@@ -7,8 +7,6 @@ import re
 VERBATIM = "white-space:pre-wrap;overflow-wrap:anywhere"
 # A translucent grey suits a light and a dark theme.
 _SHADE = "background-color:rgba(128,128,128,0.12)"
-# Brackets stretch only in a font made for it, and a browser's default one may not be installed.
-_FONTS = "'Latin Modern Math','STIX Two Math','Cambria Math','DejaVu Math TeX Gyre','Noto Sans Math',math"
 # By JupyterLab's name for the colour. The value is for other front ends, light or dark.
 _COLOURS = {
     "comment": "#7f8c8d",
@@ -30,23 +28,16 @@ STYLES = {
     "sf-table": "margin-left:0;font-size:inherit;table-layout:auto",
     **{f"sf-{side}": f"text-align:{side}" for side in ("start", "left", "center", "right")},
     "sf-formula": "display:block;margin:0.5em 0;padding:2px 0;overflow-x:auto;overflow-y:hidden",
-    "sf-math": f"font-family:{_FONTS}",
-    **{f"sf-math-{side}": f"text-align:{side};text-align:-webkit-{side}" for side in ("left", "right")},
-    **{f"sf-math-rule-{side}": f"border-{side}:1px solid" for side in ("right", "bottom")},
-    "sf-math-box": "border:1px solid;padding:.2em",
-    "sf-math-strike": "background:linear-gradient(to top left,#0000 47%,currentColor 50%,#0000 53%)",
-    "sf-math-italic": "font-style:italic",
-    "sf-math-bold": "font-weight:bold",
-    "sf-math-mono": "font-family:monospace",
-    "sf-math-sans": "font-family:sans-serif",
-    "sf-math-name": "padding:0 0.15em",
+    "sf-math": "white-space:pre-wrap",
 }
+_TO_TYPESET = ' class="tex2jax_process mathjax_process"'
 
 
 def with_inline_styles(html: str) -> str:
-    """Model text cannot match, since its quotes are escaped."""
-    return re.sub(
-        r' class="(sf-[^"]*)"',
-        lambda found: f' style="{";".join(STYLES[name] for name in found[1].split())}"',
-        html,
-    )
+    """It also hands each formula to the front end. Model text cannot match, since its quotes are escaped."""
+
+    def attributes(found: re.Match[str]) -> str:
+        names = found[1].split()
+        return _TO_TYPESET * ("sf-math" in names) + f' style="{";".join(STYLES[name] for name in names)}"'
+
+    return re.sub(r' class="(sf-[^"]*)"', attributes, html)

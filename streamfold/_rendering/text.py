@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from .._vocabulary.blocks import ToolCall
+from .._vocabulary.messages import INTERRUPTED, ToolResult
 from .._vocabulary.response import Response
 from .code import readable_json
 from .sources import Source
@@ -34,19 +35,38 @@ def ending_note(response: Response) -> str:
             else "Failed"
         )
         return f"{lead}. {type(response.error).__name__}: {response.error}"
+    is_final = response.finish_reason in ("stop", "other") and not response.tool_calls
+    if is_final and (misfit := response.parse_error):
+        reason = str(misfit.__cause__ or "it is not JSON")
+        return f"The answer does not fit the schema: {shortened(reason, 1000)}"
     return _ENDINGS.get(response.finish_reason or "", "")
+
+
+def is_failure(response: Response) -> bool:
+    """For one that has an `ending_note`."""
+    return response.finish_reason != "cancelled" and (
+        response.error is not None or response.finish_reason not in _ENDINGS
+    )
 
 
 def call_text(call: ToolCall) -> str:
     return f"{call.name}({readable_json(call.arguments)}" + (")" if call.complete else " ...")
 
 
-def outcome_text(name: str, *, is_error: bool, refused: bool) -> str:
-    return f"{name} {'was refused' if refused else 'failed' if is_error else 'returned'}"
+def was_stopped(result: ToolResult) -> bool:
+    return result.is_error and result.content == INTERRUPTED
 
 
-def pending_note(calls: Iterable[ToolCall]) -> str:
-    return "Waiting for approval: " + ", ".join(f"{call.name} (id {call.id})" for call in calls)
+def outcome_text(name: str, *, is_error: bool, refused: bool, stopped: bool) -> str:
+    outcome = "was refused" if refused else "was stopped" if stopped else "failed" if is_error else "returned"
+    return f"{name} {outcome}"
+
+
+def pending_note(calls: Sequence[ToolCall], how: str = "") -> str:
+    """`how` is the line that approves them, with `{}` for the decisions."""
+    note = "Waiting for approval: " + ", ".join(f"{call.name} (id {call.id})" for call in calls)
+    line = how.format({call.id: True for call in calls})
+    return f"{note}\nTo approve: {line}\nTo refuse, put False or a reason in place of True." if how else note
 
 
 def source_text(source: Source) -> str:

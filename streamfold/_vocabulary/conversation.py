@@ -14,7 +14,7 @@ from .attachments import Document, Image
 from .blocks import Opaque, Reasoning, Refusal, Replay, Text, ToolCall
 from .errors import ConfigError, SavedDataError
 from .jsontext import Json, compact_json, copy_json
-from .messages import Message, Part, ToolResult
+from .messages import Message, Part, ToolResult, refuse_missing
 from .native import Marks, NativePart
 from .response import Response
 from .saved import check_header, damaged, header, required
@@ -114,6 +114,7 @@ def _read_entry(item: Any) -> Entry:
     if isinstance(item, Image | Document):
         raise ConfigError('an attachment goes inside a turn: Message("user", [text, attachment])')
     if not isinstance(item, Mapping):
+        refuse_missing(item)
         raise ConfigError(
             f"expected a dict, Message, Response, ToolResult or string, not {type(item).__name__}"
         )
@@ -305,6 +306,7 @@ def _read_parts(content: Any) -> Iterator[Part]:
 
 
 def _read_neutral_part(part: Mapping[str, Any]) -> Part | None:
+    refuse_missing(part)
     kind = part.get("type")
     if kind in ("text", "input_text", "output_text") or part.keys() == {"text"}:
         return Text(part["text"] or "")

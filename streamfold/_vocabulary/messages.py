@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from enum import Enum
+from numbers import Number
 from typing import Any, ClassVar, Literal
 
 import attrs
@@ -22,6 +23,9 @@ from .saved import check_header, damaged, header, optional, required
 Role = Literal["system", "developer", "user", "assistant"]
 Part = Block | Image | Document | NativePart | Marks
 
+#: The result of a tool that was stopped. Saved histories hold these words.
+INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
+
 _PARTS_BY_ROLE: dict[str, Any] = {
     "system": Text,
     "developer": Text,
@@ -33,6 +37,13 @@ _PARTS_BY_ROLE: dict[str, Any] = {
 def _parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
     parts: Any = content if isinstance(content, Iterable) and not isinstance(content, str) else [content]
     return tuple(Text(part) if isinstance(part, str) else part for part in parts)
+
+
+def refuse_missing(value: object) -> None:
+    """An empty cell of a table is `None`, a NaN, or pandas' `NA` or `NaT`."""
+    is_nan = isinstance(value, Number) and value != value
+    if value is None or is_nan or type(value).__name__ in ("NAType", "NaTType"):
+        raise ConfigError(f"{value} is a missing value: drop or fill it, as with dropna() or fillna()")
 
 
 def _part_from_dict(data: Any) -> Part:
@@ -64,6 +75,7 @@ class Message:
             prose = isinstance(part, Text | Reasoning | Refusal) and part.text
             fits = isinstance(part, _PARTS_BY_ROLE[self.role] | NativePart | Marks)
             if not fits or not isinstance(prose or "", str):
+                refuse_missing(part)
                 is_file = isinstance(part, os.PathLike | bytes)
                 advice = ": wrap it in a Document or an Image" if is_file else ""
                 raise ConfigError(f"a message with the role {self.role!r} cannot hold {part!r:.80}{advice}")

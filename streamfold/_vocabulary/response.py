@@ -278,9 +278,9 @@ class Response:
         return f"Response({', '.join(members)})"
 
     def _repr_html_(self) -> str:
-        from .._rendering.page import Page  # most programs have no notebook
+        from .._rendering.page import response_html  # most programs have no notebook
 
-        return Page([self], self, self.usage).html()
+        return response_html(self)
 
 
 def bills_of(response: Response) -> tuple[Bill, ...]:

@@ -22,7 +22,7 @@ from support import DATA, eventually, run_python
 import streamfold as sf
 from streamfold._client.chat import store as stores
 from streamfold._client.jsonl import JsonLines
-from streamfold._client.tools.executor import INTERRUPTED
+from streamfold._vocabulary.messages import INTERRUPTED
 from streamfold.testing import CallTool, Cut, ErrorReply, Reply
 
 SAMPLE = (DATA / "saved" / "chat-version-1.jsonl").read_bytes()

@@ -19,7 +19,7 @@ import streamfold as sf
 from streamfold._client.chat import log
 from streamfold._client.chat.store import FileStore
 from streamfold._client.jsonl import JsonLines
-from streamfold._client.tools.executor import INTERRUPTED
+from streamfold._vocabulary.messages import INTERRUPTED
 from streamfold.testing import Cut, Reply, Stall
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGKILL and SIGSTOP")

@@ -11,7 +11,7 @@ from support import PATIENCE, eventually, in_thread, of_type, run_python, start_
 
 import streamfold as sf
 from streamfold._client.chat import writer
-from streamfold._client.tools.executor import INTERRUPTED
+from streamfold._vocabulary.messages import INTERRUPTED
 from streamfold.django import Answers
 from streamfold.testing import CallTool, Reply, Stall
 

@@ -5,6 +5,7 @@ import select
 import signal
 import subprocess
 import sys
+from html import escape
 
 import pytest
 from chats import PNG, make_refund, refunder, sent, told
@@ -31,6 +32,7 @@ def test_the_transcript_shows_each_part_and_sends_nothing(serve, ledger):
         "The answer is incomplete",
     ]
     parts += ["Refund both", "Refunded 1", "Waiting for approval: refund (id call_2)"]
+    parts += [escape("chat.proceed({'call_2': True})")]
     places = list(map(html.index, parts))
     assert (places, len(provider.requests)) == (sorted(places), 2)
 

@@ -294,3 +294,16 @@ def test_an_async_callback_is_awaited_or_refused(serve):
     assert sorted(stored) == [0, 1, 2]
     with pytest.raises(sf.ConfigError, match="AsyncClient"):
         provider.client().map(prompts(3), on_result=store)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "float32", "datetime64[ns]"])
+def test_an_empty_cell_is_called_a_missing_value(serve, dtype):
+    provider = serve()
+    client, column = provider.client(), pandas.Series([None], dtype=dtype)
+    with pytest.raises(sf.ConfigError, match=r"prompts\[0\]: \S+ is a missing value.*dropna"):
+        client.map(column)
+    cell = column[0]
+    for make in (lambda: cell, lambda: sf.Message("user", cell), lambda: {"role": "user", "content": [cell]}):
+        with pytest.raises(sf.ConfigError, match="is a missing value"):
+            client.complete(make())
+    assert not provider.requests

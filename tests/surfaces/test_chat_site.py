@@ -642,7 +642,7 @@ def test_line_breaks_maths_and_arabic(tab, model):
     for _ in ("live", "after a reload"):
         first, arabic = (tab.answers.locator("p").nth(number) for number in (0, 1))
         expect(arabic).to_have_text("مرحبا بك")
-        expect(first.locator("math msup")).to_have_text("a2")
+        expect(first.locator(".sf-math")).to_have_text(r"\(a^2\)")
         assert first.inner_text().startswith("One\ntwo") and tab.questions.inner_text() == "سؤال\nثان!"
         shown = (first, arabic, tab.questions.locator("span"), tab.chats)
         assert list(map(direction, shown)) == ["ltr", "rtl", "rtl", "rtl"]

@@ -202,8 +202,15 @@ def test_each_block_has_its_own_direction_and_code_runs_left_to_right():
     notebook = sf.Response([sf.Text(text)])._repr_html_()
     for html in ("".join(blocks_of(text)), notebook):
         directions = re.findall(r'<(\w+)[^>]* dir="(\w+)"', html)
-        assert directions == [("p", "auto"), ("code", "ltr"), ("ul", "auto"), ("pre", "ltr"), ("p", "auto")]
-        assert "مرحبا<br>" in html and "<msup>" in html
+        assert directions == [
+            ("p", "auto"),
+            ("code", "ltr"),
+            ("ul", "auto"),
+            ("pre", "ltr"),
+            ("p", "auto"),
+            ("span", "ltr"),
+        ]
+        assert "مرحبا<br>" in html and r">\(a^2\)</span>" in html
     assert 'class="sf-' not in notebook
 
 
@@ -214,6 +221,16 @@ def test_long_code_keeps_the_colours_of_its_start():
 
 def test_deeply_nested_emphasis_keeps_its_text():
     assert re.sub("<[^>]*>| ", "", blocks_of("*a " * 1500 + "b* " * 1500)[0]) == "a" * 1500 + "b" * 1500
+
+
+def test_a_stopped_tool_is_not_called_a_failure(serve):
+    def stop():
+        run.cancel()
+        raise OSError
+
+    run = serve(Reply(CallTool("stop", {}))).client().run("Hi", tools=[stop])
+    list(run.events())
+    assert answer_blocks(run.new_messages)[-1] == '<div class="sf-result sf-stopped">stop was stopped</div>'
 
 
 def weather(city: str) -> str:
@@ -229,7 +246,11 @@ def test_a_run_shows_its_reasoning_calls_and_sources_as_its_history_does(serve, 
         Cite("**Snow", url="https://example.com/a", title="A"),
         Cite(" falls**", url="javascript:a", title="B"),
     )
-    run = serve(Reply(Think("Hm"), "Let me see.", *calls), Reply(*cited)).client().run("Hi", tools=[weather])
+    run = (
+        serve(Reply(Think("**Hm**"), "Let me see.", *calls), Reply(*cited))
+        .client()
+        .run("Hi", tools=[weather])
+    )
     page = shown(run, tool_results=tool_results)
     assert page.texts == [
         "ReasoningHm",

@@ -85,6 +85,87 @@ def test_stop_ends_a_loop_of_displays(run_cell, serve, step, requests):
     assert run_cell("1 + 1")[0]["data"]["text/plain"] == "2"
 
 
+BLOCKING = """
+import asyncio, signal
+def stop(*_): signal.raise_signal(signal.SIGINT)
+async def in_task(work): return work()
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("client.map('a b c'.split(), concurrency=1, on_result=stop, progress=False)", "BatchInterrupted"),
+        ("for _ in range(3): client.complete('Hi'); stop()", "Interrupted"),
+        ("for _ in range(3): client.chat().complete('Hi'); stop()", "Interrupted"),
+        (
+            "batch = lambda: client.map('a b c'.split(), concurrency=1, on_result=stop, progress=False)\n"
+            "await asyncio.gather(*(in_task(batch) for _ in range(3)), return_exceptions=True)\nbatch()",
+            "Cancelled",
+        ),
+    ],
+)
+def test_stop_ends_blocking_calls_in_a_cell_that_awaits(run_cell, serve, code, error):
+    provider = serve("Done")
+    run_cell(f"{BLOCKING}client = Client('anthropic:m', base_url='{provider.url}')")
+    (failure,) = run_cell(f"await asyncio.sleep(0)\n{code}")
+    assert (failure["ename"][: len(error)], len(provider.requests)) == (error, 1)
+    if "map" in code:
+        assert run_cell("client.last_batch[0].text")[0]["data"]["text/plain"] == "'Done'"
+
+
+def test_stop_hangs_up_on_a_blocking_loop_whose_body_awaits(run_cell, serve):
+    provider = serve(Reply("So far", Stall()))
+    outputs = run_cell(
+        f"import asyncio\nfor text in Client('anthropic:m', base_url='{provider.url}').stream('Hi').iter_text():\n"
+        "    await asyncio.sleep(0); display(text)",
+        interrupt_at="far",
+    )
+    assert len(errors_in(outputs)) == 1 and provider.requests[0].hung_up.wait(PATIENCE)
+
+
+def test_stop_still_cancels_an_await_after_a_blocking_call(run_cell, serve):
+    outputs = run_cell(
+        f"import asyncio; Client('anthropic:m', base_url='{serve('Done').url}').complete('Hi')\n"
+        "await asyncio.sleep(0); display('waiting'); await asyncio.sleep(60)",
+        interrupt_at="waiting",
+    )
+    assert outputs[-1]["ename"] == "CancelledError"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "tools=[look]",
+        "tools=[make_tool(lambda: 1, name='look', approval=look)]",
+        "tools=[], before_turn=look",
+    ],
+)
+def test_a_run_with_an_async_function_is_refused_as_the_last_expression(run_cell, serve, options):
+    provider = serve(Reply(CallTool("look", {})), "Done")
+    refusal = run_cell(
+        "import asyncio; from streamfold import make_tool\nloops = []\n"
+        "async def look(given: list | None = None): loops.append(asyncio.get_running_loop()); return given\n"
+        f"run = AsyncClient('anthropic:m', base_url='{provider.url}').run('Hi', {options}); run"
+    )[0]
+    assert (refusal["ename"], provider.requests) == ("ConfigError", [])
+    line = re.search("`(.*?)`", refusal["evalue"])[1]
+    assert (
+        run_cell(f"{line}; set(loops) == {{asyncio.get_running_loop()}}")[-1]["data"]["text/plain"] == "True"
+    )
+    assert errors_in(run_cell("run")) == []
+
+
+def test_a_plain_tool_that_returns_an_awaitable_gets_no_second_event_loop(run_cell, serve):
+    provider = serve(Reply(CallTool("look", {})), "Done")
+    outputs = run_cell(
+        "import asyncio\ndef look(): return asyncio.sleep(0)\n"
+        f"AsyncClient('anthropic:m', base_url='{provider.url}').run('Hi', tools=[look])"
+    )
+    last = [output["data"]["text/html"] for output in outputs if "data" in output][-1]
+    assert "look failed" in last and "await run.display()" in last
+
+
 def test_a_run_shows_its_reasoning_open_and_its_running_tool(run_cell, serve):
     provider = serve(Reply(Think("Hm"), CallTool("slow", {})))
     outputs = run_cell(
@@ -95,6 +176,7 @@ def test_a_run_shows_its_reasoning_open_and_its_running_tool(run_cell, serve):
     *_, running, stopped, _ = (output.get("data", {}).get("text/html") for output in outputs)
     assert "<details open" in running and "Running slow..." in running
     assert "<details open" not in stopped and "Running" not in stopped and "Stopped." in stopped
+    assert "slow was stopped" in stopped
 
 
 def test_a_run_shows_the_calls_that_wait_and_then_the_time_of_it_all(run_cell, serve):
@@ -105,8 +187,8 @@ def test_a_run_shows_the_calls_that_wait_and_then_the_time_of_it_all(run_cell, s
         "tools = [streamfold.make_tool(pay, approval=True)]; run = client.run('Hi', tools=tools); run"
     )
     assert "Waiting for approval: pay (id c1), pay (id c2)" in waiting[-1]["data"]["text/html"]
-    going_on = "client.run(['Hi', *run.new_messages], tools=tools, decisions={'c1': True, 'c2': False})"
-    html = run_cell(going_on)[-1]["data"]["text/html"]
+    line = re.search("To approve: (.*)", waiting[-1]["data"]["text/plain"])[1]
+    html = run_cell("messages = ['Hi']; " + line.replace("True}", "False}"))[-1]["data"]["text/html"]
     assert "x... [1,000 more characters]" in html and "pay was refused" in html and "Waiting" not in html
     assert float(re.search(r"([\d.]+) s</div>", html)[1]) >= 1
 
@@ -170,4 +252,6 @@ def test_the_example_notebook_gives_the_same_answers_in_any_order():
     texts = [output["text/plain"] for output in outputs]
     assert texts == texts[::-1]
     shown = "".join(output["text/html"] for output in outputs)
-    assert all(part in shown for part in ("<table", "<mfrac", "It is snowing", "717710", "is incomplete"))
+    assert all(
+        part in shown for part in ("<table", "mathjax_process", "It is snowing", "717710", "is incomplete")
+    )

@@ -6,6 +6,7 @@ import random
 import re
 import sys
 from html.parser import HTMLParser
+from itertools import accumulate
 
 import pytest
 from support import chat, sse
@@ -17,11 +18,11 @@ ASCII = [chr(code) for code in range(33, 127)]
 
 
 class Shown(HTMLParser):
-    """The page's text, with a formula as `«its TeX»`, and the glyphs that each formula shows."""
+    """The page's text, with `«` and `»` around what the front end may typeset."""
 
     def __init__(self, answer):
         super().__init__()
-        self.text, self.tags, self.attributes, self.glyphs, self._inside = "", [], [], [], None
+        self.text, self.tags, self.attributes, self._in_formula = "", [], [], False
         response = Response((Text(answer),), finish_reason="stop") if isinstance(answer, str) else answer
         self.html = response._repr_html_()
         self.feed(self.html)
@@ -30,43 +31,68 @@ class Shown(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.attributes += attributes
-        if tag in ("math", "annotation"):
-            self._inside = tag
-            self.glyphs += [""] * (tag == "math")
-            self.text += "«" * (tag == "annotation")
+        if ("class", "tex2jax_process mathjax_process") in attributes:
+            self._in_formula = True
+            self.text += "«"
 
     def handle_endtag(self, tag):
-        if tag == "math":
-            self._inside = None
-            self.text += "»"
+        self.text += "»" * self._in_formula
+        self._in_formula = False
 
     def handle_data(self, data):
-        if self._inside == "math":
-            self.glyphs[-1] += data
-        elif self._inside == "annotation":
-            self.text += data.removeprefix(" [TeX: ").removesuffix("]")
-        else:
-            self.text += data
+        self.text += data
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        "«$a*b*c$»",
+        r"so «\(a_1 + b_1\)», «\[a\]» and «$$b$$» too",
+        "So:\n«$$\na\n=\nb\n$$»\nthen",
+        "«\\[\na\n\n- b\n\\]» (1)",
+        "«\\begin{align*}\na\n\n- b\n\\end{align*}»",
+        "the «$n$»th, H«$_2$»O, «$ x^2 $» and «$ y $»",
+        r"At 25«$^\circ$»C, H«$_2$»O fills a 3«$\times$»3 grid, so «$x$» is 10«$^{-3}$».",
+        r"«$\sim$»5 of 2«$x^2$», 5«$\mu$»m, «$5\,\mu$»M, p«$<$»0.05 and SO«$_4$»«$^{2-}$»",
+        "设«$x$»为",
+        "$5 for «$x$» or $6",
+        r"«\begin{align}a&=b\\c&=d\end{align}»",
+        r"«$\overline{A + B}$» «$$y = 3x + 5 \tag{2}$$» «$x \not= y$» «$\arg\max_x 5\%$»",
+        r"«$\left(a\right) \newline \colon \cancel{b} \begin{bmatrix}1\\[2pt]2\end{bmatrix}^2$»",
+    ],
+)
+def test_formulas_go_to_the_front_end_as_written(shown):
+    assert Shown(re.sub("[«»]", "", shown)).text == shown
 
 
 @pytest.mark.parametrize(
     ("written", "shown"),
     [
-        ("$a*b*c$", "«a*b*c»"),
-        (r"so \(a_1 + b_1\), \[a\] and $$b$$ too", "so «a_1 + b_1», «a» and «b» too"),
-        ("So:\n$$\na\n=\nb\n$$\nthen", "So:\n«a\n=\nb»\nthen"),
-        ("\\[\na\n\n- b\n\\] (1)", "«a\n\n- b» (1)"),
-        ("> $$\n> a\n> $$", "«a»"),
-        ("the $n$th, H$_2$O, $ x^2 $ and $ y $", "the «n»th, H«_2»O, «x^2» and «y»"),
-        ("设$x$为", "设«x»为"),
-        ("$5 for $x$ or $6", "$5 for «x» or $6"),
-        (r"\begin{align}a&=b\\c&=d\end{align}", r"«\begin{align}a&=b\\c&=d\end{align}»"),
+        ("> $$\n> a\n> $$", "«$$\n a\n $$»"),
         ("$5 or `a$b`", "$5 or a$b"),
-        (r"\$5 and \*x\*", "$5 and *x*"),
+        (r"\$5, \*x\* and my\_own\_name", "$5, *x* and my_own_name"),
+        (r"**C:\Users\me\_tmp** or _D:\a\b_", r"C:\Users\me\_tmp or D:\a\b"),
     ],
 )
-def test_formulas_are_typeset(written, shown):
+def test_markup_beside_a_formula_or_a_path_is_still_read(written, shown):
     assert Shown(written).text == shown
+
+
+UNSAFE_TEX = r"""
+\href{javascript:alert(1)}{x} \url{a} \ref{a} \eqref{a} \label{a} \require{html} \includegraphics{a}
+\unicode[a]{41} \mmlToken{mi}[href="a"]{x} \def\a{\a\a}\a \gdef\a{b} \let\sin\cos \newcommand{\a}{b}
+\renewcommand{\sin}{b} \newenvironment{a}{}{} \DeclareMathOperator{\a}{b} \DeclarePairedDelimiterX\a
+\definecolor{a}{b}{c} \newtagform{a} \Newextarrow \newcolumntype{a} \MakeAboxedCommand \mathtoolsset{a}
+\style{position:fixed}{x} \class{a}{b} \cssId{a}{b} \htmlStyle{a}{b} \bbox[a]{b} \color{white}x
+\textcolor{a}{b} \fcolorbox{a}{b}{c} \enclose{a}{b} \cancel[color=a]{b} \cancelto{0}[color=a]{b}
+\phantom{x} \toggle \rlap{a} \raise9em \rule{9em}{9em} a\\[-9em]b \text{\href{a}{b}} a\\\href
+\begin{tikzpicture}a\end{tikzpicture} a=5%+b
+"""
+
+
+@pytest.mark.parametrize("tex", UNSAFE_TEX.split())
+def test_a_formula_that_could_do_more_than_show_itself_stays_source(tex):
+    assert Shown(f"$${tex}$$ and \\({tex}\\)").text == f"$${tex}$$ and \\({tex}\\)"
 
 
 @pytest.mark.parametrize(
@@ -82,9 +108,11 @@ def test_formulas_are_typeset(written, shown):
         'echo "$HOME" "$PATH" $HOME/$USER $A$B ${a}_${b} $my_var and $other',
         "[x]: 5",
         "[a](x*y*z)",
-        # Formulas that cannot be typeset, or have not ended.
-        r"$\nosuchcommand{a*b*c}$ $\frac{a}$ $a_{b$ $a & b$ $\begin{tikzpicture}a\end{tikzpicture}$",
-        r"$\href{javascript:alert(1)}{x}$ $\style{position:fixed}{x}$ $\def\a{\a\a}\a$ $\phantom{x}$",
+        "$_GET[$a]",
+        "5$ for x^2 and 6$",
+        r"C:\Users\me\_tmp, C:\_a_\__init__.py, C:\Program Files\My App\_b and C:\$Recycle.Bin\*.txt",
+        r"%TEMP%\_a, ..\_b, \\server\_c, src\pkg\_d and D:\#e",
+        # Formulas that have not ended, or are too long.
         "$$\na*b*c\n=\n\\{",
         "$" + "a_1*" * 2000 + "b$",
         ">" * 200 + " deep",
@@ -169,14 +197,8 @@ def test_no_character_of_a_formula_is_lost(seed):
         if re.search(r"\\[][()]", tex):
             continue
         shown = Shown(place.format(opener + tex + closer))
-        if shown.glyphs:
-            typeset += 1
-            assert f"«{tex}»" in shown.text
-            glyphs = shown.glyphs[0].translate({0x2212: "-", 0x2217: "*"})
-            for sign in "0123456789+-*/=<>!%":
-                assert glyphs.count(sign) >= re.sub(r"\\[^%]", "", tex).count(sign), tex
-        else:
-            assert opener + tex + closer in shown.text
+        typeset += f"«{opener}{tex}{closer}»" in shown.text
+        assert opener + tex + closer in shown.text
     assert typeset > 100
 
 
@@ -233,7 +255,7 @@ def test_every_prefix_of_an_answer_keeps_its_letters():
 )
 def test_hostile_model_text_neither_runs_nor_links(written):
     shown = Shown(written)
-    assert not {"script", "img", "a"} & set(shown.tags)
+    assert not {"script", "img", "a"} & set(shown.tags) and not re.search(r"«[^»]*\\(href|class)", shown.text)
     assert not [
         name for name, value in shown.attributes if name.startswith(("on", "href")) or "9999" in value
     ]
@@ -273,6 +295,53 @@ def test_reasoning_is_folded_unless_it_is_all_there_is():
     assert ("open", None) not in Shown(Response((Reasoning("Hm"), Text("So")))).attributes
 
 
+def test_reasoning_is_markdown():
+    shown = Shown(Response((Reasoning("**Plan**\n\n- find $x$"), Text("So"))))
+    assert "<strong>Plan</strong>" in shown.html and "find «$x$»" in shown.text
+
+
+@pytest.mark.parametrize(
+    ("text", "note"), [('{"n": "x"}', "n should be"), ("Sure!", "it is not JSON"), ('{"n": 1}', None)]
+)
+def test_an_answer_that_does_not_fit_its_schema_says_so(serve, capsys, text, note):
+    stream = (
+        serve(text).client().stream("Hi", schema={"type": "object", "properties": {"n": {"type": "integer"}}})
+    )
+    stream.display()
+    for shown in (capsys.readouterr().err, Shown(stream.result()).text):
+        assert re.search(f"does not fit the schema: .*{note}", shown) if note else "not fit" not in shown
+
+
+def test_an_answer_that_ends_with_calls_says_how_to_approve_them():
+    assert "chat.proceed(" in Shown(Response((ToolCall("1", "f", "{}"),), finish_reason="tool_calls")).text
+
+
+def test_unclosed_environments_take_linear_work():
+    def lines(count):
+        names = ("".join(chr(97 + int(digit)) for digit in str(number)) for number in range(count))
+        events = []
+
+        def trace(frame, event, argument):
+            events.append(event)
+            return trace if frame.f_globals["__name__"].startswith("streamfold.") else None
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            Shown("".join(f"\\begin{{{name}}}\n\n" for name in names))
+        finally:
+            sys.settrace(before)
+        return events.count("line")
+
+    assert lines(300) < 12 * lines(30)
+
+
+def test_colouring_ends_at_a_run_of_blanks_that_would_slow_the_lexer():
+    code = "int a;" + "\n" * 300 + "int b;"
+    shown = Shown(f"```c\n{code}\n```")
+    assert shown.text == code and shown.html.count(">int</span>") == 1
+
+
 def test_arguments_show_their_characters():
     assert 'f({"city": "Tromsø"})' in Shown(Response((ToolCall("1", "f", r'{"city": "Troms\u00f8"}'),))).text
 
@@ -288,6 +357,32 @@ def test_sources_are_marked_and_listed():
     assert [value for name, value in shown.attributes if name == "href"] == ["https://a.example/?x=1&y=2"]
 
 
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "It is big (very)¹ and old.²",
+        "Call `f(x)`¹, or `g`² now",
+        "So $x^2$¹ and \\(y\\)² and a[0]³ hold",
+        "See [it](https://a.example/b)¹ and **this (too)**² here",
+        "- one (1)¹\n- `two`²\n\nEnd",
+        "|a|b|\n|-|-|\n|(c)¹|`d`²|",
+        "```python\nimport os\n```¹\nThen² more",
+        "$$\na\n$$¹\nThen² more",
+        '{"a": 1}¹',
+    ],
+)
+def test_a_sources_number_follows_its_passage(expected):
+    *passages, rest = re.split("[¹²³]", expected)
+    ends = accumulate(map(len, passages))
+    citations = [Citation(title=f"Source {end}", start=0, end=end) for end in ends]
+    text = "".join(passages) + rest
+    shown = Shown(Response((Text(text),), citations=citations, finish_reason="stop")).text
+    for number, end in enumerate(accumulate(map(len, passages)), 1):
+        before = re.sub(r"\[[1-3]\]", "", shown.partition(f"[{number}]")[0])
+        assert re.findall(r"\w", before) == re.findall(r"\w", Shown(text[:end]).text)
+        assert shown.count(f"[{number}]") == 2
+
+
 def test_a_mark_never_alters_code_or_a_formula():
     text = "A $x+y$ and `a b` [c](https://c.example/d)\n```python\nimport os\n```"
     for end in range(1, len(text) + 1):
@@ -296,7 +391,8 @@ def test_a_mark_never_alters_code_or_a_formula():
         )
         shown = Shown(response).text
         assert shown.replace("[1]", "") == Shown(text).text + "\n T"
-        assert all(whole in shown for whole in ("«x+y»", "a b", "import os"))
+        assert shown.count("[1]") == 2
+        assert all(whole in shown for whole in ("«$x+y$»", "a b", "import os"))
 
 
 def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys):
@@ -309,7 +405,12 @@ def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys):
     client.stream("Hi").display()
     assert capsys.readouterr() == ("So.\n", "[1] A [2J https://a.example\n")
     client.run("Hi", tools=[make_tool(pay, approval=True)]).display()
-    assert capsys.readouterr().err == "tool call: pay({})\nWaiting for approval: pay (id c1)\n"
+    assert capsys.readouterr().err.splitlines() == [
+        "tool call: pay({})",
+        "Waiting for approval: pay (id c1)",
+        "To approve: client.run([*messages, *run.new_messages], tools=tools, decisions={'c1': True})",
+        "To refuse, put False or a reason in place of True.",
+    ]
 
 
 def test_a_terminal_gets_what_its_encoding_lacks_as_escapes(monkeypatch):

@@ -10,7 +10,7 @@ from typing import Any
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.response import Response
 from ..._vocabulary.status import Pacing, Retrying, Status
-from ..display.live import in_notebook
+from ..display import in_notebook
 from . import OnResult, Progress, has_failed
 
 

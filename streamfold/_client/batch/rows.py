@@ -14,7 +14,7 @@ from ..._vocabulary.blocks import Text
 from ..._vocabulary.conversation import Entry, Messages, check_messages
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.media_types import is_text
-from ..._vocabulary.messages import Message
+from ..._vocabulary.messages import Message, refuse_missing
 
 
 def list_prompts(prompts: Any) -> list[Messages]:
@@ -50,6 +50,7 @@ class Rows:
         forms: set[Hashable] = set()
         for position, given in enumerate(self.messages):
             try:
+                refuse_missing(given)
                 entries = self.messages[position] = check_messages(given)
                 form = _form_of(entries)
                 if form is None or form not in forms:

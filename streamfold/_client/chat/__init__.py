@@ -203,9 +203,10 @@ class BaseChat(Generic[RunType]):
 
     def _repr_html_(self) -> str:
         from ..._rendering.page import transcript_html
+        from .keeper import ChatKeeper
 
         with self._log.read() as history:
-            return transcript_html(history.messages(), history.pending())
+            return transcript_html(history.messages(), history.pending(), ChatKeeper.how_to_approve)
 
     def __repr__(self) -> str:
         return (

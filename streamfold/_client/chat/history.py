@@ -36,12 +36,11 @@ from ..._vocabulary.blocks import Text, ToolCall
 from ..._vocabulary.conversation import Entry, entry_from_dict
 from ..._vocabulary.errors import SavedDataError, StreamfoldError, TruncatedStreamError
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.messages import Message, ToolResult
+from ..._vocabulary.messages import INTERRUPTED, Message, ToolResult
 from ..._vocabulary.response import Response, bills_of
 from ..._vocabulary.saved import check_header, damaged, error_from_dict, optional, required
 from ..._vocabulary.usage import COUNTS, Usage, load_usage, save_usage
 from ..tools.approval import calls_of, last_turn
-from ..tools.executor import INTERRUPTED
 from ..tools.keeper import belongs_in_history
 from .store import ROW_TYPE
 

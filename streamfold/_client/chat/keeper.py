@@ -65,6 +65,7 @@ _HOPELESS = 1.5
 
 class ChatKeeper(Keeper):
     how_to_go_on = "continue with chat.proceed()"
+    how_to_approve = "chat.proceed({})"
 
     def __init__(
         self,

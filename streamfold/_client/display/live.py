@@ -8,15 +8,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..state import StreamState
+from . import in_notebook
 
 if TYPE_CHECKING:
     from .notebook import NotebookView
     from .terminal import TerminalView
-
-
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def display(state: StreamState) -> None:
@@ -36,11 +32,12 @@ def showing(
 
     view: NotebookView | TerminalView
     if in_notebook():
-        from .notebook import NotebookView, stoppable
+        from .notebook import NotebookView
+        from .stop import stoppable
 
         view = NotebookView(state)
     else:
-        view = TerminalView(sys.stdout, sys.stderr)
+        view = TerminalView(sys.stdout, sys.stderr, state.source.how_to_approve)
     unread = not state.claimed
     state.source.reporter.listeners.append(view.say)
     try:

@@ -32,8 +32,8 @@ def _print(text: str, file: TextIO) -> None:
 class TerminalView:
     """The answer goes to `out` as it arrives, and everything else to `err`."""
 
-    def __init__(self, out: TextIO, err: TextIO) -> None:
-        self._out, self._err = out, err
+    def __init__(self, out: TextIO, err: TextIO, how_to_approve: str = "") -> None:
+        self._out, self._err, self._how_to_approve = out, err, how_to_approve
         self._filter = TextFilter()
         self._sources = SourceList()
         self._mid_line = False
@@ -51,7 +51,7 @@ class TerminalView:
         else:
             self.write(item.text if isinstance(item, RefusalDelta) else self._filter.text_of(item))
         if isinstance(item, Finish) and item.pending:
-            self.say(pending_note(item.pending))
+            self.say(pending_note(item.pending, self._how_to_approve))
 
     def write(self, text: str) -> None:
         if text:

@@ -21,12 +21,11 @@ from ..._schema.validation import Mismatch, validate
 from ..._vocabulary.blocks import ToolCall
 from ..._vocabulary.errors import ConfigError, StreamCancelledError
 from ..._vocabulary.jsontext import Json, compact_json
-from ..._vocabulary.messages import ToolResult
+from ..._vocabulary.messages import INTERRUPTED, ToolResult
 from ..._vocabulary.prompt import Tool
 from ..options import OnToolError
 from ..state import NestedStreams
 
-INTERRUPTED = "The tool was interrupted while it ran, so it may have had some effect."
 _FAILED = "The tool failed."
 # Windows delivers Ctrl-C only between waits.
 _LONGEST_WAIT = 0.1
@@ -71,6 +70,8 @@ class ToolExecutor:
         self._observers, self._before_tool, self._on_error = observers, before_tool, on_error
         self.cancelled = False
         self.awaiter = awaiter
+        self._how_to_await = "use streamfold.aio.AsyncClient"
+        self._async_functions: list[str] = []
         self._parallel = parallel
         self._tools = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
         #: What a tool's thread raised, or `None` to only end the wait.
@@ -87,8 +88,16 @@ class ToolExecutor:
     def check_can_call(self, function: object, what: str) -> None:
         if function is not None and not callable(function):
             raise ConfigError(f"{what} must be a function, not {function!r:.80}")
-        if inspect.iscoroutinefunction(function) and self.awaiter is None:
-            raise ConfigError(f"{what} is async: use streamfold.aio.AsyncClient")
+        if inspect.iscoroutinefunction(function):
+            if self.awaiter is None:
+                raise ConfigError(f"{what} is async: {self._how_to_await}")
+            self._async_functions.append(what)
+
+    def forbid_awaiting(self, advice: str) -> None:
+        if self.awaiter:
+            if self._async_functions:
+                raise ConfigError(f"{self._async_functions[0]} is async: {advice}")
+            self.awaiter, self._how_to_await = None, advice
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -152,7 +161,7 @@ class ToolExecutor:
                 if not inspect.isawaitable(value := function()):
                     return value
                 if self.awaiter is None:
-                    raise ConfigError("the function returned an awaitable: use streamfold.aio.AsyncClient")
+                    raise ConfigError(f"the function returned an awaitable: {self._how_to_await}")
                 return self.awaiter.wait_for(value, timeout)
         finally:
             self._nested_streams.discard(streams)

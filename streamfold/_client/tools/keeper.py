@@ -39,6 +39,7 @@ class Keeper:
     how_to_go_on = "continue with messages + run.new_messages"
     #: Those that it has made beside the turns, such as for summaries.
     own_calls: tuple[Call, ...] = ()
+    how_to_approve = "client.run([*messages, *run.new_messages], tools=tools, decisions={})"
 
     def begin(self, given: Start, reporter: Reporter) -> Start:
         return given

@@ -63,7 +63,7 @@ class ToolLoop(ChunkSource):
         self._first = Call(spec)
         self.spec, self.reporter = spec, self._first.reporter
         self.pending: list[ToolCall] = []
-        self._keeper = keeper
+        self._keeper, self.how_to_approve = keeper, keeper.how_to_approve
         self._executor = ToolExecutor(
             spec.prompt.tools,
             awaiter,
@@ -100,6 +100,9 @@ class ToolLoop(ChunkSource):
     def adopt_event_loop(self) -> None:
         if self._executor.awaiter:
             self._executor.awaiter.adopt_running_loop()
+
+    def forbid_awaiting(self, advice: str) -> None:
+        self._executor.forbid_awaiting(advice)
 
     def produce(self) -> Generator[Any, None, None]:
         items = self._produce()

@@ -20,6 +20,11 @@ from ..bridge import StreamBridge
 
 Item = TypeVar("Item")
 
+_AWAIT_THE_DISPLAY = (
+    "showing a run this way blocks the notebook's event loop, so write `await run.display()`, "
+    "as in `await client.run(...).display()`"
+)
+
 
 def _cancel_if_started(state: StreamState, dropped: object) -> None:
     if state.on_cancel:  # which the bridge sets
@@ -139,6 +144,11 @@ class _AwaitedStream(BaseStream, Generic[Item]):
             if view:
                 async for item in self.events():
                     view.note(item)
+
+    def _ipython_display_(self) -> None:
+        if not self._state.claimed:
+            self._state.source.forbid_awaiting(_AWAIT_THE_DISPLAY)
+        super()._ipython_display_()
 
     async def __aenter__(self) -> Self:
         return self

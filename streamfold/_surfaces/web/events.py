@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._rendering.sources import SourceList
+from ..._rendering.text import was_stopped
 from ..._vocabulary.blocks import Block, Text, is_commentary
 from ..._vocabulary.chunks import citations_of
 from ..._vocabulary.errors import StreamfoldError
@@ -106,6 +107,8 @@ def _tool_result(result: ToolResult) -> Json:
     }
     if result.refused:
         event["refused"] = True
+    if was_stopped(result):
+        event["stopped"] = True
     # A failure's content is an exception's text, which is never for a visitor.
     return event if result.is_error else {**event, "content": result.text}
 

@@ -214,21 +214,22 @@ def _text_html(text: str) -> str:
     return render_markdown(text, loose_lists=True)
 
 
-def _folded(classes: str, title: str, text: str) -> str:
-    return f'<details class="{classes}"><summary>{escape(title)}</summary>{verbatim(text)}</details>'
+def _folded(classes: str, title: str, html: str) -> str:
+    return f'<details class="{classes}"><summary>{escape(title)}</summary>{html}</details>'
 
 
 def _result_html(event: Json) -> str:
-    refused = bool(event.get("refused"))
-    title = outcome_text(event["name"], is_error=event["is_error"], refused=refused)
-    classes = "sf-result" + (" sf-refused" if refused else " sf-failed" if event["is_error"] else "")
+    refused, stopped = bool(event.get("refused")), bool(event.get("stopped"))
+    title = outcome_text(event["name"], is_error=event["is_error"], refused=refused, stopped=stopped)
+    outcome = " sf-refused" if refused else " sf-stopped" if stopped else " sf-failed" * event["is_error"]
+    classes = "sf-result" + outcome
     if event.get("content"):
-        return _folded(classes, title, shortened(event["content"], LONGEST_RESULT))
+        return _folded(classes, title, verbatim(shortened(event["content"], LONGEST_RESULT)))
     return f'<div class="{classes}">{escape(title)}</div>'
 
 
 _RENDERERS: dict[str, Callable[[str], str]] = {
     "text": _text_html,
-    "reasoning": lambda text: _folded("sf-reasoning", "Reasoning", text),
+    "reasoning": lambda text: _folded("sf-reasoning", "Reasoning", render_markdown(text, loose_lists=True)),
     "call": lambda text: f'<div class="sf-call" dir="ltr"><code>{escape(text)}</code></div>',
 }

@@ -9,9 +9,7 @@ from typing import NamedTuple
 from ...._rendering.text import printable
 
 # The renderer escapes `<` and `>` everywhere but in its own tags.
-_TOKEN = re.compile(
-    r"(?P<leaf><math.*?</math>|<[bh]r>)|</\w+>|<(?P<tag>\w+)[^>]*>|(?P<text>[^<]+)", re.DOTALL
-)
+_TOKEN = re.compile(r"(?P<leaf><[bh]r>)|</\w+>|<(?P<tag>\w+)[^>]*>|(?P<text>[^<]+)")
 _LAYOUT_NEWLINE = re.compile(r"(</?(?:p|[uo]l|li|table|thead|tbody|t[rdh]|blockquote|h\d|[bh]r)\b[^>]*>)\n")
 # It ends at a blank if one is near, since some browsers do not join Arabic letters across elements.
 _PIECE = re.compile(r"(?:&[#\w]+;|.){1,160}[^\s&]{0,40}", re.DOTALL)

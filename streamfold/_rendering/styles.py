@@ -27,7 +27,7 @@ STYLES = {
     # Notebook style sheets assume that a table holds numbers.
     "sf-table": "margin-left:0;font-size:inherit;table-layout:auto",
     **{f"sf-{side}": f"text-align:{side}" for side in ("start", "left", "center", "right")},
-    "sf-formula": "display:block;margin:0.5em 0;padding:2px 0;overflow-x:auto;overflow-y:hidden",
+    "sf-formula": "display:block",
     "sf-math": "white-space:pre-wrap",
 }
 _TO_TYPESET = ' class="tex2jax_process mathjax_process"'

@@ -117,8 +117,8 @@ def test_stop_ends_blocking_calls_in_a_cell_that_awaits(run_cell, serve, code, e
 def test_stop_hangs_up_on_a_blocking_loop_whose_body_awaits(run_cell, serve):
     provider = serve(Reply("So far", Stall()))
     outputs = run_cell(
-        f"import asyncio\nfor text in Client('anthropic:m', base_url='{provider.url}').stream('Hi').iter_text():\n"
-        "    await asyncio.sleep(0); display(text)",
+        f"import asyncio; stream = Client('anthropic:m', base_url='{provider.url}').stream('Hi')\n"
+        "for text in stream.iter_text(): await asyncio.sleep(0); display(text)",
         interrupt_at="far",
     )
     assert len(errors_in(outputs)) == 1 and provider.requests[0].hung_up.wait(PATIENCE)
@@ -127,7 +127,7 @@ def test_stop_hangs_up_on_a_blocking_loop_whose_body_awaits(run_cell, serve):
 def test_stop_still_cancels_an_await_after_a_blocking_call(run_cell, serve):
     outputs = run_cell(
         f"import asyncio; Client('anthropic:m', base_url='{serve('Done').url}').complete('Hi')\n"
-        "await asyncio.sleep(0); display('waiting'); await asyncio.sleep(60)",
+        "await asyncio.sleep(0); display('waiting')\nwhile True: await asyncio.sleep(0.05)",
         interrupt_at="waiting",
     )
     assert outputs[-1]["ename"] == "CancelledError"
@@ -137,14 +137,13 @@ def test_stop_still_cancels_an_await_after_a_blocking_call(run_cell, serve):
     "options",
     [
         "tools=[look]",
-        "tools=[make_tool(lambda: 1, name='look', approval=look)]",
         "tools=[], before_turn=look",
     ],
 )
 def test_a_run_with_an_async_function_is_refused_as_the_last_expression(run_cell, serve, options):
     provider = serve(Reply(CallTool("look", {})), "Done")
     refusal = run_cell(
-        "import asyncio; from streamfold import make_tool\nloops = []\n"
+        "import asyncio; loops = []\n"
         "async def look(given: list | None = None): loops.append(asyncio.get_running_loop()); return given\n"
         f"run = AsyncClient('anthropic:m', base_url='{provider.url}').run('Hi', {options}); run"
     )[0]

@@ -30,7 +30,7 @@ STYLES = {
     "sf-formula": "display:block",
     "sf-math": "white-space:pre-wrap",
 }
-_TO_TYPESET = ' class="tex2jax_process mathjax_process"'
+TO_TYPESET = ' class="tex2jax_process mathjax_process"'
 
 
 def with_inline_styles(html: str) -> str:
@@ -38,6 +38,6 @@ def with_inline_styles(html: str) -> str:
 
     def attributes(found: re.Match[str]) -> str:
         names = found[1].split()
-        return _TO_TYPESET * ("sf-math" in names) + f' style="{";".join(STYLES[name] for name in names)}"'
+        return TO_TYPESET * ("sf-math" in names) + f' style="{";".join(STYLES[name] for name in names)}"'
 
     return re.sub(r' class="(sf-[^"]*)"', attributes, html)

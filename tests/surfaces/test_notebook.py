@@ -50,6 +50,13 @@ def test_a_display_updates_at_most_ten_times_a_second_and_showing_it_again_sends
     assert len(provider.requests) == 1
 
 
+def test_many_formulas_are_sent_less_often_since_each_update_typesets_them_again(run_cell, serve):
+    provider, began = serve(Reply("$x$," * 100, *[Pause(0.1), " and"] * 10)), time.monotonic()
+    outputs = run_cell(f"Client('anthropic:m', base_url='{provider.url}').stream('Hi')")
+    whole = [output for output in outputs if output["data"]["text/html"].count("mathjax_process") == 100]
+    assert 1 <= len(whole) <= time.monotonic() - began + 2
+
+
 def errors_in(outputs):
     return [output["traceback"] for output in outputs if output["kind"] == "error"]
 

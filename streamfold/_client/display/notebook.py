@@ -8,12 +8,15 @@ from typing import Any
 
 from ..._engine.threads import Flag, start_thread
 from ..._rendering.page import Page
+from ..._rendering.styles import TO_TYPESET
 from ..._vocabulary.status import Status
 from ..state import StreamState
 
 _SHORTEST_INTERVAL = 0.1
 # Each update carries the whole answer, so a long one is sent less often.
 _CHARACTERS_A_SECOND = 200_000
+# The browser typesets each of them again, in about 3 ms, and a tab that falls behind cannot take a Stop.
+_FORMULAS_A_SECOND = 100
 _LARGEST_SHARE_OF_CPU = 0.2
 
 
@@ -67,7 +70,8 @@ class NotebookView:
                 shown_running = running
                 self._changed, began = False, thread_time()
                 self._handle.update(bundle := self._bundle(live=True), raw=True)
-                by_size = len(bundle["text/html"]) / _CHARACTERS_A_SECOND
+                html = bundle["text/html"]
+                by_size = len(html) / _CHARACTERS_A_SECOND + html.count(TO_TYPESET) / _FORMULAS_A_SECOND
                 interval = max(_SHORTEST_INTERVAL, by_size, (thread_time() - began) / _LARGEST_SHARE_OF_CPU)
 
     def close(self, _: object) -> None:

@@ -85,7 +85,7 @@ def let_stop_interrupt() -> None:
     if threading.current_thread() is not threading.main_thread() or not (task := _current_task()):
         return
     current = signal.getsignal(signal.SIGINT)
-    is_the_kernels = current is signal.SIG_IGN or getattr(current, "__module__", "").startswith("ipykernel.")
+    is_the_kernels = current is signal.SIG_IGN or getattr(current, "__module__", "") == "ipykernel.ipkernel"
     if not (is_the_kernels or isinstance(current, _StopHandler)):
         return  # the cell does not await, or has a handler of its own
     handler = _StopHandler.install()

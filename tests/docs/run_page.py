@@ -28,7 +28,7 @@ for name, function in namespace.items():
         continue
     if name.startswith("test_"):
         function()
-    # test_ai_sdk.py drives that page's views with their real client.
-    elif list(inspect.signature(function).parameters) == ["request"] and page.name != "ai-sdk.md":
+    # The other pages' views have tests of their own.
+    elif list(inspect.signature(function).parameters) == ["request"] and page.name == "django.md":
         body = b"".join(function(RequestFactory().post("/", {"question": "Why?"})))
         assert b"event: text_delta" in body and b'"partial":false' in body, body

@@ -19,6 +19,7 @@ import streamfold.otel
 import streamfold.testing as testing
 
 MODULES = [sf, sf.aio, sf.django, sf.otel, testing]
+NOT_SHOWN = ("_schema", "_bills")
 CONVERSATION = Path(__file__).resolve().parent.parent / "data" / "saved" / "version-1.json"
 
 
@@ -63,7 +64,7 @@ def describe(value):
         fields = {name: item for name, item in vars(value).items() if name != "response"}
         return {"class": type(value).__name__, **describe(fields)}
     if attrs.has(type(value)):
-        names = (field.name.lstrip("_") for field in attrs.fields(type(value)) if field.name != "_schema")
+        names = (field.name.lstrip("_") for field in attrs.fields(type(value)) if field.name not in NOT_SHOWN)
         return {"class": type(value).__name__, **{name: describe(getattr(value, name)) for name in names}}
     if inspect.ismethod(value):  # a tool's function, whose repr holds an address
         return value.__name__

@@ -303,6 +303,8 @@ def test_new_chat_deletes_nothing_and_deleting_asks_first(tab, model, url):
     tab.button("Delete “First”").click()
     tab.until(lambda: held)
     for each in (tab, second):
+        # It may have looked between the stop and the deletion. It looks again when it gets the focus.
+        each.page.evaluate("dispatchEvent(new Event('focus'))")
         expect(each.page).to_have_url(f"{url}/")
         expect(each.chats).to_have_text(["Second"])
         each.expect()

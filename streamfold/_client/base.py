@@ -391,6 +391,7 @@ class BaseClient(Generic[StreamType, RunType]):
             on_event=check.check_callback("on_event", given("on_event")),
             failover=self._arguments["failover"],
             schema_retries=check.check_schema_retries(given("schema_retries")),
+            system_messages=len(prompt.messages) - len(messages),
         )
 
     def _spend_limits(self, of_the_call: SpendLimit | None, *, is_fallback: bool) -> tuple[SpendLimit, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
@@ -11,6 +11,7 @@ import attrs
 from .._providers.adapter import Cure, HttpRequest
 from .._providers.request.changes import note_change, noting_changes
 from .._providers.request.documents import links_by_source
+from .._providers.request.refusals import DROP_REASONING, shared_cures, without_reasoning
 from .._providers.request.schema import build_with_schema, schema_waits
 from .._providers.request.tools import for_another_format, names_by_alias
 from .._vocabulary.blocks import Text
@@ -33,6 +34,8 @@ _ASK = Cure("ask", "asking instead of prefilling", remember=True)
 _SMALLEST_CAP = 256
 # Enough to halve the largest caps down to the smallest.
 _MOST_LOWERINGS = 10
+# `str(error)` cuts a long message short.
+_SURELY_SHOWN = 450
 
 
 class TargetRequest:
@@ -43,6 +46,7 @@ class TargetRequest:
 
     def __init__(self, spec: CallSpec, target: Target, text: str = "", used_tokens: int = 0) -> None:
         self.target, self.text, self._resume = target, text, spec.resume
+        self._system_messages = spec.system_messages
         #: How the text goes out, if there is any.
         self.method: ResumeMethod | None = None
         #: The host is asked to keep working when the connection is lost.
@@ -61,6 +65,8 @@ class TargetRequest:
         #: The cures that the host has not yet accepted a request with, and the error that led to each.
         self._unproven: list[tuple[Cure, StreamfoldError]] = []
         self._may_renew = target.auth is not None
+        #: By each field that a request has had unasked, its other names.
+        self._unasked: dict[str, tuple[str, ...]] = {}
         self.request = self._build(self._prompt)
 
     @property
@@ -75,8 +81,10 @@ class TargetRequest:
             logger.warning("sending again with new credentials: %s", error)
             self._may_renew = False
             return True
-        cure = self._find_cure(error)
-        if cure is None or cure.name in self._prompt.cures:
+        return any(self._apply(cure, error) for cure in self._find_cures(error))
+
+    def _apply(self, cure: Cure, error: StreamfoldError) -> bool:
+        if cure.name in self._prompt.cures:
             return False
         prompt = attrs.evolve(self._prompt, cures=self._prompt.cures | {cure.name})
         try:
@@ -90,15 +98,21 @@ class TargetRequest:
         self._unproven.append((cure, error))
         return True
 
-    def _find_cure(self, error: StreamfoldError) -> Cure | None:
+    def _find_cures(self, error: StreamfoldError) -> Iterator[Cure]:
+        """The likeliest first. One that is already in use, or does not fit the request, changes nothing."""
         said, refused = error.message.lower(), isinstance(error, BadRequestError)
         if self.in_background and refused and ("background" in said or "store" in said):
-            return _FOREGROUND
+            yield _FOREGROUND
         if self.method == "prefill" and "prefill" in said:
-            return _ASK
-        endpoint = self.target.endpoint
-        cure = endpoint.host.adapter.find_cure(endpoint, self._prompt, error)
-        return cure or (_ASK if self.method == "prefill" and refused else None)
+            yield _ASK
+        endpoint, prompt = self.target.endpoint, self._prompt
+        find_cure = endpoint.host.adapter.find_cure
+        while (cure := find_cure(endpoint, prompt, error)) and cure.name not in prompt.cures:
+            yield cure
+            prompt = attrs.evolve(prompt, cures=prompt.cures | {cure.name})
+        yield from shared_cures(error, dict(self._unasked), self.request.max_tokens)
+        if self.method == "prefill" and refused:
+            yield _ASK
 
     def _lower_cap(self, error: ContextOverflowError, reporter: Reporter) -> bool:
         def with_cap(cap: int | None) -> Prompt:
@@ -123,8 +137,10 @@ class TargetRequest:
         self._unproven, self._overflows = [], []
 
     def with_cures_named(self, finish: Finish) -> Finish:
-        """The target's last failure, with the errors that led to its cures."""
+        """The target's last failure, with the message that it points at and the errors that led to cures."""
         error = finish.error
+        if isinstance(error, BadRequestError):
+            self._name_the_message(error)
         if error is None or not self._unproven:
             return finish
         if isinstance(error, ContextOverflowError) and len(self._overflows) > 1:
@@ -139,10 +155,20 @@ class TargetRequest:
         error.__context__ = self._unproven[-1][1]
         return finish
 
+    def _name_the_message(self, error: BadRequestError) -> None:
+        from .._providers.request.pointers import explain_pointer  # few calls need it
+
+        endpoint = self.target.endpoint
+        if note := explain_pointer(error, endpoint, self._prompt, self._build, self._system_messages):
+            is_long = len(error.message) > _SURELY_SHOWN
+            error.message = f"({note}) {error.message}" if is_long else f"{error.message} ({note})"
+
     def _build(self, prompt: Prompt) -> HttpRequest:
         endpoint, resume = self.target.endpoint, self._resume
         adapter = endpoint.host.adapter
         method: ResumeMethod | None = None
+        if DROP_REASONING.name in prompt.cures:
+            prompt = without_reasoning(prompt)
         if self.text:
             prefills = _ASK.name not in prompt.cures and adapter.can_prefill(endpoint, prompt)
             if not (prefills or resume.prompt):
@@ -156,6 +182,7 @@ class TargetRequest:
         if method == "prefill":
             request = adapter.mark_prefill(endpoint, request)
         self.method, self.in_background = method, in_background
+        self._unasked |= changes.unasked
         layers = (request.headers, self.target.headers, prompt.extra_headers)
         headers = {name.lower(): value for layer in layers for name, value in layer.items()}
         cures = (f"applying the cure {name}" for name in sorted(prompt.cures))

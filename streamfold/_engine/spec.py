@@ -70,6 +70,8 @@ class CallSpec(NamedTuple):
     on_event: EventListener | None
     failover: Failover
     schema_retries: int = 0
+    #: How many of the prompt's messages are those of `system=`.
+    system_messages: int = 0
 
     def __repr__(self) -> str:
         endpoint = self.targets[0].endpoint
@@ -82,7 +84,7 @@ class CallSpec(NamedTuple):
             target._replace(options={name: target.options[name] for name in kept if name in target.options})
             for target in self.targets
         )
-        return self._replace(targets=targets, prompt=prompt, schema=None, on_event=None)
+        return self._replace(targets=targets, prompt=prompt, schema=None, on_event=None, system_messages=0)
 
     def retry_budget(self, target: Target) -> int:
         budget = _chosen_budget(target)

@@ -121,6 +121,13 @@ class Cure(NamedTuple):
     remember: bool = False
 
 
+def words_of(error: StreamfoldError) -> str:
+    """Where to look for the cause of a refusal. Gateways put the original error in the body."""
+    if isinstance(error, RateLimitError | QuotaExceededError | AuthenticationError):
+        return ""  # whatever its words, the host has not looked at the request
+    return f"{error.message}\n{error.body or ''}"[:8000]
+
+
 class BackgroundJob(Protocol):
     """Work that continues at the host if the connection is lost. Requests are `None` until it has an id."""
 
@@ -217,7 +224,7 @@ class Adapter(ABC):
         """Find the change that would make the host accept a request that failed.
 
         The request is then built again with the cure's name in `prompt.cures`, and sent at once if it
-        differs. Each cure is tried once, and uses none of the retry budget.
+        differs. If not, this is asked again. Each cure is tried once, and uses none of the retry budget.
 
         Args:
             endpoint: Where the request went.
@@ -227,9 +234,7 @@ class Adapter(ABC):
         Returns:
             The cure, or `None` if `error` names no such change. A format of your own has none by default.
         """
-        if isinstance(error, RateLimitError | QuotaExceededError | AuthenticationError):
-            return None  # whatever its words, the host has not looked at the request
-        words = f"{error.message}\n{error.body or ''}"[:8000]  # gateways put the original error in the body
+        words = words_of(error)
         for pattern, cure in self._cures.items():
             if cure.name not in prompt.cures and re.search(pattern, words, re.IGNORECASE):
                 return cure

@@ -327,3 +327,9 @@ def test_the_ways_to_write_a_model_on_vertex(serve, prefix):
 def test_a_tuned_models_endpoint_is_refused():
     with pytest.raises(sf.ConfigError, match="one that google publishes"):
         sf.Client("vertex:projects/p/locations/l/endpoints/1", api_key="a-key")
+
+
+def test_resuming_on_azure_stores_nothing_and_so_does_not_reconnect(serve):
+    provider = serve(Reply("The first half", Cut()), " and the rest.")
+    assert provider.client("azure-responses", resume=True).complete("Hi").resumes == ("ask",)
+    assert all(sent.json["store"] is False and "background" not in sent.json for sent in provider.requests)

@@ -134,7 +134,8 @@ def test_we_send_what_bedrock_accepted(path, send):
     url_path = unquote(urlsplit(accepted["url"]).path)
     body = send(model=url_path.split("/")[2], **as_a_call(accepted["body"]))
     assert unquote(send.provider.requests[0].path) == url_path
-    assert essence(body) == essence(accepted["body"])
+    default_cap = {"inferenceConfig": {"maxTokens": 32_000}} if "claude" in url_path else {}
+    assert essence(body) == essence(accepted["body"] | default_cap)
 
 
 @pytest.mark.parametrize("path", recordings("bedrock/*.bin"))
@@ -209,6 +210,74 @@ def test_a_failed_or_empty_result(send):
     assert result(called(""), NOVA)["content"][0]["text"].strip()
 
 
+def kinds(body):
+    return [" ".join(kind for block in message["content"] for kind in block) for message in body["messages"]]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, NOVA, LLAMA, PROFILE])
+def test_results_stand_alone_in_their_turn(send, model):
+    body = send([*called("Snow"), "In words."], model, tools=[weather])
+    assert kinds(body) == ["text", "toolUse", "toolResult", "text", "text"]
+    assert body["messages"][-1]["content"] == [{"text": "In words."}]
+
+
+@pytest.mark.parametrize(
+    ("model", "after"),
+    [
+        (CLAUDE, []),
+        (NOVA, ["text", "text document"]),
+        *((model, ["text", "text image document"]) for model in (GPT, LLAMA, PROFILE)),
+    ],
+)
+def test_media_that_a_result_cannot_hold_follows_it(send, model, after):
+    body = send(called([sf.Image(PNG), sf.Document(PDF)]), model, tools=[weather])
+    assert kinds(body) == ["text", "toolUse", "toolResult", *after]
+    assert json.dumps(body).count('"bytes"') == 2
+
+
+def test_media_leaves_the_results_of_a_model_that_refuses_it_there(serve):
+    provider = serve(ErrorReply(400, "This model doesn't support the image field for user messages."), "Ok")
+    client = provider.client("bedrock").with_options(model=f"bedrock:{NOVA}")
+    client.complete(called([sf.Image(PNG)]), tools=[weather])
+    assert kinds(provider.requests[1].json)[2:] == ["toolResult", "text", "text image"]
+
+
+@pytest.mark.parametrize(
+    ("model", "turns"), [(CLAUDE, ["text text toolUse"]), (LLAMA, ["text text", "text", "toolUse"])]
+)
+def test_text_goes_ahead_of_the_calls(send, model, turns):
+    question, turn, result = called("Snow")
+    turn = sf.Message("assistant", ["Looking.", *turn.content, "One moment."])
+    assert kinds(send([question, turn, result], model, tools=[weather])) == ["text", *turns, "toolResult"]
+
+
+def test_novas_cache_point_follows_text(send):
+    assert kinds(send(called("Snow"), NOVA, tools=[weather], cache=True))[::2] == [
+        "text cachePoint",
+        "toolResult",
+    ]
+    assert kinds(send(sf.Message("user", ["See.", sf.Image(PNG)]), NOVA, cache=True)) == [
+        "text cachePoint image"
+    ]
+
+
+def test_a_model_that_cannot_stream_with_tools_still_streams_without(serve):
+    call = {"toolUse": {"toolUseId": "t1", "name": "weather", "input": {"city": "Oslo"}}}
+    whole = HttpReply(json.dumps({"output": {"message": {"content": [call]}}, "stopReason": "tool_use"}))
+    refusal = ErrorReply(400, "This model doesn't support tool use in streaming mode.")
+    provider = serve(refusal, whole, whole, "Hello.")
+    client = provider.client("bedrock")
+    assert all(client.complete("Hi", tools=[weather]).tool_calls for _ in range(2))
+    client.complete("Hi")
+    assert [request.path.endswith("-stream") for request in provider.requests] == [True, False, False, True]
+
+
+def test_novas_overflow_is_recognised(serve):
+    refusal = ErrorReply(400, "Input Tokens Exceeded: Number of input tokens exceeds maximum length.")
+    with pytest.raises(sf.ContextOverflowError):
+        serve(refusal).client("bedrock").complete("Hi")
+
+
 def test_documents_get_names_that_fit_and_text_beside_them(send):
     documents = [sf.Document(PDF, filename="Q3  réport.pdf")] * 2 + [sf.Document("s3://bucket/a.pdf")]
     content = send([sf.Message("assistant", "Hello!"), sf.Message("user", documents)])["messages"][2][
@@ -244,11 +313,22 @@ def test_converses_own_messages_go_out_as_they_are(send):
             },
         ),
         (GPT, "low", {"additionalModelRequestFields": {"reasoning_effort": "low"}}),
+        ("us.openai.gpt-5.6-sol", "low", {"additionalModelRequestFields": {"reasoning": {"effort": "low"}}}),
+        ("qwen.qwen3-32b-v1:0", "high", {"additionalModelRequestFields": {"reasoning_config": "high"}}),
+        (
+            NOVA,
+            "low",
+            {
+                "additionalModelRequestFields": {
+                    "reasoningConfig": {"type": "enabled", "maxReasoningEffort": "low"}
+                }
+            },
+        ),
         (PROFILE, "max", {"outputConfig": {"effort": "max"}}),
     ],
 )
 def test_an_effort_goes_in_the_field_of_the_models_maker(send, model, reasoning, fields):
-    assert send(model=model, reasoning=reasoning, seed=7) == {**send(), **fields}
+    assert send(model=model, reasoning=reasoning, seed=7) == {**send(model=model), **fields}
 
 
 @pytest.mark.parametrize(("model", "cached"), [(CLAUDE, True), (NOVA, True), (PROFILE, True), (LLAMA, False)])

@@ -120,6 +120,39 @@ REMEMBERED = {
         lambda body: roles(body) != "system user assistant user",
         "Conversation roles must alternate user/assistant/user/assistant/...",
     ),
+    "successive roles": (
+        "together",
+        {"messages": ["Hi", "More"]},
+        lambda body: roles(body) != "user",
+        "This model does not support successive user or assistant messages",
+    ),
+    "no reasoning field": (
+        "together",
+        {"messages": ["Hi", CALL, RESULT]},
+        lambda body: "reasoning_content" not in body["messages"][1],
+        "thinking is enabled but reasoning_content is missing in assistant tool call message at index 1",
+    ),
+    "a long call id": (
+        "together",
+        {"messages": ["Hi", sf.Message("assistant", [sf.ToolCall("call_1", "look", "{}")])]},
+        lambda body: len(body["messages"][2]["tool_call_id"]) != 9,
+        "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9.",
+    ),
+    "no system prompt on Converse": (
+        "bedrock",
+        {"messages": [FRENCH, "Hi"]},
+        lambda body: "system" in body,
+        "This model doesn't support system messages.",
+    ),
+    "text beside a call": (
+        "bedrock",
+        {
+            "messages": ["Hi", sf.Message("assistant", ["More", *CALL.content]), RESULT],
+            "tools": [{"name": "look"}],
+        },
+        lambda body: len(body["messages"][1]["content"]) > 1,
+        "Conversation blocks and tool use blocks cannot be provided in the same turn.",
+    ),
     "a user after a tool": (
         "openrouter",
         {"messages": ["Hi", CALL, RESULT]},

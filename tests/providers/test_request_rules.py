@@ -166,10 +166,10 @@ class Writer:
         }
 
 
-def request_for(name, messages, **options):
+def request_for(name, messages, model="anthropic.claude", **options):
     """Built with no call, for the vendor itself, since a socket for each would take minutes."""
     host = sf.Host.named(name, base_url="http://127.0.0.1/v1")
-    endpoint = sf.Endpoint(host, "anthropic.claude", host.base_url)
+    endpoint = sf.Endpoint(host, model, host.base_url)
     return json.loads(build_with_schema(endpoint, sf.Prompt(messages=messages, **options)).body)
 
 
@@ -179,17 +179,33 @@ def cases(answers):
     return [(check_messages(sf.loads(sf.dumps(one.history()))), one.options(), one.words) for one in writers]
 
 
-@pytest.mark.parametrize("host", HOST_TABLE)
-def test_random_histories_give_requests_that_keep_the_hosts_rules(host, cases):
+BEDROCK_MODELS = [
+    "us.amazon.nova-pro-v1:0",
+    "meta.llama4-scout",
+    "mistral.pixtral-large",
+    "openai.gpt-5.6-sol",
+]
+MODELS = [
+    *((host, "anthropic.claude" if re.search("anthropic|bedrock$", host) else "m") for host in HOST_TABLE),
+    *(("bedrock", model) for model in BEDROCK_MODELS),
+    *(("openrouter", model) for model in ("anthropic/claude", "mistralai/mistral-large", "google/gemma-3")),
+    ("openai-responses", "claude"),
+    ("openai-chat", "gemini-4-neon"),
+    ("deepseek", "deepseek-reasoner"),
+]
+
+
+@pytest.mark.parametrize(("host", "model"), MODELS)
+def test_random_histories_give_requests_that_keep_the_hosts_rules(host, model, cases):
     sent = 0
     for seed, (messages, options, words) in enumerate(cases):
         try:
-            body = request_for(host, messages, **options)
+            body = request_for(host, messages, model, **options)
         except sf.ConfigError as error:
             assert re.search(CAUSES, error.message), seed
             continue
         try:
-            check_request(host, body)
+            check_request(host, body, model)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from None
         text, sent = json.dumps(body), sent + 1

@@ -8,7 +8,7 @@ import json
 
 import streamfold as sf
 
-from . import anthropic, bedrock_converse, gemini, openai_chat, openai_responses
+from . import anthropic, bedrock_converse, gemini, makers, openai_chat, openai_responses
 
 CHECKERS = {
     "openai-chat": openai_chat.check,
@@ -19,6 +19,9 @@ CHECKERS = {
 }
 
 
-def check_request(host, body):
+def check_request(host, body, model=None):
     json.dumps(body, ensure_ascii=False, allow_nan=False).encode()  # no NaN, and no half of a surrogate pair
-    CHECKERS[sf.Host.named(host).format](body, host)
+    wire = sf.Host.named(host).format
+    CHECKERS[wire](body, host)
+    if model:
+        makers.check(wire, body, model)

@@ -1,7 +1,7 @@
 """Amazon Bedrock's Converse."""
 
 import json
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from .shared import anthropic_schemas, labelled, matches, need, only, parameters, unique
 
@@ -26,6 +26,10 @@ def check(body, host):
         need(all(result["content"] for result in results), "a result is empty", results)
         waiting = [call["toolUseId"] for call in of_kind("toolUse", blocks) if "type" not in call]
         ids += waiting
+        kinds = [kind for block in blocks for kind in block]
+        need(not results or set(kinds) <= {"toolResult", "cachePoint"}, "results must stand alone", kinds)
+        after = dropwhile(lambda block: "type" in block.get("toolUse", {"type": None}), blocks)
+        need(not of_kind("text", after), "text may not follow a call", kinds)
         if of_kind("document", blocks):
             need(message["role"] == "user" and of_kind("text", blocks), "a document needs the user's text")
         for block, following in pairwise(blocks):

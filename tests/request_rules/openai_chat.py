@@ -32,9 +32,9 @@ def check(body, host):
         only(tool, "type function" + " cache_control" * (host == "openrouter"), "a tool")
         matches(r"[\w-]{1,64}", tool["function"]["name"], "a tool's name")
         parameters(tool["function"]["parameters"])
-        openai_schema(tool["function"]["parameters"], tool["function"].get("strict"))
+        openai_schema(tool["function"]["parameters"], tool["function"].get("strict"), body["model"])
     if answer := body.get("response_format", {}).get("json_schema"):
-        openai_schema(answer["schema"], answer["strict"])
+        openai_schema(answer["schema"], answer["strict"], body["model"])
         need(host != "deepseek", "DeepSeek has no json_schema")
         need(
             host != "groq" or not (body["stream"] or "tools" in body),

@@ -41,9 +41,9 @@ def check(body, host):
         if tool["type"] == "function":
             matches(r"[\w-]{1,64}", tool["name"], "a tool's name")
             parameters(tool["parameters"])
-            openai_schema(tool["parameters"], tool["strict"])
+            openai_schema(tool["parameters"], tool["strict"], body["model"])
     if answer := body.get("text", {}).get("format"):
-        openai_schema(answer["schema"], answer["strict"])
+        openai_schema(answer["schema"], answer["strict"], body["model"])
     need(body.get("max_output_tokens", 16) >= 16, "integer below minimum value")
     need(not body.keys() & {"stop", "seed", "cache_control", "logprobs"}, "an unknown field", list(body))
 

@@ -89,7 +89,11 @@ def _strict(schema, refused_syntax):
         yield node
 
 
-def openai_schema(schema, strict):
+def openai_schema(schema, strict, model):
+    if strict and "claude" in model:  # a gateway passes it on as it is
+        parameters(schema)
+        anthropic_schemas([schema])
+        return
     for node in nodes(schema):
         need(node.get("type") != "array" or "items" in node, "array schema missing items", node)
     if strict:

@@ -16,6 +16,8 @@ from ..._engine.spec import Target
 from ..._providers.adapter import Adapter, Host
 from ..._providers.host_rules import HostRules
 from ..._providers.host_table import HOST_TABLE
+from ..._providers.request.changes import WITHOUT
+from ..._providers.request.makers import CAP_FIELD
 from ..._vocabulary.attachments import Attachment
 from ..._vocabulary.conversation import Entry
 from ..._vocabulary.errors import ConfigError
@@ -143,6 +145,7 @@ def version_1_key(target: Target, prompt: Prompt) -> str | None:
     in_use = _headers(_session_headers(target), target.headers, prompt.extra_headers)
     if endpoint.host.think_tags or endpoint.host.cumulative_text or _query(target) or {*in_use} - {*headers}:
         return None
+    prompt = attrs.evolve(prompt, cures=frozenset([WITHOUT + CAP_FIELD]))  # 0.2.0 added no optional cap
     try:
         request = endpoint.host.adapter.build_request(endpoint, prompt)
     except ConfigError:  # the row will fail alone when it is sent

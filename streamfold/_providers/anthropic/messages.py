@@ -31,10 +31,9 @@ _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 class MessageWriter:
     """`cites` asks for citations of every document, because the host refuses a mixture."""
 
-    def __init__(self, endpoint: Endpoint, *, later_system: bool, thinking: bool, cites: bool) -> None:
+    def __init__(self, endpoint: Endpoint, *, later_system: bool, cites: bool) -> None:
         self._endpoint = endpoint
         self._later_system = later_system
-        self._dropped_types = () if thinking else _THINKING
         self._cites = cites
 
     def write(self, turns: list[HistoryTurn]) -> tuple[list[Json], list[Json]]:
@@ -93,7 +92,7 @@ class MessageWriter:
                         name: mark for name, mark in part.data.items() if is_answer or name != "citations"
                     }
                     blocks[-1] = {**blocks[-1], **marks}
-            elif (block := self._block(part)) and block["type"] not in self._dropped_types:
+            elif block := self._block(part):
                 blocks += [block] if is_answer or not _is_blank(block) else []
         return blocks
 

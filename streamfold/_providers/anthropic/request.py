@@ -5,27 +5,25 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
-from ..._schema.strict import anthropic_strict, check_anthropic_limits
 from ..._vocabulary.blocks import Opaque
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
-from ..request.claude import cites_documents, drop_excess_marks, has_room_for_last_mark, thinking_for
+from ..request import claude
+from ..request.changes import may_add
 from ..request.history import HistoryTurn, prepare, refuse_blank_ending, state_of
+from ..request.makers import cap_for
 from ..request.tools import ANTHROPIC_NAMES, with_fitting_tools
 from .messages import MessageWriter
 
-_DROP_THINKING = Cure("drop_thinking", "dropping stale thinking")
 _SYSTEM_FIRST = Cure("system_first", "moving later system messages into the system prompt", remember=True)
 #: By a pattern of the host's error message.
 CURES = {
-    r"bound to a different conversation"
-    r"|invalid .?(signature|data).? in .?(redacted_)?thinking": _DROP_THINKING,
+    **claude.CLAUDE_CURES,
     r"(role|variant) \W{0,2}system\b|messages\W+\d+\W+role\b|roles must alternate"
     r"|system (role|message).{0,40}(beginning|first|not supported)": _SYSTEM_FIRST,
 }
 
-DEFAULT_CAP = 32_000
 _SAMPLING = ("temperature", "top_p", "top_k")
 
 
@@ -45,12 +43,10 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     refuse_blank_ending(turns, endpoint)
     system, messages = _write_history(endpoint, prompt, turns)
     tools = [_tool(tool) for tool in prompt.tools]
-    schema = None if prompt.schema is None else anthropic_strict(prompt.schema)
-    check_anthropic_limits([tool.get("input_schema", {}) for tool in tools if tool.get("strict")], schema)
-    cap = prompt.max_tokens or DEFAULT_CAP
-    thinking = thinking_for(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
+    schema, cap = claude.schema_for(prompt), cap_for(endpoint, prompt, required=True)
+    thinking, effort = claude.thinking_for(endpoint, prompt, prompt.extra_body.get("max_tokens") or cap)
     output_config = without_none(
-        effort=prompt.reasoning if thinking and thinking["type"] == "adaptive" else None,
+        effort=effort,
         format=None if schema is None else {"type": "json_schema", "schema": schema},
     )
     body = without_none(
@@ -68,9 +64,9 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         stop_sequences=list(prompt.stop) or None,
         container=_container(turns),
     )
-    drop_excess_marks(body)
-    if prompt.cache and has_room_for_last_mark(body):
-        body["cache_control"] = {"type": "ephemeral"}
+    claude.drop_excess_marks(body)
+    if prompt.cache and claude.has_room_for_last_mark(body):
+        _mark_the_end(body, prompt)
     # The current version answers 400 to any sampling key, even for the models that take them.
     samples = any(name in body or name in prompt.extra_body for name in _SAMPLING)
     headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
@@ -86,14 +82,22 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     return HttpRequest.from_json(url, headers, body, prompt, ("max_tokens", "thinking.budget_tokens"))
 
 
+def _mark_the_end(body: Json, prompt: Prompt) -> None:
+    """Some hosts take a cache mark only on a block."""
+    last = body["messages"][-1]["content"]
+    if may_add(prompt, "cache_control"):
+        body["cache_control"] = {"type": "ephemeral"}
+    elif may_add(prompt, "content.cache_control"):
+        last[-1] = {**last[-1], "cache_control": {"type": "ephemeral"}}
+
+
 def _write_history(
     endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]
 ) -> tuple[list[Json], list[Json]]:
     writer = MessageWriter(
         endpoint,
         later_system=endpoint.host.rules.later_system and _SYSTEM_FIRST.name not in prompt.cures,
-        thinking=_DROP_THINKING.name not in prompt.cures,
-        cites=cites_documents(endpoint, prompt, turns),
+        cites=claude.cites_documents(endpoint, prompt, turns),
     )
     system, messages = writer.write(_without_unfinished_server_calls(turns))
     last = messages[-1]["content"]
@@ -109,9 +113,8 @@ def _write_history(
 def _tool(tool: Tool | Json) -> Json:
     if not isinstance(tool, Tool):
         return tool
-    schema = anthropic_strict(tool.parameters) if tool.strict else tool.parameters
     fields = without_none(name=tool.name, description=tool.description, strict=tool.strict or None)
-    return {**fields, "input_schema": schema, **tool.extra}
+    return {**fields, "input_schema": claude.parameters_of(tool), **tool.extra}
 
 
 def _tool_choice(choice: str | Tool | None) -> Json | None:

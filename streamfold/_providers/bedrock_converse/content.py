@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise, takewhile
 from os.path import splitext
 from typing import Any
 
@@ -17,13 +18,16 @@ from ..request.changes import note_change
 from ..request.documents import as_prompt_text
 from ..request.history import (
     HistoryTurn,
+    acknowledgement,
     arguments_object,
     blank_prompt,
+    media_after_results,
     opening,
     result_media,
     result_text,
     state_of,
 )
+from ..request.makers import Maker
 from .reader import REDACTED
 
 _IMAGE_FORMATS = {f"image/{name}": name for name in ("png", "jpeg", "gif", "webp")}
@@ -41,6 +45,8 @@ _DOCUMENT_FORMATS = {
 # Converse refuses blank text, so these fill the places where it needs some.
 _BESIDE_A_DOCUMENT = "(See the document.)"
 _NO_OUTPUT = "(No output.)"
+_SEE_BELOW = "(See the attachment that follows.)"
+_GO_ON = "(Go on.)"
 
 
 def append_cache_point(entries: list[Json], cache_control: Any) -> None:
@@ -52,18 +58,42 @@ def append_cache_point(entries: list[Json], cache_control: Any) -> None:
         entries.append({"cachePoint": without_none(type="default", ttl=ttl)})
 
 
+def keep_cache_points_after_text(contents: list[list[Json]]) -> None:
+    """Moves each cache point back to the last text. Nova refuses one after a result or an image."""
+    last_text: tuple[list[Json], int] | None = None
+    for content in contents:
+        blocks, content[:] = content[:], []
+        for block in blocks:
+            if "cachePoint" not in block:
+                content.append(block)
+                last_text = (content, len(content)) if "text" in block else last_text
+            elif last_text:
+                if last_text[0] is not content or last_text[1] != len(content):
+                    note_change("moving a cache point back to the last text")
+                last_text[0].insert(last_text[1], {"cachePoint": {"type": "default"}})
+                last_text = None
+
+
+def _is_call(block: Json) -> bool:
+    return "toolUse" in block and block["toolUse"].get("type") != "server_tool_use"
+
+
+def _message(role: str, blocks: list[Json]) -> Json:
+    return {"role": role, "content": blocks}
+
+
 class ContentWriter:
     """For one request, in which the names of documents must be unique."""
 
-    def __init__(
-        self, endpoint: Endpoint, *, has_tools: bool, has_reasoning: bool, has_status: bool, cites: bool
-    ) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, maker: Maker, *, has_tools: bool, cites: bool) -> None:
+        self._endpoint, self._maker = endpoint, maker
         #: Calls and results are refused in a request that offers no tools, so there they go as text.
         self._has_tools = has_tools
-        self._has_reasoning = has_reasoning
-        #: The model takes a result's `status`.
-        self._has_status = has_status
+        #: What stays with a result. The caller has chosen the place of Converse's own parts.
+        self._inside_results: tuple[type, ...] = (
+            NativePart,
+            *(maker.result_media if has_tools else [Attachment]),
+        )
         #: It is for all documents, because Claude refuses a mixture.
         self._cites = cites
         self._document_names: set[str] = set()
@@ -71,12 +101,15 @@ class ContentWriter:
     def messages(self, turns: Iterable[HistoryTurn]) -> list[Json]:
         messages: list[Json] = []
         for turn in turns:
-            role, blocks = "assistant" if turn.role == "assistant" else "user", self.blocks(turn.parts)
+            results = (part for part in turn.parts if isinstance(part, ToolResult))
+            blocks = self.blocks([*turn.parts, *media_after_results(results, self._inside_results)])
+            role = "assistant" if turn.role == "assistant" else "user"
             if blocks and messages and messages[-1]["role"] == role:
                 note_change(f"joining {role} messages that follow each other")
                 messages[-1]["content"] += blocks
             elif blocks:
-                messages.append({"role": role, "content": blocks})
+                messages.append(_message(role, blocks))
+        messages = [each for message in messages for each in self._apart(message["role"], message["content"])]
         for message in messages:
             kinds = {kind for block in message["content"] for kind in block}
             if "document" in kinds and "text" not in kinds:
@@ -84,11 +117,34 @@ class ContentWriter:
         if not messages:
             raise blank_prompt(self._endpoint)
         if messages[0]["role"] != "user":
-            messages.insert(0, {"role": "user", "content": [{"text": opening()}]})
+            messages.insert(0, _message("user", [{"text": opening()}]))
         last = messages[-1]["content"]
         if messages[-1]["role"] == "assistant" and "text" in last[-1]:
             last[-1] = {"text": last[-1]["text"].rstrip()}  # Claude refuses to go on from whitespace
         return messages
+
+    def _apart(self, role: str, blocks: list[Json]) -> list[Json]:
+        """One message, or three: models refuse other content beside results, and some refuse it beside calls.
+
+        Bedrock joins neighbours of one role, so a turn of the other role goes between them.
+        """
+        if role == "user":
+            results = list(takewhile(lambda block: block.keys() & {"toolResult", "cachePoint"}, blocks))
+            if not (rest := blocks[len(results) :]) or not any("toolResult" in block for block in results):
+                return [_message(role, blocks)]
+            between = _message("assistant", [{"text": acknowledgement()}])
+            return [_message(role, results), between, _message(role, rest)]
+        before = list(takewhile(lambda block: not _is_call(block), blocks))
+        calls = [block for block in blocks[len(before) :] if "text" not in block]
+        if later_text := [block for block in blocks[len(before) :] if "text" in block]:
+            note_change("moving text ahead of the tool calls of its turn")
+            before += later_text
+            # The text may have been all that stood between a cache point and what it may not follow.
+            calls = [now for last, now in pairwise([{}, *calls]) if "cachePoint" not in now or _is_call(last)]
+        if self._maker.text_beside_calls or not calls or not any("text" in block for block in before):
+            return [_message(role, before + calls)]
+        note_change("giving the tool calls a turn of their own")
+        return [_message(role, before), _message("user", [{"text": _GO_ON}]), _message(role, calls)]
 
     def blocks(self, parts: Iterable[Any]) -> list[Json]:
         blocks: list[Json] = []
@@ -113,12 +169,9 @@ class ContentWriter:
         if isinstance(part, Attachment):
             return [self._image(part) if isinstance(part, Image) else self._document(part)]
         if isinstance(part, Reasoning):
-            signed = {"reasoningText": {"text": part.text, **state_of(part)}}
-            return [{"reasoningContent": signed}] if self._has_reasoning else []
+            return [{"reasoningContent": {"reasoningText": {"text": part.text, **state_of(part)}}}]
         if isinstance(part, Opaque) and part.kind == REDACTED:
-            return (
-                [{"reasoningContent": {"redactedContent": part.data["data"]}}] if self._has_reasoning else []
-            )
+            return [{"reasoningContent": {"redactedContent": part.data["data"]}}]
         if isinstance(part, Opaque):
             is_server_tool = part.kind in ("toolUse", "toolResult")
             return [{part.kind: part.data}] if is_server_tool and self._has_tools else []
@@ -131,12 +184,14 @@ class ContentWriter:
         return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments_object(call)}}
 
     def _result(self, result: ToolResult) -> list[Json]:
-        flagged = self._has_tools and self._has_status
+        flagged = self._has_tools and self._maker.result_status
         text = result.text if flagged else result_text(result)
-        attachments = self.blocks(result_media(result))
+        media = result_media(result)
+        attachments = self.blocks(part for part in media if isinstance(part, self._inside_results))
         if not self._has_tools:
             return [{"text": f"(The tool {result.call.name} returned: {text})"}, *attachments]
-        content = [{"text": text}, *attachments] if text.strip() else attachments or [{"text": _NO_OUTPUT}]
+        filler = [{"text": _SEE_BELOW if media else _NO_OUTPUT}]
+        content = [{"text": text}, *attachments] if text.strip() else attachments or filler
         status = {"status": "error" if result.is_error else "success"} if flagged else {}
         return [{"toolResult": {"toolUseId": result.call.id, "content": content, **status}}]
 

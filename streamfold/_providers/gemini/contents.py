@@ -10,8 +10,9 @@ from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
+from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
-from ..request.changes import note_change
+from ..request.changes import may_add, note_change
 from ..request.documents import as_prompt_text
 from ..request.history import (
     HistoryTurn,
@@ -22,24 +23,23 @@ from ..request.history import (
     result_media,
     state_of,
 )
+from ..request.makers import PLACEHOLDER_SIGNATURE
 from ..response.builder import MADE_UP_ID
 
-#: Google's stand-in for a call that it did not sign: "skip_thought_signature_validator" in base64.
-PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 
-
-def _sign_first_call(parts: list[Json]) -> None:
+def _sign_first_call(parts: list[Json], prompt: Prompt) -> None:
     """A caller's own parts may spell the keys as Google's Python SDK does."""
     call = next((part for part in parts if part.get("functionCall") or part.get("function_call")), None)
-    if call and not (call.get("thoughtSignature") or call.get("thought_signature")):
+    is_signed = call and (call.get("thoughtSignature") or call.get("thought_signature"))
+    if call and not is_signed and may_add(prompt, "thoughtSignature"):
         note_change("giving an unsigned tool call the placeholder signature")
         call.pop("thought_signature", None)
         call["thoughtSignature"] = PLACEHOLDER_SIGNATURE
 
 
 class ContentWriter:
-    def __init__(self, endpoint: Endpoint, *, media_in_results: bool, ids: bool) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, prompt: Prompt, *, media_in_results: bool, ids: bool) -> None:
+        self._endpoint, self._prompt = endpoint, prompt
         self._media_in_results = media_in_results
         self._ids = ids
 
@@ -47,7 +47,7 @@ class ContentWriter:
         contents: list[Json] = []
         for turn in turns:
             role, parts = "model" if turn.role == "assistant" else "user", self.parts(turn.parts)
-            _sign_first_call(parts)
+            _sign_first_call(parts, self._prompt)
             # A call must follow a user's turn.
             if contents and role == contents[-1]["role"] == "model":
                 contents[-1]["parts"] += parts

@@ -12,19 +12,21 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..._vocabulary.response import Response
 from ..adapter import Cure, Endpoint, HttpRequest
+from ..request.changes import may_add
 from ..request.history import SYSTEM_ROLES, prepare, refuse_blank_ending, state_of
+from ..request.reasoning import AS_BUDGET, AS_EFFORT, reasoning_for
 from ..request.schema import SCHEMA_AFTER_TOOLS
 from ..request.tools import GEMINI_NAMES, with_fitting_tools
 from .contents import ContentWriter
 
 _ADD_FLAG = Cure("add_server_tool_flag", "asking for the built-in tools' calls", remember=True)
-_REMOVE_FLAG = Cure("remove_server_tool_flag", "not asking for the built-in tools' calls", remember=True)
 _MOVE_MEDIA = Cure("move_result_media", "moving media out of the function responses", remember=True)
 _NO_IDS = Cure("no_call_ids", "leaving out the calls' ids", remember=True)
 #: By a pattern of the host's error message.
 CURES = {
     r"enable tool_config.include_server_side_tool_invocations": _ADD_FLAG,
-    r"context circulation is not enabled|unknown name \W*include_?server_?side": _REMOVE_FLAG,
+    r"thinking.?level is not supported|unknown name \W*thinking.?level": AS_BUDGET,
+    r"thinking.?budget is not supported": AS_EFFORT,
     r"(function calling|tool use) with a response mime type"
     r"|controlled generation is not supported with": SCHEMA_AFTER_TOOLS,
     r"unknown name \W*id\b": _NO_IDS,
@@ -43,7 +45,10 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     turns = prepare(entries, endpoint, r"[\w-]{1,128}", names=GEMINI_NAMES)
     refuse_blank_ending(turns, endpoint)
     writer = ContentWriter(
-        endpoint, media_in_results=_MOVE_MEDIA.name not in prompt.cures, ids=_NO_IDS.name not in prompt.cures
+        endpoint,
+        prompt,
+        media_in_results=_MOVE_MEDIA.name not in prompt.cures,
+        ids=_NO_IDS.name not in prompt.cures,
     )
     system = writer.parts(part for turn in turns if turn.role in SYSTEM_ROLES for part in turn.parts)
     generation = without_none(
@@ -97,9 +102,11 @@ def _thinking(endpoint: Endpoint, prompt: Prompt) -> Json | None:
         return {"thinkingBudget": 0}
     if prompt.reasoning == "max":
         raise endpoint.cannot('reasoning="max"', 'the highest levels are "high" and "xhigh"')
-    if isinstance(prompt.reasoning, str):
-        return {"includeThoughts": True, "thinkingLevel": prompt.reasoning.upper()}
-    return {"includeThoughts": True, "thinkingBudget": prompt.reasoning_budget}
+    reasoning = reasoning_for(prompt, prompt.max_tokens)
+    amount = (
+        {"thinkingLevel": reasoning.upper()} if isinstance(reasoning, str) else {"thinkingBudget": reasoning}
+    )
+    return {"includeThoughts": True, **amount} if may_add(prompt, "includeThoughts") else amount
 
 
 def _tools(prompt: Prompt) -> list[Json]:
@@ -132,7 +139,8 @@ def _tool_config(endpoint: Endpoint, prompt: Prompt) -> Json | None:
     if not functions and not any(map(_declares_functions, native)):
         return None  # "Function calling config is set without function_declarations"
     needs_flag = endpoint.host.rules.mixed_tools_flag or _ADD_FLAG.name in prompt.cures
-    flag = bool(built_in) and needs_flag and _REMOVE_FLAG.name not in prompt.cures
+    names = ("includeServerSideToolInvocations", "context circulation")
+    flag = bool(built_in) and needs_flag and may_add(prompt, *names)
     config: Json | None = None
     if isinstance(choice, Tool):
         config = {"mode": "ANY", "allowedFunctionNames": [choice.name]}

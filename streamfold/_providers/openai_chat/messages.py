@@ -16,11 +16,12 @@ from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
 from ..host_rules import HostRules
 from ..host_table import HOST_TABLE
-from ..request.changes import note_change
+from ..request.changes import may_add, note_change
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import (
     SYSTEM_ROLES,
     HistoryTurn,
+    acknowledgement,
     arguments_text,
     blank_prompt,
     media_after_results,
@@ -29,10 +30,9 @@ from ..request.history import (
     result_text,
     state_of,
 )
+from ..request.makers import PLACEHOLDER_SIGNATURE, maker_of
 from .thoughts import FRAGMENT_FIELDS, join_details
 
-#: The assistant's turn that goes between a tool's result and the user's next message, where a host needs one.
-_ACKNOWLEDGEMENT = "I have the tool results."
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -79,6 +79,7 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
             content = _content(_parts(endpoint, turn.parts), keep_apart=role == "user")
             messages.append(without_none(role=role, content=content, name=_name(endpoint, turn)))
         elif message := _assistant(endpoint, turn, bool(prompt.tools)):
+            _sign_for_gemini(endpoint, prompt, message)
             messages.append(message)
     if all(message["role"] in ("system", "developer") for message in messages):
         raise blank_prompt(endpoint)
@@ -159,6 +160,17 @@ def _assistant(endpoint: Endpoint, turn: HistoryTurn, has_tools: bool) -> Json |
     return message
 
 
+def _sign_for_gemini(endpoint: Endpoint, prompt: Prompt, message: Json) -> None:
+    """Gemini refuses a turn whose first call is unsigned. OpenRouter has another field, and sees to that."""
+    calls = message.get("tool_calls")
+    if not calls or maker_of(endpoint).dialect != "gemini" or endpoint.host.rules.openrouter_extensions:
+        return
+    is_signed = "extra_content" in calls[0] or message.keys() & {*FRAGMENT_FIELDS, "reasoning_opaque"}
+    if not is_signed and passed_on(endpoint).signatures and may_add(prompt, "extra_content"):
+        note_change("giving an unsigned tool call the placeholder signature")
+        calls[0]["extra_content"] = {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}
+
+
 def _call(endpoint: Endpoint, call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": arguments_text(call)}
     signature = _signed_state(endpoint, call).get("extra_content")
@@ -217,8 +229,7 @@ def _in_accepted_order(messages: list[Json], rules: HostRules) -> list[Json]:
             note_change("sending a system message as the user's")
             role, message = "user", {**message, "role": "user"}
         if role == "user" and before == "tool" and not rules.user_after_tool:
-            note_change("putting an assistant's turn between a tool's result and the user's message")
-            runs.append([{"role": "assistant", "content": _ACKNOWLEDGEMENT}])
+            runs.append([{"role": "assistant", "content": acknowledgement()}])
         if role == "assistant" and before in (None, *SYSTEM_ROLES) and not rules.repeated_roles:
             runs.append([{"role": "user", "content": opening()}])
         # Many templates take one system message, whatever the server.

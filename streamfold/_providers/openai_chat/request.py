@@ -10,26 +10,23 @@ from urllib.parse import urlsplit
 import attrs
 
 from ..._schema.rewrites import is_object
-from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, Host, HttpRequest
-from ..request.claude import drop_excess_marks, has_room_for_last_mark
+from ..request import claude
+from ..request.changes import may_add
+from ..request.dialects import function_for, schema_format_for
+from ..request.makers import cap_for, maker_of
+from ..request.refusals import NO_STREAMING, REFUSES_STREAMING
 from ..request.schema import as_instruction
 from ..request.tools import with_fitting_tools
 from .messages import passed_on, write_messages
 
 _REFUSED = r"(unsupported|not (supported|allowed|permitted|an accepted)|unknown|unrecognized|extra_forbidden)"
-_NO_SUCH_FORMAT = "response_format type is unavailable"  # DeepSeek's words
 
 
 def _refused(field: str) -> str:
     return rf"{field}.{{0,60}}{_REFUSED}|{_REFUSED}.{{0,60}}{field}"
-
-
-def _refused_format(kind: str) -> str:
-    """Narrower than `_refused`, since an error about one keyword of a schema names the format too."""
-    return rf"{kind}\W* is (not |un)supported|not support (the )?response.format\W*{kind}|{_NO_SUCH_FORMAT}"
 
 
 #: The error's pattern; the cure's name and description; the rules that it sets.
@@ -47,13 +44,19 @@ _CURE_TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
         {"cap_field": "max_tokens"},
     ),
     (
-        _refused_format("json_schema"),
-        "no_schema",
-        "asking for the schema in words",
+        # Narrower than `_refused`, since an error about one keyword of a schema names the format too.
+        r"json_schema\W* is (not |un)supported|not support (the )?response.format\W*json_schema"
+        r"|response_format type is unavailable",
+        claude.NO_SCHEMA.name,
+        claude.NO_SCHEMA.description,
         {"accepts_schema": False},
     ),
-    (_refused_format("json_object"), "no_json_mode", "leaving out JSON mode", {"json_mode": False}),
-    (_refused("stream_options"), "no_usage", "leaving out stream_options", {"include_usage": False}),
+    (
+        r"reasoning_content.{0,40}(is missing|must be passed back)|missing \W?reasoning_content",
+        "reasoning_field",
+        "giving each assistant message a reasoning_content",
+        {"required_reasoning_field": "reasoning_content"},
+    ),
     (
         _refused(r"\bdeveloper\b") + r"|invalid.{0,40}\bdeveloper\b|unexpected message role",
         "no_developer_role",
@@ -73,21 +76,30 @@ _CURE_TABLE: list[tuple[str, str, str, dict[str, Any]]] = [
         {"system_role": False, "developer_role": False, "later_system": False, "repeated_roles": False},
     ),
     (
-        r"roles must alternate|unexpected role '\w+' after role|system message.{0,40}(beginning|first)"
+        r"(must|should) (alternate|interleave)|(successive|consecutive) \W?(user|assistant|messages|roles)"
+        r"|unexpected role '\w+' after role|system message.{0,40}(beginning|first)"
         r"|user message (may|must|can) ?not follow",
         "strict_order",
         "putting the roles in strict order",
         {"developer_role": False, "later_system": False, "repeated_roles": False, "user_after_tool": False},
     ),
+    (
+        r"tool call id was .{0,80}length of 9",
+        "short_call_ids",
+        "replacing the ids of tool calls",
+        {"call_id_pattern": "[a-zA-Z0-9]{9}"},
+    ),
     (_refused(r"\bname\b"), "no_names", "leaving out the speakers' names", {"message_names": False}),
 ]
 
 CURES = {words: Cure(name, description, remember=True) for words, name, description, _ in _CURE_TABLE}
+CURES |= {REFUSES_STREAMING: NO_STREAMING, **claude.CLAUDE_CURES}
 
 
 def _cured_host(endpoint: Endpoint, cures: frozenset[str]) -> Host:
     # Compatible servers know the cap's older name, and several ignore the newer one.
     changed: dict[str, Any] = {"cap_field": "max_tokens"} if endpoint.is_compatible_server else {}
+    changed |= maker_of(endpoint).chat_rules
     for _, name, _, changes in _CURE_TABLE:
         if name in cures:
             changed |= changes
@@ -99,8 +111,9 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     host = _cured_host(endpoint, prompt.cures)
     endpoint = attrs.evolve(endpoint, host=host)
     prompt = with_fitting_tools(prompt, cache_marks=passed_on(endpoint).tool_marks)
-    streams = prompt.schema is None or host.rules.streams_schema
-    response_format = _response_format(host, prompt.schema)
+    streams = (prompt.schema is None or host.rules.streams_schema) and NO_STREAMING.name not in prompt.cures
+    has_usage = streams and host.rules.include_usage and may_add(prompt, "stream_options", "include_usage")
+    response_format, cap = _response_format(endpoint, prompt), cap_for(endpoint, prompt)
     if prompt.schema is not None and not host.rules.accepts_schema:
         prompt = as_instruction(prompt)
     choice: Any = prompt.tool_choice
@@ -108,8 +121,8 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         model=endpoint.model,
         messages=write_messages(endpoint, prompt),
         stream=streams,
-        stream_options={"include_usage": True} if streams and host.rules.include_usage else None,
-        tools=[_tool(tool) for tool in prompt.tools] or None,
+        stream_options={"include_usage": True} if has_usage else None,
+        tools=[_tool(endpoint, tool) for tool in prompt.tools] or None,
         tool_choice={"type": "function", "function": {"name": choice.name}}
         if isinstance(choice, Tool)
         else choice,
@@ -117,46 +130,47 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         temperature=prompt.temperature,
         top_p=prompt.top_p,
         stop=list(prompt.stop) or None,
-        **{host.rules.cap_field: prompt.max_tokens, host.rules.seed_field: prompt.seed},
-        **_reasoning(endpoint, prompt),
+        **{host.rules.cap_field: cap, host.rules.seed_field: prompt.seed},
+        **_reasoning(endpoint, prompt, cap),
         **_logprobs(endpoint, prompt.logprobs),
     )
     if host.rules.openrouter_extensions:
-        drop_excess_marks(body)
+        claude.drop_excess_marks(body)
     if prompt.cache:
-        body |= _caching(endpoint, body)
+        body |= _caching(endpoint, prompt, body)
     cap_paths = (host.rules.cap_field, "reasoning.max_tokens")
     return HttpRequest.from_json(
         endpoint.url("/chat/completions"), endpoint.key_header(), body, prompt, cap_paths
     )
 
 
-def _tool(tool: Tool | Json) -> Json:
+def _tool(endpoint: Endpoint, tool: Tool | Json) -> Json:
     if not isinstance(tool, Tool):
         return tool
-    function = {**openai_function(tool), **without_none(strict=tool.strict)}
+    function = {**function_for(endpoint, tool), **without_none(strict=tool.strict)}
     return {"type": "function", "function": function, **tool.extra}
 
 
-def _response_format(host: Host, schema: Json | None) -> Json | None:
-    if schema is None:
-        return None
-    if host.rules.accepts_schema:
-        return {"type": "json_schema", "json_schema": openai_schema_format(schema)}
-    return {"type": "json_object"} if host.rules.json_mode and is_object(schema) else None
+def _response_format(endpoint: Endpoint, prompt: Prompt) -> Json | None:
+    rules = endpoint.host.rules
+    if rules.accepts_schema:
+        schema = schema_format_for(endpoint, prompt)
+        return schema and {"type": "json_schema", "json_schema": schema}
+    has_mode = rules.json_mode and prompt.schema is not None and is_object(prompt.schema)
+    return {"type": "json_object"} if has_mode and may_add(prompt, "response_format", "json_object") else None
 
 
-def _reasoning(endpoint: Endpoint, prompt: Prompt) -> Json:
-    if prompt.reasoning is None:
+def _reasoning(endpoint: Endpoint, prompt: Prompt, cap: int | None) -> Json:
+    reasoning = claude.reasoning_of_claude(prompt, cap)  # only Claude's refusals change it
+    if reasoning is None:
         return {}
     if endpoint.host.rules.openrouter_extensions:
-        budget = prompt.reasoning_budget
-        return {"reasoning": {"max_tokens": budget} if budget else {"effort": prompt.reasoning}}
-    if prompt.reasoning_budget:
+        return {"reasoning": {"effort" if isinstance(reasoning, str) else "max_tokens": reasoning}}
+    if isinstance(reasoning, int):
         raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
-    if prompt.reasoning == "none" and endpoint.host.rules.reasoning_switch == "thinking":
+    if reasoning == "none" and endpoint.host.rules.reasoning_switch == "thinking":
         return {"thinking": {"type": "disabled"}}
-    return {"reasoning_effort": prompt.reasoning}
+    return {"reasoning_effort": reasoning}
 
 
 def _logprobs(endpoint: Endpoint, alternatives: int | None) -> Json:
@@ -172,10 +186,11 @@ def _logprobs(endpoint: Endpoint, alternatives: int | None) -> Json:
     )
 
 
-def _caching(endpoint: Endpoint, body: Json) -> Json:
+def _caching(endpoint: Endpoint, prompt: Prompt, body: Json) -> Json:
     if endpoint.host.rules.openrouter_extensions:
-        return {"cache_control": {"type": "ephemeral"}} if has_room_for_last_mark(body) else {}
-    if not endpoint.host.rules.needs_cache_key:
+        marks = claude.has_room_for_last_mark(body) and may_add(prompt, "cache_control")
+        return {"cache_control": {"type": "ephemeral"}} if marks else {}
+    if not (endpoint.host.rules.needs_cache_key and may_add(prompt, "prompt_cache_key")):
         return {}
     # Requests that can share a prefix start with the same message.
     return {"prompt_cache_key": hashlib.sha256(json.dumps(body["messages"][0]).encode()).hexdigest()[:32]}

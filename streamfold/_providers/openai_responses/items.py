@@ -10,19 +10,19 @@ from ..._vocabulary.blocks import Opaque, Reasoning, Refusal, Text, ToolCall
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import Marks, NativePart
+from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
-from ..request.changes import note_change
+from ..request.changes import may_add, note_change
 from ..request.documents import as_prompt_text, check_image, file_name, unsupported_document
 from ..request.history import SYSTEM_ROLES, HistoryTurn, arguments_text, blank_prompt, result_text, state_of
+from ..request.refusals import DROP_REASONING
 
 
 class ItemWriter:
-    """`is_stored` says that the host keeps its answers, so an id alone finds an item."""
-
-    def __init__(self, endpoint: Endpoint, *, is_stored: bool, reasoning: bool) -> None:
-        self._endpoint = endpoint
-        self._is_stored = is_stored
-        self._sends_reasoning = reasoning
+    def __init__(self, endpoint: Endpoint, prompt: Prompt) -> None:
+        self._endpoint, self._prompt = endpoint, prompt
+        #: The host keeps its answers, so an id alone finds an item. `None` leaves the host's default.
+        self._is_stored = prompt.extra_body.get("store", False) is not False
         self._used_ids: set[str] = set()
         #: The history has reasoning that cannot go back, as this host encrypts it only when asked.
         self.met_bare_reasoning = False
@@ -56,7 +56,8 @@ class ItemWriter:
             return part.data
         if isinstance(part, Image):
             check_image(self._endpoint, part)
-            return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
+            detail = part.detail or ("auto" if may_add(self._prompt, "detail") else None)
+            return without_none(type="input_image", image_url=part.url, detail=detail)
         text = part.text if isinstance(part, Text) else as_prompt_text(part)
         if text is not None:
             return {"type": "input_text", "text": text}
@@ -84,7 +85,7 @@ class ItemWriter:
 
     def _linked_items(self, parts: Iterable[Any]) -> Iterator[Json]:
         """An item's id links it to the reasoning before it. Without that reasoning, the id is refused."""
-        is_linked = True
+        is_linked = DROP_REASONING.name not in self._prompt.cures
         for part in parts:
             if isinstance(part, NativePart):
                 raise self._endpoint.cannot(f"a part of the type {part.kind!r}", "put it in a user's message")
@@ -94,7 +95,7 @@ class ItemWriter:
             if isinstance(part, Reasoning):
                 is_whole = self._is_stored or state.get("encrypted_content") or state.get("content")
                 self.met_bare_reasoning |= not is_whole
-                is_linked = bool(is_whole) and is_new and self._sends_reasoning
+                is_linked = bool(is_whole) and is_new
                 if is_linked:
                     kept = {name: value for name, value in state.items() if name != "status"}
                     yield {"summary": [], **without_none(**kept)}

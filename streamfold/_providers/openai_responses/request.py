@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import attrs
 
-from ..._schema.strict import openai_function, openai_schema_format
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
+from ..host_table import HOST_TABLE
+from ..request.changes import may_add
+from ..request.dialects import function_for, schema_format_for
 from ..request.history import prepare
+from ..request.makers import cap_for
+from ..request.refusals import NO_STREAMING, REFUSES_STREAMING
 from ..request.tools import with_fitting_tools
 from .items import ItemWriter
 
 _RAISE_CAP = Cure("raise_cap", "raising the output cap to the host's minimum", remember=True)
-_DROP_REASONING = Cure("drop_reasoning", "dropping earlier reasoning")
 #: By a pattern of the host's error message.
-CURES = {
-    r"integer below minimum value": _RAISE_CAP,
-    r"invalid_encrypted_content|encrypted content.{0,120}could not be (verified|decrypted)"
-    r"|provided without its required|item\['content'\] is (not an array|empty)": _DROP_REASONING,
-}
+CURES = {r"integer below minimum value": _RAISE_CAP, REFUSES_STREAMING: NO_STREAMING}
 _SMALLEST_CAP = 16
 
 
@@ -29,30 +28,30 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     if prompt.reasoning_budget:
         raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
     prompt = with_fitting_tools(prompt)
-    writer = ItemWriter(
-        endpoint,
-        is_stored=prompt.extra_body.get("store", False) is not False,  # `None` leaves the host's default
-        reasoning=_DROP_REASONING.name not in prompt.cures,
-    )
+    writer = ItemWriter(endpoint, prompt)
     items = writer.write(prepare(prompt.messages, endpoint, r"[\w-]{1,64}", marks=endpoint.host.rules.marks))
     reasons = prompt.reasoning not in (None, "none")
     # OpenAI sends encrypted reasoning unasked, but xAI and Bedrock do not.
-    include = ["reasoning.encrypted_content"] if reasons or writer.met_bare_reasoning else []
+    encrypts = (reasons or writer.met_bare_reasoning) and may_add(prompt, "include", "encrypted_content")
+    include = ["reasoning.encrypted_content"] if encrypts else []
     include += [] if prompt.logprobs is None else ["message.output_text.logprobs"]
     prompt = _with_our_includes(prompt, include)
-    choice, schema = prompt.tool_choice, prompt.schema
+    choice, schema = prompt.tool_choice, schema_format_for(endpoint, prompt)
+    summary = "auto" if reasons and may_add(prompt, "reasoning.summary") else None
+    # These are known to keep an answer unless they are told not to, whatever a refusal says.
+    stores = endpoint.host.cloud or endpoint.base_url == HOST_TABLE["openai"]["base_url"]
     body = without_none(
         model=endpoint.model,
         input=items,
-        stream=True,
-        store=False,
-        tools=[_tool(tool) for tool in prompt.tools] or None,
+        stream=NO_STREAMING.name not in prompt.cures or bool(prompt.extra_body.get("background")),
+        store=False if stores or may_add(prompt, "store") else None,
+        tools=[_tool(endpoint, prompt, tool) for tool in prompt.tools] or None,
         tool_choice={"type": "function", "name": choice.name} if isinstance(choice, Tool) else choice,
-        text=None if schema is None else {"format": {"type": "json_schema", **openai_schema_format(schema)}},
+        text=None if schema is None else {"format": {"type": "json_schema", **schema}},
         max_output_tokens=_cap(endpoint, prompt),
         temperature=prompt.temperature,
         top_p=prompt.top_p,
-        reasoning=without_none(effort=prompt.reasoning, summary="auto" if reasons else None) or None,
+        reasoning=without_none(effort=prompt.reasoning, summary=summary) or None,
         include=include or None,
         top_logprobs=prompt.logprobs or None,
     )
@@ -60,18 +59,19 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     return HttpRequest.from_json(url, endpoint.key_header(), body, prompt, ("max_output_tokens",))
 
 
-def _tool(tool: Tool | Json) -> Json:
+def _tool(endpoint: Endpoint, prompt: Prompt, tool: Tool | Json) -> Json:
     if not isinstance(tool, Tool):
         return tool
     # Left out, `strict` may mean true.
-    return {"type": "function", **openai_function(tool), "strict": bool(tool.strict), **tool.extra}
+    strict = {"strict": bool(tool.strict)} if tool.strict is not None or may_add(prompt, "strict") else {}
+    return {"type": "function", **function_for(endpoint, tool), **strict, **tool.extra}
 
 
 def _cap(endpoint: Endpoint, prompt: Prompt) -> int | None:
     has_minimum = endpoint.host.rules.minimum_cap and not endpoint.is_compatible_server
     if prompt.max_tokens and (has_minimum or _RAISE_CAP.name in prompt.cures):
         return max(prompt.max_tokens, _SMALLEST_CAP)
-    return prompt.max_tokens
+    return cap_for(endpoint, prompt)
 
 
 def _with_our_includes(prompt: Prompt, ours: list[str]) -> Prompt:

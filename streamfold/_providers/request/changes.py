@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_CHANGES: ContextVar[list[str] | None] = ContextVar("streamfold_changes", default=None)
+from ..._vocabulary.prompt import Prompt
+
+#: A cure with this and a field as its name leaves that field out.
+WITHOUT = "without "
+
+
+class Changes(list[str]):
+    def __init__(self) -> None:
+        #: By each field that the caller did not ask for, the other names that a host may have for it.
+        self.unasked: dict[str, tuple[str, ...]] = {}
+
+
+_CHANGES: ContextVar[Changes | None] = ContextVar("streamfold_changes", default=None)
 
 
 def note_change(change: str) -> None:
@@ -15,9 +27,21 @@ def note_change(change: str) -> None:
         changes.append(change)
 
 
+def may_add(prompt: Prompt, field: str, *other_names: str) -> bool:
+    """Whether to send a field that the caller did not ask for: until a refusal names it.
+
+    Call it only if the field is then sent. `field` is its key, or the end of its dotted path.
+    """
+    if WITHOUT + field in prompt.cures:
+        return False
+    if (changes := _CHANGES.get()) is not None:
+        changes.unasked[field] = other_names
+    return True
+
+
 @contextmanager
-def noting_changes() -> Iterator[list[str]]:
-    changes: list[str] = []
+def noting_changes() -> Iterator[Changes]:
+    changes = Changes()
     token = _CHANGES.set(changes)
     try:
         yield changes

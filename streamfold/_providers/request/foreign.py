@@ -12,14 +12,10 @@ from ..._vocabulary.messages import Part, ToolResult
 from ..._vocabulary.native import NativePart
 from .pairing import call_of, fields_of, is_native_call, is_native_result
 
-_REASONING = ("thinking", "redacted_thinking", "reasoningContent")
-
 
 def translate(part: NativePart) -> list[Part | ToolResult] | None:
-    """Nothing for reasoning, which only its issuer takes. `None` if the part has no neutral form."""
+    """`None` if the part has no neutral form."""
     try:
-        if part.kind in _REASONING or part.data.get("thought"):
-            return []
         if is_native_call(part):
             call, fields = call_of(part), fields_of(part)
             return [ToolCall(call.id, call.name, compact_json(fields.get("input", fields.get("args")) or {}))]

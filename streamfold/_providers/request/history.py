@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
 
@@ -25,6 +25,7 @@ from .tools import COMMON_NAMES, NameRule
 SYSTEM_ROLES = ("system", "developer")
 #: The user's turn that goes before a history which opens with the assistant's, where a host needs one.
 OPENING = "(The conversation begins.)"
+_NATIVE_REASONING = ("thinking", "redacted_thinking", "reasoningContent")
 
 
 class HistoryTurn(NamedTuple):
@@ -96,7 +97,8 @@ def _for_format(parts: Iterable[Part], endpoint: Endpoint, marks: Collection[str
         if isinstance(part, NativePart) and endpoint.host.adapter.format not in part.formats:
             from .foreign import translate  # few histories need it
 
-            if (translated := translate(part)) is None:
+            # Only its issuer takes reasoning.
+            if (translated := [] if is_native_reasoning(part) else translate(part)) is None:
                 owners = " or ".join(part.formats)
                 raise endpoint.cannot(
                     f"a part of the type {part.kind!r}", f"it belongs to the {owners} format"
@@ -167,6 +169,11 @@ def opening() -> str:
     return OPENING
 
 
+def acknowledgement() -> str:
+    note_change("putting an assistant's turn between a tool's result and the user's message")
+    return "I have the tool results."
+
+
 def blank_prompt(endpoint: Endpoint) -> ConfigError:
     return endpoint.cannot("a blank prompt", "the last message needs some text")
 
@@ -175,6 +182,22 @@ def _is_blank(turn: HistoryTurn) -> bool:
     return all(
         isinstance(part, Marks) or (isinstance(part, Text) and not part.text.strip()) for part in turn.parts
     )
+
+
+def is_native_reasoning(part: Any) -> bool:
+    if not isinstance(part, NativePart | Opaque):
+        return False
+    return part.kind in _NATIVE_REASONING or bool(part.data.get("thought"))
+
+
+def with_parts(entry: Entry, change: Callable[[Any], Any]) -> Entry:
+    """The entry with each part as `change` returns it. `None` leaves a part out."""
+    if isinstance(entry, Response):
+        return attrs.evolve(entry, blocks=tuple(filter(None, map(change, entry.blocks))))
+    if isinstance(entry.content, str):
+        return entry
+    changed: Any = entry
+    return cast(Entry, attrs.evolve(changed, content=tuple(filter(None, map(change, entry.content)))))
 
 
 def state_of(part: Any) -> Json:
@@ -209,11 +232,11 @@ def result_media(result: ToolResult) -> list[Attachment | NativePart]:
     return [part for part in result.content if isinstance(part, Attachment | NativePart)]
 
 
-def media_after_results(results: Iterable[ToolResult]) -> list[Any]:
-    """The results' media as parts of a user's turn, for a host that takes none inside a result."""
+def media_after_results(results: Iterable[ToolResult], inside: tuple[type, ...] = ()) -> list[Any]:
+    """The results' media as parts of a user's turn, except the kinds that a host takes `inside` a result."""
     parts: list[Any] = []
     for result in results:
-        if media := result_media(result):
+        if media := [part for part in result_media(result) if not isinstance(part, inside)]:
             note_change("moving the media of a tool's result into a user's turn")
             parts += [Text(f"Attached to the result of {result.call.id}:"), *media]
     return parts

@@ -16,7 +16,7 @@ _PHRASES = (
     r"|`?inputs`? tokens \+ `?max_new_tokens`? must be|`?inputs`? must have less than \d+ tokens"
     r"|exceeded model token limit|context (size|length|window) (has been |was |is )?exceed"
     r"|range of input length should be|prompt (token count of \d+ )?exceeds (the )?(max\w* length|limit)"
-    r"|exceeds the maximum allowed input length"
+    r"|exceeds the maximum allowed input length|input tokens exceeded"
 )
 
 # N stands for the number.

@@ -29,6 +29,9 @@ KNOWN_NAMES = {
     for name, value in vars(module).items()
     if name.isupper()
 }
+#: The package still has this attribute's earlier name.
+CACHE_WRITE = "gen_ai.usage.cache_write.input_tokens"
+KNOWN_NAMES = KNOWN_NAMES - {"gen_ai.usage.cache_creation.input_tokens"} | {CACHE_WRITE}
 
 
 @pytest.fixture
@@ -52,6 +55,11 @@ def otel(caplog):
         if "opentelemetry" in record.name or "span" in record.getMessage()
     ]
     assert complaints == []
+
+
+def test_cache_writes_have_the_conventions_current_name(otel, serve):
+    serve(Reply("Hi", End(usage=sf.Usage(30, 1, 0, 20)))).client("anthropic").complete("Hi")
+    assert otel.spans()[0].attributes[CACHE_WRITE] == 20
 
 
 @pytest.mark.parametrize("host", FORMATS)

@@ -10,13 +10,14 @@ import attrs
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
-from ..._vocabulary.usage import Usage
+from ..._vocabulary.usage import steps_of, total_usage
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
 from ..response.metadata import first_text, objects
 from ..response.reader import EventReader
 
 _TOOL_USE_FIELDS = ("type", "id", "name", "input")
+_INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _READ_FIELDS = frozenset({"type", "id", "model", "role", "content", "delta", "usage", "stop_reason"})
 
 
@@ -26,16 +27,6 @@ def _read_citation(wire: Json) -> Citation:
     names = (f"{kind} {index + 1}" for kind, index in numbers.items() if type(index) is int)
     url, title = first_text(wire, "url", "source"), first_text(wire, "title", "document_title")
     return Citation(url, title, first_text(wire, "cited_text"), data=wire, source_id=next(names, None))
-
-
-def _counts_in(usage: Json) -> Json:
-    return {
-        "uncached": usage.get("input_tokens"),
-        "output": usage.get("output_tokens"),
-        "read": usage.get("cache_read_input_tokens"),
-        "write": usage.get("cache_creation_input_tokens"),
-        "thinking": (usage.get("output_tokens_details") or {}).get("thinking_tokens"),
-    }
 
 
 class AnthropicReader(EventReader):
@@ -64,7 +55,7 @@ class AnthropicReader(EventReader):
             self.keep_extra(payload, _READ_FIELDS)
             self._read_ending(payload.get("delta") or {}, payload.get("usage"))
         elif kind == "message_stop":
-            self.keep_extra(payload, _READ_FIELDS)
+            self._read_ending(payload, payload.get("usage"))
             self.over = True
             if not self._starts:
                 self.mark_terminal()
@@ -179,19 +170,17 @@ class AnthropicReader(EventReader):
         self.finish(ending["stop_reason"], (ending.get("stop_details") or {}).get("explanation"))
 
     def _read_usage(self, usage: Json) -> None:
-        counts = self.count(**_counts_in(usage))
-        read, write, thinking = counts["read"], counts["write"], counts["thinking"]
-        self.report_usage(usage, counts["uncached"] + read + write, counts["output"], read, write, thinking)
-        # The totals leave out what compaction and advisors used, though it is billed.
-        if steps := [_counts_in(step) for step in objects(usage.get("iterations"))]:
-            sums = {name: sum(int(step[name] or 0) for step in steps) for name in steps[0]}
-            inputs, thinking = (
-                sums["uncached"] + sums["read"] + sums["write"],
-                max(thinking, sums["thinking"]),
+        inputs = {name: usage.get(name) for name in _INPUT_FIELDS}
+        counts = self.count(
+            **(inputs if any(inputs.values()) else {}),  # gateways repeat them as 0 at the end
+            output=usage.get("output_tokens") or None,
+            thinking=(usage.get("output_tokens_details") or {}).get("thinking_tokens"),
+        )
+        uncached, read, write = (counts[name] for name in _INPUT_FIELDS)
+        self.report_usage(usage, uncached + read + write, counts["output"], read, write, counts["thinking"])
+        reported = self.builder.usage
+        billed = reported and total_usage(steps_of(reported))
+        if reported and billed and billed.total_tokens > reported.total_tokens:
+            self.builder.billed_usage = attrs.evolve(
+                billed, reasoning_tokens=reported.reasoning_tokens, cost=reported.cost, raw=reported.raw
             )
-            billed, reported = (
-                Usage(inputs, sums["output"], sums["read"], sums["write"], thinking),
-                self.builder.usage,
-            )
-            if reported and billed.total_tokens > reported.total_tokens:
-                self.builder.billed_usage = attrs.evolve(billed, cost=reported.cost)

@@ -25,7 +25,7 @@ _READ_FIELDS = _PLAIN_FIELDS | {"error", "citations", "search_results"}
 _ROUTINE_FIELDS = _PLAIN_FIELDS | {"created", "system_fingerprint", "service_tier", "provider"}
 #: "text" repeats the delta.
 _PLAIN_CHOICE_FIELDS = frozenset({"index", "delta", "finish_reason", "logprobs", "text"})
-_READ_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {"error", "message"}
+_READ_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {"error", "message", "usage"}
 #: The others are null until the finish.
 _ROUTINE_CHOICE_FIELDS = _PLAIN_CHOICE_FIELDS | {
     "native_finish_reason",
@@ -68,7 +68,7 @@ class ChatReader(EventReader):
         if self.terminal and not self.error:
             self.keep_extra(payload, _READ_FIELDS)
         if payload.get("usage"):
-            self._read_usage(payload["usage"])
+            self._read_openai_usage(payload["usage"])
 
     def _read_envelope(self, payload: Json) -> None:
         if "choices" in payload:
@@ -83,7 +83,7 @@ class ChatReader(EventReader):
             self._sources.read_lists(payload.get("citations"), payload.get("search_results"))
         if groq := payload.get("x_groq"):
             if groq.get("usage") and not payload.get("usage"):
-                self._read_usage(groq["usage"])
+                self._read_openai_usage(groq["usage"])
             if groq.get("error"):
                 self.fail(groq["error"])
 
@@ -118,6 +118,8 @@ class ChatReader(EventReader):
             self.keep_extra(choice, _READ_CHOICE_FIELDS)
             if choice.get("error"):
                 self.fail(choice["error"])
+            if choice.get("usage"):  # Moonshot
+                self._read_openai_usage(choice["usage"])
         if word:
             if self.reason_for(word) not in ("error", "interrupted") and not self.error:
                 self._calls.close_whole_calls(at_finish=True)
@@ -178,29 +180,6 @@ class ChatReader(EventReader):
                 pairs = zip(wire["tokens"], wire["token_logprobs"], strict=False)
                 tokens = tokens or [{"token": token, "logprob": logprob} for token, logprob in pairs]
             self.builder.add_logprobs(read_logprobs(tokens))
-
-    def _read_usage(self, usage: Json) -> None:
-        prompt = usage.get("prompt_tokens_details") or {}
-        cached = (
-            prompt.get("cached_tokens"),
-            *map(usage.get, ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")),
-        )
-        completion = usage.get("completion_tokens_details") or {}
-        counts = self.count(
-            input=usage.get("prompt_tokens"),
-            output=usage.get("completion_tokens"),
-            total=usage.get("total_tokens"),
-            cache_read=max((count for count in cached if count is not None), default=None),
-            cache_write=prompt.get("cache_write_tokens", usage.get("cache_creation_input_tokens")),
-            reasoning=completion.get("reasoning_tokens", usage.get("reasoning_tokens")),
-        )
-        output, reasoning = counts["output"], counts["reasoning"]
-        # xAI leaves reasoning out of the completion, which shows in the total.
-        if counts["total"] == counts["input"] + output + reasoning:
-            output += reasoning
-        self.report_usage(
-            usage, counts["input"], output, counts["cache_read"], counts["cache_write"], reasoning
-        )
 
     def flush(self) -> None:
         for choice in self._choices.release():

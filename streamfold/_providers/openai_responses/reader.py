@@ -7,7 +7,6 @@ from typing import Any
 
 from ..._pipeline.textbuffer import TextBuffer
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.usage import COUNTS
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
 from ..response.metadata import objects, read_annotation, read_logprobs
@@ -123,7 +122,7 @@ class ResponsesReader(EventReader):
             self._message(item).annotate(payload.get("content_index"), payload.get("annotation"))
             self.builder.progress += 1
         elif kind in _ENDINGS:
-            self._end_response(kind, response or {})
+            self._end_response(kind, {"usage": payload.get("usage"), **(response or {})})
         elif kind == "error":
             self.fail(payload)
         elif not kind.startswith(_IDLE) and not kind.endswith(".done"):
@@ -211,7 +210,7 @@ class ResponsesReader(EventReader):
         elif status in ("completed", "incomplete"):
             self._read_output(response.get("output") or [])
         if response.get("usage"):
-            self._read_usage(response["usage"])
+            self._read_openai_usage(response["usage"])
         at_cap = status == "completed" and self._reached_cap()
         for item in self._items:
             if not item.done and item.type == "function_call":
@@ -249,17 +248,6 @@ class ResponsesReader(EventReader):
         for found, wire in zip(by_id, output, strict=True):
             queue = unmatched[wire["type"]]
             self._end_item(found or (queue.popleft() if queue else _Item(wire["type"])), wire)
-
-    def _read_usage(self, usage: Json) -> None:
-        cache = usage.get("input_tokens_details") or {}
-        counts = self.count(
-            input_tokens=usage.get("input_tokens"),
-            output_tokens=usage.get("output_tokens"),
-            cache_read_tokens=cache.get("cached_tokens"),
-            cache_write_tokens=cache.get("cache_write_tokens"),
-            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-        )
-        self.report_usage(usage, *(counts[name] for name in COUNTS))
 
 
 class MessageItem:

@@ -14,10 +14,10 @@ from ..._vocabulary.blocks import Refusal, ToolCall
 from ..._vocabulary.chunks import Finish, FinishReason
 from ..._vocabulary.errors import GenerationError, ServerError, StreamfoldError
 from ..._vocabulary.jsontext import Json
-from ..._vocabulary.usage import Usage
+from ..._vocabulary.usage import COUNTS, Usage
 from .builder import ResponseBuilder, string
 from .errors import read_in_band_error
-from .metadata import read_cost
+from .metadata import fit_to_total, read_cost, read_openai_counts
 
 #: The hosts' finish reasons. Gateways pass them on unchanged, so all formats read all of them.
 _FINISH_WORDS: dict[FinishReason, str] = {
@@ -42,6 +42,7 @@ _BROKE_OFF = "abort|error|fail|timeout|timedout|interrupt|disconnect|cancel|over
 _SEVERITY = {"error": 2, "interrupted": 2, "length": 1, "content_filter": 1}
 #: OpenRouter sends its finish reason twice. A host that sends it more often does so while it still writes.
 _MOST_FINISHES = 2
+_USUAL_TIERS = (None, "auto", "default", "standard", "on_demand")
 
 
 def _spelling(word: str) -> str:
@@ -172,11 +173,19 @@ class EventReader(ABC):
 
         Args:
             wire: The host's usage object. A member that it leaves out keeps its earlier value.
-            *counts: The positional fields of `Usage`.
+            *counts: The positional fields of `Usage`. They are made to agree with a total in `wire`.
         """
         if earlier := self.builder.usage and self.builder.usage.raw:
             wire = {**wire, **{name: value for name, value in earlier.items() if wire.get(name) is None}}
-        self.builder.report(Usage(*counts, cost=read_cost(wire), raw=wire))
+        # It sets the price, and OpenAI names it outside the usage.
+        if (tier := self.builder.extra.get("service_tier")) not in _USUAL_TIERS:
+            wire = {"service_tier": tier, **wire}
+        usage = Usage(*counts, cost=read_cost(wire), raw=wire)
+        self.builder.report(fit_to_total(usage, wire.get("total_tokens", wire.get("totalTokens"))))
+
+    def _read_openai_usage(self, usage: Json) -> None:
+        counts = self.count(**read_openai_counts(usage))
+        self.report_usage(usage, *(counts[name] for name in COUNTS))
 
     def keep_extra(self, wire: Json, known: Container[str]) -> None:
         """Put fields in `Response.extra`. A later value replaces an earlier one, but objects are merged.

@@ -46,7 +46,7 @@ class Attempt:
         self, target: Target, request: HttpRequest, parser: BodyParser, deadline: float, reporter: Reporter
     ) -> None:
         self.parser, self.builder = parser, parser.builder
-        self.builder.links = request.links
+        self.builder.links, self.builder.request_body = request.links, request.body
         #: The host answered with a success status.
         self.answered = False
         #: What `x-should-retry` said of a failure.
@@ -158,7 +158,7 @@ class Attempt:
             return request
         exchange.request = request
         if request.body:  # some hosts show that they reached the cap only by their count
-            self.builder.max_tokens = request.max_tokens
+            self.builder.max_tokens, self.builder.request_body = request.max_tokens, request.body
         self._clocks.enter("first_byte")  # the host gets all of its time
         return None
 

@@ -8,7 +8,7 @@ from support import FORMATS, chat, in_thread, pieces, recordings, run_cli, sse
 
 import streamfold as sf
 from streamfold._rendering.sources import SourceList
-from streamfold.testing import CallTool, Cite, Cut, Reply, Stall, Think
+from streamfold.testing import CallTool, Cite, Cut, HttpReply, Reply, Stall, Think
 
 EVERY_FORMAT = pytest.mark.parametrize("format", FORMATS)
 OTTERS = Cite("🦦 海獺 float.", url="https://example.org/otters", title="Otters", quote="They float.")
@@ -200,3 +200,13 @@ def test_the_command_line_lists_the_sources_apart_from_the_text(serve):
     assert (status, "example.org" in out) == (0, False)
     first, second = err.splitlines()
     assert first.startswith("[1] Otters") and OTTERS.url in first and second == "[2] notes.txt"
+
+
+def test_azures_own_data_is_cited(serve):
+    sources = [{"content": "At nine.", "title": "Hours", "url": "https://a.test"}, {"filepath": "b.pdf"}]
+    body = sse(chat({"context": {"citations": sources}}), chat({"content": "Nine [doc1]."}, "stop"))
+    citations = serve(HttpReply(body)).client("azure").complete("When?").citations
+    assert [(each.source_id, each.title, each.url, each.quote) for each in citations] == [
+        ("doc1", "Hours", "https://a.test", "At nine."),
+        ("doc2", "b.pdf", None, None),
+    ]

@@ -146,3 +146,68 @@ def test_anthropic_iterations_are_billed(serve):
     body = sse({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage})
     for response in (folded("anthropic", body), serve(HttpReply(body)).client("anthropic").complete("Hi")):
         assert (response.usage, response.billed_usage) == (sf.Usage(181, 8), sf.Usage(5281, 88, 5000))
+
+
+def output_of(*items, streamed=True):
+    done = [{"type": "response.output_item.done", "output_index": n, "item": x} for n, x in enumerate(items)]
+    ending = {"type": "response.completed", "response": {"status": "completed", "output": items}}
+    return HttpReply(sse(*done * streamed, ending))
+
+
+def call_and_answer(kind):
+    if kind == "mcp_approval_request":
+        return {"type": kind, "id": "i"}, {"type": "mcp_approval_response", "approval_request_id": "i"}
+    answer = "tool_search_output" if kind == "tool_search_call" else f"{kind}_output"
+    return {"type": kind, "id": "i", "call_id": "c"}, {"type": answer, "call_id": "c"}
+
+
+MESSAGE = {"type": "message", "content": [{"type": "output_text", "text": "Done."}]}
+CALLERS_TOOLS = ("custom_tool", "shell", "local_shell", "computer", "apply_patch", "tool_search", "newer")
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("kind", ["mcp_approval_request", *(f"{name}_call" for name in CALLERS_TOOLS)])
+def test_a_turn_that_waits_for_the_caller_says_so_and_can_be_answered(serve, kind, streamed):
+    call, answer = call_and_answer(kind)
+    provider = serve(output_of(MESSAGE, call, streamed=streamed), "Thanks.")
+    client = provider.client("openai")
+    response = client.run("Hi").result()
+    assert (response.finish_reason, response.blocks[-1].kind) == ("tool_calls", kind)
+    assert client.complete(["Hi", response, answer]).text == "Thanks."
+    assert provider.requests[1].json["input"][-2:] == [call, answer]
+
+
+@pytest.mark.parametrize(
+    ("items", "reason"),
+    [
+        (call_and_answer("shell_call"), "stop"),
+        ((call_and_answer("custom_tool_call")[0], MESSAGE), "stop"),
+        (({"type": "image_generation_call", "id": "i"},), "stop"),
+        ((call_and_answer("mcp_approval_request")[0], MESSAGE), "tool_calls"),
+    ],
+)
+def test_a_tool_that_the_host_ran_leaves_nothing_to_wait_for(serve, items, reason):
+    assert serve(output_of(*items)).client("openai").complete("Hi").finish_reason == reason
+
+
+def test_a_custom_call_in_chat_waits_and_is_no_function_call(serve):
+    delta = {
+        "tool_calls": [{"index": 0, "id": "c", "type": "custom", "custom": {"name": "sql", "input": "x"}}]
+    }
+    response = serve(HttpReply(sse(chat(delta, "stop"), "[DONE]"))).client().complete("Hi")
+    assert (response.finish_reason, response.tool_calls) == ("tool_calls", ())
+    assert response.extra["deltas"] == [delta]
+
+
+def test_after_anthropics_own_fallback_the_model_is_the_one_that_answered(serve):
+    block = {"type": "fallback", "from": {"model": "first"}, "to": {"model": "second"}}
+    body = sse(
+        {"type": "message_start", "message": {"id": "m", "model": "first", "usage": {"input_tokens": 9}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "One, "}},
+        {"type": "content_block_start", "index": 1, "content_block": block},
+        {"type": "content_block_start", "index": 2, "content_block": {"type": "text", "text": "two."}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
+    )
+    response = serve(HttpReply(body)).client("anthropic").complete("Hi")
+    assert (response.text, response.model, response.id) == ("One, two.", "second", "m")
+    assert (response.usage, response.attempts) == (sf.Usage(9), 1)

@@ -4,7 +4,7 @@ import json
 import pickle
 
 import pytest
-from support import DATA, read_json, recordings, sse, strings_under
+from support import DATA, chat, read_json, recordings, sse, strings_under
 
 import streamfold as sf
 from streamfold.testing import HttpReply
@@ -93,7 +93,7 @@ def test_unusual_error_bodies_are_classified(serve, status, body, kind, said):
         ({"code": 502}, sf.ServerError, True),
         ({"status": "RESOURCE_EXHAUSTED"}, sf.RateLimitError, True),
         ({"code": "insufficient_quota"}, sf.QuotaExceededError, False),
-        ({"code": "tool_use_failed", "status_code": 500}, sf.BadRequestError, False),
+        ({"code": "tool_use_failed", "status_code": 500}, sf.BadRequestError, True),
         ({"code": "never_seen"}, sf.ServerError, False),
     ],
 )
@@ -182,3 +182,86 @@ def test_overflow_in_more_hosts_words(message, numbers):
     error = in_band({"error": {"message": message, "code": 500}})
     assert type(error) is sf.ContextOverflowError
     assert (error.input_tokens, error.requested_output_tokens, error.context_limit) == numbers
+
+
+ENVELOPES = [
+    {"base_resp": {"status_code": 1027, "status_msg": "Said"}},
+    {"success": False, "errors": [{"code": 7003, "message": "Said"}]},
+    {"success": False, "msg": "Said"},
+    {"code": 1301, "msg": "Said"},
+    {"code": "InvalidParameter", "message": "Said", "request_id": "r"},
+    {"error_code": 336003, "error_msg": "Said"},
+    {"statusCode": 404, "message": "Said"},
+    {"status": "error", "message": "Said"},
+    {"detail": "Said"},
+    {"fault": {"faultstring": "Said"}},
+    {"header": {"code": 10013, "message": "Said"}},
+    {"Response": {"Error": {"Code": "FailedOperation", "Message": "Said"}}},
+]
+
+
+@pytest.mark.parametrize("envelope", ENVELOPES, ids=json.dumps)
+def test_an_error_is_an_error_in_any_envelope_and_under_any_status(serve, wire, envelope):
+    for status in (200, 400):
+        reply = HttpReply(json.dumps(envelope), status=status, headers={"content-type": "application/json"})
+        response = sf.fold(serve(reply).client(wire).stream("Hi").events())
+        assert (response.error.message, response.attempts) == ("Said", 1)
+
+
+@pytest.mark.parametrize("envelope", ENVELOPES, ids=json.dumps)
+def test_an_error_in_any_envelope_does_not_end_as_a_whole_answer(serve, envelope):
+    body = sse(chat({"content": "Half"}), {"choices": None, **envelope}, envelope, "[DONE]")
+    response = sf.fold(serve(HttpReply(body)).client().stream("Hi").events())
+    assert (response.text, response.partial, response.error.message) == ("Half", True, "Said")
+
+
+@pytest.mark.parametrize(
+    ("said", "kind"),
+    [
+        ("insufficient balance", sf.QuotaExceededError),
+        ("rate limit exceeded(RPM)", sf.RateLimitError),
+        ("The model is overloaded", sf.ServerError),
+    ],
+)
+def test_an_error_beside_a_choice_with_an_unknown_code_is_told_by_its_words(said, kind):
+    error = in_band(chat(finish="stop", base_resp={"status_code": 1002, "status_msg": said}))
+    assert (type(error), error.transient) == (kind, kind.transient)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"base_resp": {"status_code": 0, "status_msg": "success"}},
+        {"code": 0, "message": "Served"},
+        {"code": 20000, "message": "Success"},
+        {"success": True, "errors": [], "msg": "ok", "code": 200},
+        {"type": "warning", "code": "deprecated", "message": "Soon gone"},
+        {"message": "keep-alive"},
+    ],
+)
+def test_an_envelope_that_reports_no_failure_is_no_error(serve, fields):
+    blank = {"message": "", "code": None}
+    body = sse(chat({"content": "Whole"}, error=blank, **fields), fields, chat(finish="stop"), "[DONE]")
+    assert serve(HttpReply(body)).client().complete("Hi").text == "Whole"
+
+
+def test_an_error_status_may_have_an_event_as_its_body(serve):
+    body = 'event: error\ndata: {"error": {"message": "Spent", "code": "usage_limit_reached"}}\n\n'
+    error = failure(serve, "openai-chat", 429, body)
+    assert (type(error), error.message) == (sf.QuotaExceededError, "Spent")
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    "detail", [{"code": "tool_use_failed"}, {"code": "json_validate_failed", "failed_generation": "{"}]
+)
+def test_what_the_model_garbled_is_asked_for_again(serve, status, detail):
+    refusal = json.dumps({"error": {"message": "Failed", "type": "invalid_request_error", **detail}})
+    response = serve(HttpReply(refusal, status=status), "Whole").client("groq").complete("Hi")
+    assert (response.text, response.attempts) == ("Whole", 2)
+
+
+def test_a_failure_that_a_gateway_calls_stop_is_an_error(serve):
+    choice = {"delta": {}, "finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"}
+    with pytest.raises(sf.GenerationError, match="MALFORMED_FUNCTION_CALL"):
+        serve(HttpReply(sse({"choices": [choice]}, "[DONE]"))).client("openrouter").complete("Hi")

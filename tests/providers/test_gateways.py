@@ -163,3 +163,47 @@ def test_commentary_is_text_but_no_part_of_the_value(serve):
     stream = client.stream("Hi", schema={"type": "object", "properties": {"a": {"type": "integer"}}})
     assert list(stream.iter_partial()) == [{"a": 1}]
     assert (stream.result().text, stream.result().parse()) == ('Let me see.{"a": 1}', {"a": 1})
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(0, "a"), (1, "b"), (1, "c"), (1, ".")],
+        [*[(0, "")] * 5, (0, "a"), (1, "bc"), (0, ".")],
+        [(0, "a"), (0, "."), (1, "b"), (1, "."), (2, "c"), (2, ".")],
+        [(1, "a"), (2, "b"), (2, "c"), (0, ".")],
+    ],
+)
+def test_when_one_choice_was_asked_for_every_index_belongs_to_it(serve, rows):
+    client = serve(*[HttpReply(sse(*choices(*rows), "[DONE]"))] * 2).client()
+    for options in ({}, {"extra_body": {"n": 1}}):
+        response = client.complete("Hi", **options)
+        assert (response.text, response.finish_reason) == ("abc", "stop")
+
+
+@pytest.mark.parametrize("field", ["delta", "message"])
+def test_calls_under_other_indexes_are_kept(serve, field):
+    blocks = [{"content": "Looking."}]
+    blocks += [
+        {"tool_calls": [{"index": 0, "id": x, "function": {"name": x, "arguments": '{"x":1}'}}]} for x in "fg"
+    ]
+    listed = [{"index": n, field: block, "finish_reason": "tool_calls"} for n, block in enumerate(blocks)]
+    response = serve(HttpReply(sse({"choices": listed}, "[DONE]"))).client().complete("Hi")
+    assert (response.text, [call.name for call in response.tool_calls]) == ("Looking.", ["f", "g"])
+
+
+def test_when_several_choices_were_asked_for_the_first_is_the_answer(serve):
+    reply = HttpReply(sse(*choices((1, "x"), (0, "a"), (2, "y"), (0, ".")), "[DONE]"))
+    assert serve(reply).client().complete("Hi", extra_body={"n": 3}).text == "a"
+    client = serve(reply).client(on_request=lambda request: {**request.json, "n": 3})
+    assert client.complete("Hi").text == "a"
+
+
+@pytest.mark.parametrize(("config", "text"), [({}, "ab"), ({"candidateCount": 2}, "a")])
+def test_geminis_other_candidates_are_left_out_only_if_they_were_asked_for(serve, config, text):
+    candidates = [
+        {"index": n, "content": {"parts": [{"text": part}]}, "finishReason": "STOP"}
+        for n, part in enumerate("ab")
+    ]
+    client = serve(HttpReply(sse({"candidates": candidates}))).client("gemini")
+    assert client.complete("Hi", extra_body={"generationConfig": config}).text == text

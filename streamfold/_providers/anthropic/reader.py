@@ -89,6 +89,8 @@ class AnthropicReader(EventReader):
         elif kind == "tool_use":
             self._blocks[index] = self.builder.open_call(start.get("id"), start.get("name"))
         else:
+            if kind == "fallback":
+                self.builder.hand_over((start.get("to") or {}).get("model"))
             self._blocks[index] = self.builder.open_opaque(kind, start)
 
     def _prose(self, index: Any, block_type: str) -> OpenBlock:

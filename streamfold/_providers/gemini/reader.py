@@ -79,7 +79,7 @@ class GeminiReader(EventReader):
         if not (candidates and self._routine.issuperset(payload)):
             self._read_envelope(payload)
         for candidate in candidates:
-            if candidate.get("index"):
+            if candidate.get("index") and not self._asked_for_one_choice:
                 continue
             self._read_logprobs(candidate.get("logprobsResult"))
             content = candidate.get("content")
@@ -92,7 +92,7 @@ class GeminiReader(EventReader):
             self.recognised = True
             self.builder.request_id = self.builder.request_id or string(payload.get("responseId")) or None
             self.builder.identify(payload.get("responseId"), payload.get("modelVersion"))
-        if payload.get("error") if payload.get("candidates") else is_error(payload):
+        if is_error(payload, has_answer=bool(payload.get("candidates"))):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)

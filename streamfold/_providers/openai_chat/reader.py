@@ -55,16 +55,17 @@ class ChatReader(EventReader):
         self._sources = SourceReader(builder)
         self._text: OpenBlock | None = None
         self._refusal: OpenBlock | None = None
+        self._whole_choices: set[Any] = set()
 
     def read(self, event: str, payload: Json) -> None:
         choices = payload.get("choices") or ()
         if not (choices and self.builder.started and _ROUTINE_FIELDS.issuperset(payload)):
             self._read_envelope(payload)
         for choice in choices:
-            if not self._choices.only_zero:
-                self._pick_choice(choice)
-            elif not choice.get("index"):
+            if self._choices.only_zero and not choice.get("index"):
                 self._read_choice(choice)
+            else:
+                self._pick_choice(choice)
         if self.terminal and not self.error:
             self.keep_extra(payload, _READ_FIELDS)
         if payload.get("usage"):
@@ -75,7 +76,7 @@ class ChatReader(EventReader):
             self.recognised = True
             if not self.builder.started:
                 self.builder.identify(payload.get("id"), payload.get("model"))
-        if payload.get("error") if payload.get("choices") else is_error(payload):
+        if is_error(payload, has_answer=bool(payload.get("choices"))):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)
@@ -88,10 +89,14 @@ class ChatReader(EventReader):
                 self.fail(groq["error"])
 
     def _pick_choice(self, choice: Json) -> None:
-        picked = self._choices.take(choice)
-        self.builder.progress += not picked
-        for each in picked:
-            self._read_choice(each)
+        self._choices.only_zero |= bool(self.builder.request_body)  # there is nothing to guess
+        if not self._choices.only_zero:
+            picked = self._choices.take(choice)
+            self.builder.progress += not picked
+            for each in picked:
+                self._read_choice(each)
+        elif not choice.get("index") or self._asked_for_one_choice:
+            self._read_choice(choice)
 
     def _read_choice(self, choice: Json) -> None:
         if choice.get("logprobs"):
@@ -112,7 +117,7 @@ class ChatReader(EventReader):
             else:
                 self._read_delta(delta)
         elif choice.get("message"):
-            self._read_message(choice["message"])
+            self._read_message(choice["message"], choice.get("index"))
         word = choice.get("finish_reason")
         if word or not _ROUTINE_CHOICE_FIELDS.issuperset(choice):
             self.keep_extra(choice, _READ_CHOICE_FIELDS)
@@ -121,15 +126,19 @@ class ChatReader(EventReader):
             if choice.get("usage"):  # Moonshot
                 self._read_openai_usage(choice["usage"])
         if word:
+            # OpenRouter says "stop" for failures that it has no word for.
+            native = first_text(choice, "native_finish_reason")
+            word = native if self.reason_for(word) == "stop" and self.reason_for(native) == "error" else word
             if self.reason_for(word) not in ("error", "interrupted") and not self.error:
                 self._calls.close_whole_calls(at_finish=True)
             self.finish(word)
 
-    def _read_message(self, message: Json) -> None:
-        """A whole answer. Perplexity also sends the `message` so far beside its deltas."""
-        if self.builder.blocks:
+    def _read_message(self, message: Json, index: Any) -> None:
+        """A whole answer, or a whole block. Perplexity also sends the `message` so far beside its deltas."""
+        if self.builder.blocks and (not self._whole_choices or index in self._whole_choices):
             self._sources.read_annotations(message.get("annotations"))
         else:
+            self._whole_choices.add(index)
             calls = [{**call, "index": n} for n, call in enumerate(message.get("tool_calls") or ())]
             self._read_delta({**message, "tool_calls": calls})
 
@@ -144,7 +153,11 @@ class ChatReader(EventReader):
         if delta.get("tool_calls") or delta.get("function_call"):
             self._thoughts.close()
             for fragment in delta.get("tool_calls") or [{"function": delta["function_call"]}]:
-                self._calls.read(fragment)
+                if fragment.get("custom") and not fragment.get("function"):  # its input is not JSON
+                    self._awaits_caller = True
+                    self._read_rare_field("tool_calls", [fragment])
+                else:
+                    self._calls.read(fragment)
         if not _ROUTINE_DELTA_FIELDS.issuperset(delta):
             for name, value in delta.items():
                 if value and name not in _ROUTINE_DELTA_FIELDS:
@@ -158,6 +171,8 @@ class ChatReader(EventReader):
                 self.builder.close(self.builder.open_opaque(name, dict(item)))
         else:  # such as audio. It comes in fragments, so every fragment is kept.
             self.builder.extra.setdefault("deltas", []).append({name: value})
+            if name == "context":
+                self._sources.read_context(value)
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, list):
@@ -189,13 +204,14 @@ class ChatReader(EventReader):
 
 
 class ChoicePicker:
-    """The answer is choice 0, unless the host numbers its only choice in another way.
+    """For a captured stream, whose request may have asked for several choices.
 
-    Other choices are held back until it is plain whether they are other answers or this one.
+    The answer is choice 0, unless the host numbers its only choice in another way. Other choices are held
+    back until it is plain whether they are other answers or this one.
     """
 
     def __init__(self) -> None:
-        #: Choice 0 is the answer, and it alone.
+        #: Choice 0 is known to be the answer.
         self.only_zero = False
         self._zeros = 0
         #: The indexes that came with a finish reason.
@@ -260,6 +276,14 @@ class SourceReader:
                     self._builder.cite(citation)
                 else:
                     self._builder.extra.setdefault("annotations", []).append(wire)
+
+    def read_context(self, context: Any) -> None:
+        """Azure's On Your Data. Its marks, such as [doc1], count along the list."""
+        for holder in objects(context):
+            for number, wire in enumerate(objects(holder.get("citations")), 1):
+                url, title = first_text(wire, "url"), first_text(wire, "title", "filepath")
+                quote = first_text(wire, "content")
+                self._builder.cite(Citation(url, title, quote, data=wire, source_id=f"doc{number}"))
 
     def read_lists(self, urls: Any, results: Any) -> None:
         """Perplexity repeats both lists on every chunk. Its marks, such as [1], count along `urls`."""

@@ -27,6 +27,8 @@ _ENDINGS = ("completed", "incomplete", "failed", "cancelled")
 _IDLE = ("created", "queued", "in_progress", "keepalive", "content_part", "reasoning_summary_part")
 #: What a function call's block holds already, and what no host wants back.
 _CALL_FIELDS = ("type", "call_id", "name", "arguments", "status")
+#: No host answers these by itself without listing that answer.
+_ALWAYS_WAIT = ("mcp_approval_request", "computer_call", "shell_call", "local_shell_call", "apply_patch_call")
 _READ_EVENT_FIELDS = frozenset({"type", "sequence_number", "response"})
 _READ_FIELDS = frozenset(
     {"id", "object", "model", "status", "output", "output_text", "usage", "error", "incomplete_details"}
@@ -35,7 +37,7 @@ _READ_FIELDS = frozenset(
 
 
 class _Item:
-    __slots__ = ("block", "done", "early_arguments", "message", "reasoning", "type")
+    __slots__ = ("block", "done", "early_arguments", "message", "reasoning", "type", "wire")
 
     def __init__(self, item_type: str) -> None:
         self.type = item_type
@@ -44,8 +46,27 @@ class _Item:
         self.message: MessageItem | None = None
         self.reasoning: ReasoningItem | None = None
         self.done = False
+        #: The finished item, as the host sent it.
+        self.wire: Json = {}
         #: A call's arguments in the event that added it. They count only if no others come.
         self.early_arguments = ""
+
+
+def _awaits_caller(output: list[Json]) -> bool:
+    """Whether a request for approval, or a call of a custom, shell or computer tool, has no answer."""
+    waiting: dict[Any, str] = {}
+    for wire in output:
+        kind = str(wire.get("type"))
+        if kind == "message" and any(part.get("text") for part in wire.get("content") or ()):
+            # xAI lists its own tools as custom calls with no output, and then answers.
+            waiting = {key: its for key, its in waiting.items() if its in _ALWAYS_WAIT}
+        elif kind.endswith(("_output", "_response")):
+            waiting.pop(wire.get("call_id") or wire.get("approval_request_id"), None)
+        elif kind.endswith("_request"):
+            waiting[wire.get("id")] = kind
+        elif wire.get("call_id") and wire.get("execution") != "server":
+            waiting[wire["call_id"]] = kind
+    return bool(waiting)
 
 
 class ResponsesReader(EventReader):
@@ -178,7 +199,7 @@ class ResponsesReader(EventReader):
     def _end_item(self, item: _Item, wire: Json) -> None:
         if item.done:
             return
-        item.done = True
+        item.done, item.wire = True, wire
         self._by_id.update(dict.fromkeys(filter(None, [wire.get("id"), wire.get("call_id")]), item))
         if item.type == "message":
             self._message(item).end(wire)
@@ -216,6 +237,7 @@ class ResponsesReader(EventReader):
             if not item.done and item.type == "function_call":
                 self._settle_call(item, {})
                 self._block(item, {}).cut = at_cap or status == "incomplete"
+        self._awaits_caller = _awaits_caller([item.wire for item in self._items])
         word = (response.get("incomplete_details") or {}).get("reason") or status
         self.finish(word, reason="length" if at_cap else None)
         self.over = True
@@ -247,7 +269,7 @@ class ResponsesReader(EventReader):
                 unmatched[item.type].append(item)
         for found, wire in zip(by_id, output, strict=True):
             queue = unmatched[wire["type"]]
-            self._end_item(found or (queue.popleft() if queue else _Item(wire["type"])), wire)
+            self._end_item(found or (queue.popleft() if queue else self._add_item(None, wire["type"])), wire)
 
 
 class MessageItem:

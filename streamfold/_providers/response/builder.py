@@ -142,6 +142,8 @@ class ResponseBuilder:
         self.links: Mapping[str, str] = {}
         #: The model that the request named, for a format whose answer names none.
         self.asked_model: str | None = None
+        #: The body that was sent. It is empty for a stream that the caller captured.
+        self.request_body = b""
         self._last_text: OpenBlock | None = None
         #: Citations and logprobs that wait for a chunk to carry them.
         self._citations: list[Citation] = []
@@ -187,6 +189,17 @@ class ResponseBuilder:
             self.started = True
             reported: Json = {"host": self.host, "attempt": self._attempt, "headers": self.headers}
             self.chunks.append(ResponseStart(self._id, self.model, self.request_id, **reported))
+
+    def hand_over(self, model: Any) -> None:
+        """Emit another `ResponseStart`, because the host lets another model go on with the answer.
+
+        Args:
+            model: That model, as the host names it.
+        """
+        self._model, self.started = string(model) or self._model, False
+        self.start()
+        if self.usage:
+            self.chunks.append(UsageUpdate(self.usage))
 
     def report(self, usage: Usage) -> None:
         """Emit a `UsageUpdate`, unless nothing has changed.

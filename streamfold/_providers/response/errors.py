@@ -61,8 +61,14 @@ _AMOUNT_OF_TIME = rf"(\d{{1,12}}(?:\.\d{{1,12}})?) ?({_UNIT_OF_TIME})(?![a-z])"
 _DURATION = rf"(?:{_AMOUNT_OF_TIME} ?){{1,4}}"
 # Gemini and xAI answer a bad key with 400.
 _BAD_KEY = r"api_key_invalid|invalid_api_key|incorrect api key"
-#: The last two are Amazon's.
-_MESSAGE_FIELDS = ("message", "error", "detail", "Message", "originalMessage")
+_MESSAGE_FIELDS = (
+    *("message", "error", "detail", "Message", "originalMessage"),
+    *("msg", "status_msg", "error_msg", "errmsg", "error_message", "errorMessage", "faultstring"),
+)
+_CODE_FIELDS = ("status_code", "code", "statusCode", "error_code", "errcode", "Code")
+_GOOD_CODES = ("none", "", "0", "200", "ok", "success")
+#: Where hosts put an error. Some of these also come with a good answer, and then hold a good code.
+_ENVELOPES = ("error", "errors", "base_resp", "fault", "Error", "Response", "header")
 
 #: Inside a 200 stream these words stand in for the status.
 _IN_BAND: dict[type[StreamfoldError], str] = {
@@ -72,24 +78,57 @@ _IN_BAND: dict[type[StreamfoldError], str] = {
     AuthenticationError: "authentication_error permission_error unauthenticated permission_denied",
     BadRequestError: "invalid_request_error not_found_error request_too_large invalid_argument",
 }
+#: For an error in a stream whose code says nothing to us.
+_IN_BAND_PHRASES: dict[type[StreamfoldError], str] = {
+    RateLimitError: "rate[ _-]?limit|too many requests",
+    ServerError: "overloaded|try again later|(temporarily|service) unavailable|internal (server )?error",
+}
 
 
 def read_http_error(status_code: int, body: str) -> StreamfoldError:
     payload: Any = None
     with suppress(ValueError):
-        payload = parse_json(body)
+        # Some servers write their error as the stream's first event, under an error status.
+        event = re.match(r"\s*(?:event:.*\n)?data:(.*)", body)
+        payload = parse_json(event[1] if event else body)
     detail = _detail(payload)
     message = _message(detail) or describe_page(body) or "the response has no body"
     error = _by_wording(message, detail, status_code) or _by_status(status_code)(message)
     return _annotate(error, payload, detail, status_code, body)
 
 
-def is_error(payload: Json) -> bool:
-    """Whether an event that holds no part of the answer is an error, nested or flat."""
-    if payload.get("error") or "error" in (payload.get("type"), payload.get("object")):
+def is_error(payload: Json, *, has_answer: bool = False) -> bool:
+    """Whether an event is an error, nested or flat. `has_answer` says that it holds a part of the answer."""
+    if not payload.keys().isdisjoint(_ENVELOPES) and _enclosed(payload):
         return True
-    named = _status_in(payload) or any("error" in code for code in _codes(payload))
-    return bool(named) and isinstance(payload.get("message"), str)
+    error = payload.get("error")
+    if has_answer:  # gateways fill in an error with no values
+        return bool(error) and not isinstance(error, dict)
+    if error or "error" in map(payload.get, ("type", "object", "status")):
+        return True
+    if not any(isinstance(payload.get(name), str) for name in _MESSAGE_FIELDS):
+        return payload.keys() == {"detail"}
+    if _status_in(payload) or any("error" in code for code in _codes(payload)):
+        return True
+    return "type" not in payload and (_has_failed(payload) or payload.keys() == {"detail"})
+
+
+def _has_failed(detail: Json) -> bool:
+    if _message(detail).lower() in ("ok", "success"):  # under a code of the host's own
+        return False
+    codes = (str(detail.get(name)).lower() for name in _CODE_FIELDS)
+    return detail.get("success") is False or any(code not in _GOOD_CODES for code in codes)
+
+
+def _enclosed(payload: Json) -> Json | None:
+    """The error in one of the payload's envelopes."""
+    for name in _ENVELOPES:
+        for inner in objects(payload.get(name)):
+            if (name in ("error", "errors", "fault") and any(inner.values())) or _has_failed(inner):
+                return inner
+            if name == "Response" and (deeper := _enclosed(inner)):  # Tencent
+                return deeper
+    return None
 
 
 def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> StreamfoldError:
@@ -101,8 +140,8 @@ def read_in_band_error(payload: Any, *, declared_failed: bool = False) -> Stream
         codes.add(message.strip(" .").lower())  # some hosts send only the word
         named = next((kind for kind, words in _IN_BAND.items() if codes & set(words.split())), None)
         kind = named or (_by_status(status_code) if status_code else None)
-        if "tool_use_failed" in codes:  # Groq: the model wrote a bad call, whatever else the error says
-            kind = BadRequestError
+        said = (kind for kind, words in _IN_BAND_PHRASES.items() if re.search(words, message[:4000].lower()))
+        kind = kind or next(said, None)
         if declared_failed and not (kind and kind.transient):
             kind = GenerationError
         error = (kind or ServerError)(message)
@@ -132,6 +171,11 @@ def describe_page(text: str) -> str:
 
 def _by_wording(message: str, detail: Json, status_code: int | None) -> StreamfoldError | None:
     codes = _codes(detail)
+    if "tool_use_failed" in codes or "failed_generation" in detail:
+        # Groq: the model wrote a bad call or bad JSON, which it may not do next time.
+        garbled = BadRequestError(message)
+        garbled.transient = True
+        return garbled
     violations = (found for item in _details(detail) for found in objects(item.get("violations")))
     daily = any("PerDay" in str(violation.get("quotaId")) for violation in violations)
     words = message[:4000].lower()
@@ -184,7 +228,7 @@ def _detail(payload: Any) -> Json:
     if not isinstance(payload, dict):
         return {"message": payload} if isinstance(payload, str) else {}
     inner = payload.get("error")
-    return inner if isinstance(inner, dict) else payload
+    return inner if isinstance(inner, dict) and inner else _enclosed(payload) or payload
 
 
 def _message(detail: Json) -> str:
@@ -208,5 +252,5 @@ def _codes(detail: Json) -> set[str]:
 
 
 def _status_in(detail: Json) -> int | None:
-    found = (str(detail.get(name)) for name in ("status_code", "code", "status"))
+    found = (str(detail.get(name)) for name in (*_CODE_FIELDS, "status"))
     return next((int(code) for code in found if re.fullmatch("[45][0-9][0-9]", code)), None)

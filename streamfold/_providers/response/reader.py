@@ -6,6 +6,8 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Container, Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, ClassVar
 
 from ..._pipeline.accumulator import malformed_call
@@ -13,7 +15,7 @@ from ..._pipeline.output import Output
 from ..._vocabulary.blocks import Refusal, ToolCall
 from ..._vocabulary.chunks import Finish, FinishReason
 from ..._vocabulary.errors import GenerationError, ServerError, StreamfoldError
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.jsontext import Json, parse_json
 from ..._vocabulary.usage import COUNTS, Usage
 from .builder import ResponseBuilder, string
 from .errors import read_in_band_error
@@ -22,7 +24,7 @@ from .metadata import fit_to_total, read_cost, read_openai_counts
 #: The hosts' finish reasons. Gateways pass them on unchanged, so all formats read all of them.
 _FINISH_WORDS: dict[FinishReason, str] = {
     "stop": "stop eos eos_token end_turn stop_sequence complete completed finished",
-    "tool_calls": "tool_calls tool_call function_call tool_use",
+    "tool_calls": "tool_calls tool_call function_call tool_use requires_action",
     "length": "length model_length max_length max_tokens max_output_tokens max_completion_tokens "
     "max_new_tokens token_limit max_messages reasoning_deadline_exceeded context_length "
     "context_length_exceeded model_context_window_exceeded",
@@ -90,6 +92,8 @@ class EventReader(ABC):
         self._explanation = ""
         self._progress_at_first_reason: int | None = None
         self._finishes = 0
+        #: The answer asks the caller for something that is no function call.
+        self._awaits_caller = False
         self._counts: dict[str, int] = defaultdict(int)
 
     @abstractmethod
@@ -203,6 +207,16 @@ class EventReader(ABC):
             else:
                 extra[name] = dict(value) if type(value) is dict else value
 
+    @cached_property
+    def _asked_for_one_choice(self) -> bool:
+        """Then every index belongs to that choice: gateways number blocks or tokens with it."""
+        with suppress(ValueError, AttributeError):
+            body = parse_json(self.builder.request_body.decode())
+            config = (body.get("generationConfig") or {}) | (body.get("generation_config") or {})
+            counts = body.get("n"), config.get("candidateCount"), config.get("candidate_count")
+            return all(count in (None, 1) for count in counts)
+        return False
+
     @property
     def finish_is_doubtful(self) -> bool:
         """Whether more may follow the finish reason, so that only the body's own end ends the turn."""
@@ -258,7 +272,7 @@ class EventReader(ABC):
         builder.close_rest(at_limit=False)
         if broken := next((call for call in calls if not call.closed), None):
             return Finish("error", self.raw_reason, malformed_call(broken.name, broken.buffer.read()))
-        if calls:
+        if calls or self._awaits_caller:
             return Finish("tool_calls", self.raw_reason)
         refused = any(block.type == Refusal.type for block in builder.blocks)
         return Finish("refusal" if refused else self._reason, self.raw_reason)

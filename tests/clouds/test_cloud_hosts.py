@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 from urllib.parse import unquote
 
 import pytest
@@ -157,6 +158,12 @@ def request_of(client):
     return adapter.request
 
 
+@pytest.fixture
+def no_aws_endpoint(monkeypatch):
+    """For a test that only looks at URLs. The others have this variable point at a closed port."""
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+
+
 GEMINI = "publishers/google/models/m:streamGenerateContent?alt=sse"
 AWS = {"AWS_DEFAULT_REGION": "us-west-2", "AWS_REGION": " eu-west-1\n"}
 GOOGLE = {"GOOGLE_CLOUD_PROJECT": "p"}
@@ -208,6 +215,24 @@ GOOGLE = {"GOOGLE_CLOUD_PROJECT": "p"}
             "r.services.ai.azure.com/anthropic/v1/messages",
         ),
         (
+            "azure-anthropic",
+            {"ANTHROPIC_FOUNDRY_RESOURCE": "r", "AZURE_AUTHORITY_HOST": "https://login.microsoftonline.us/"},
+            {},
+            "r.services.ai.azure.us/anthropic/v1/messages",
+        ),
+        (
+            "vertex",
+            {**GOOGLE, "GOOGLE_CLOUD_UNIVERSE_DOMAIN": "sovereign.test"},
+            {"region": "u-east1"},
+            f"u-east1-aiplatform.sovereign.test/v1beta1/projects/p/locations/u-east1/{GEMINI}",
+        ),
+        (
+            "vertex",
+            {**GOOGLE, "GOOGLE_API_USE_MTLS_ENDPOINT": "always"},
+            {},
+            f"aiplatform.mtls.googleapis.com/v1beta1/projects/p/locations/global/{GEMINI}",
+        ),
+        (
             "azure-responses",
             {},
             {"base_url": "https://r.openai.azure.com"},
@@ -215,7 +240,7 @@ GOOGLE = {"GOOGLE_CLOUD_PROJECT": "p"}
         ),
     ],
 )
-def test_the_url(monkeypatch, host, variables, options, url):
+def test_the_url(monkeypatch, no_aws_endpoint, host, variables, options, url):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     client = sf.Client(f"{host}:m", **{"api_key": token, **options})
@@ -236,12 +261,93 @@ def test_the_url(monkeypatch, host, variables, options, url):
         ("openai", {"region": "eu"}, "for the Bedrock and Vertex hosts"),
     ],
 )
-def test_what_is_missing_or_wrong_is_named(host, options, words):
+def test_what_is_missing_or_wrong_is_named(no_aws_endpoint, host, options, words):
     with pytest.raises(sf.ConfigError, match=words):
         sf.Client(f"{host}:m", api_key=token, **options)
 
 
-def test_a_region_holds_within_its_cloud_only(monkeypatch):
+FIPS, DUAL_STACK = {"AWS_USE_FIPS_ENDPOINT": "true"}, {"AWS_USE_DUALSTACK_ENDPOINT": "True"}
+AWS_CONFIG = """
+[profile fips]
+use_fips_endpoint = true
+defaults_mode = auto
+[profile private]
+endpoint_url = https://profile.test
+[profile service]
+endpoint_url = https://profile.test
+services = ours
+[services ours]
+bedrock_runtime =
+  endpoint_url = https://service.test
+"""
+FOR_ALL, FOR_RUNTIME = (
+    {"AWS_ENDPOINT_URL": "https://all.test"},
+    {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "https://one.test"},
+)
+PARTITIONS = ("us-east-1", "us-gov-west-1", "cn-north-1", "eusc-de-east-1", "us-iso-east-1")
+
+
+@pytest.fixture
+def aws_settings(monkeypatch, tmp_path, no_aws_endpoint):
+    def set_up(variables):
+        (tmp_path / "config").write_text(AWS_CONFIG)
+        for name, value in {"AWS_CONFIG_FILE": str(tmp_path / "config"), **variables}.items():
+            monkeypatch.setenv(name, value)
+
+    return set_up
+
+
+def origin_of(host, region, **options):
+    url = request_of(sf.Client(f"{host}:m", region=region, api_key="a-key", **options)).url
+    return "/".join(url.split("/")[:3])
+
+
+@pytest.mark.parametrize(
+    ("region", "variables"),
+    [
+        *(
+            (region, variables)
+            for region in PARTITIONS
+            for variables in ({}, FIPS, DUAL_STACK, FIPS | DUAL_STACK)
+        ),
+        *(("us-east-1", {"AWS_PROFILE": name}) for name in ("fips", "private", "service")),
+        ("cn-north-1", {"AWS_PROFILE": "fips"}),
+        ("us-east-1", {"AWS_PROFILE": "fips", "AWS_USE_FIPS_ENDPOINT": "false"}),
+        ("us-east-1", {"AWS_PROFILE": "service", **FOR_ALL}),
+        ("us-east-1", FOR_ALL | FOR_RUNTIME),
+        ("us-east-1", {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "true", **FOR_ALL, **FOR_RUNTIME}),
+    ],
+    ids=str,
+)
+def test_bedrock_is_where_botocore_finds_it(aws_settings, region, variables):
+    from botocore import UNSIGNED
+    from botocore.config import Config
+    from botocore.session import Session
+
+    aws_settings(variables)
+    config = Config(signature_version=UNSIGNED, defaults_mode="legacy")
+    theirs = Session().create_client("bedrock-runtime", region, config=config).meta.endpoint_url
+    assert origin_of("bedrock", region) == theirs
+    assert origin_of("bedrock", region, base_url="https://mine.test") == "https://mine.test"
+
+
+@pytest.mark.parametrize("host", ["bedrock", "bedrock-anthropic", "bedrock-openai"])
+def test_a_private_aws_endpoint_gets_the_prompt(aws_settings, serve, host):
+    aws_settings({"AWS_ENDPOINT_URL": serve("Hello.").url})
+    assert sf.complete(f"{host}:m", "Hi", region="us-east-1", api_key="a-key").text == "Hello."
+
+
+def test_fips_is_never_dropped_in_silence(aws_settings, monkeypatch):
+    aws_settings(FIPS)
+    with pytest.raises(sf.ConfigError, match="FIPS"):
+        origin_of("bedrock-anthropic", "us-east-1")
+    monkeypatch.setitem(sys.modules, "botocore", None)
+    assert origin_of("bedrock", "us-gov-west-1") == "https://bedrock-runtime-fips.us-gov-west-1.amazonaws.com"
+    with pytest.raises(sf.ConfigError, match=r"streamfold\[aws\]"):
+        origin_of("bedrock", "eusc-de-east-1")
+
+
+def test_a_region_holds_within_its_cloud_only(monkeypatch, no_aws_endpoint):
     monkeypatch.setenv("GOOGLE_CLOUD_LOCATION", "us-central1")
     monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "a-bedrock-key")
     monkeypatch.setenv("AWS_REGION", "us-east-1")

@@ -12,6 +12,7 @@ from urllib.parse import parse_qs
 
 import jwt
 import pytest
+import requests
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
@@ -336,6 +337,38 @@ def test_azure_with_a_client_secret(issuer, serve, monkeypatch):
     assert tokens_sent(provider) == ["fetched-token-1"]
     client_of(provider, "azure").complete("Hi")  # a gateway, as in 0.1.0
     assert "authorization" not in provider.requests[1].headers
+
+
+def session_to(provider):
+    """It sends every request to the provider on loopback, whatever the URL."""
+
+    class Redirect(requests.adapters.HTTPAdapter):
+        def send(self, request, **options):
+            request.url = provider.url + request.path_url
+            return super().send(request, **options)
+
+    session = requests.Session()
+    session.mount("https://", Redirect())
+    return session
+
+
+@pytest.mark.parametrize("domain", ["azure.us", "azure.cn"])
+def test_a_sovereign_azure_is_asked_for_its_own_scope(sign_in, issuer, serve, domain):
+    sign_in("azure")
+    with session_to(serve()) as session:
+        sf.complete("azure-responses:m", "Hi", base_url=f"https://r.openai.{domain}", session=session)
+    assert issuer.forms[0]["scope"] == [f"https://cognitiveservices.{domain}/.default"]
+
+
+def test_another_universes_credentials_never_reach_the_public_one(sign_in, serve, monkeypatch):
+    sign_in("gcp", universe_domain="sovereign.test")
+    provider = serve("Hello.")
+    with session_to(provider) as session:
+        with pytest.raises(sf.ConfigError, match="GOOGLE_CLOUD_UNIVERSE_DOMAIN"):
+            sf.complete("vertex:m", "Hi", session=session)
+        assert not provider.requests
+        monkeypatch.setenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "sovereign.test")
+        assert sf.complete("vertex:m", "Hi", session=session).text == "Hello."
 
 
 def assert_signed(provider, request, credentials, service, region):

@@ -13,12 +13,12 @@ from ..._engine.auth import KEY_PLACEHOLDER, Auth
 from ..._providers.adapter import Endpoint, Host
 from ..._providers.cloud import Cloud
 from ..._vocabulary.errors import ConfigError
-from .aws import AwsSignIn, region_of_profile
-from .azure import AzureSignIn
+from .aws import AwsSignIn, configured_url, read_profile, regional_url
+from .azure import AZURE_CLOUDS, AzureSignIn, azure_domain
 from .endpoint import from_environment, resolve_endpoint, tidy
-from .gcp import PROJECT_PLACEHOLDER, GoogleSignIn
+from .gcp import PROJECT_PLACEHOLDER, PUBLIC_UNIVERSE, GoogleSignIn
 
-_AZURE_DOMAINS = (".azure.com", ".azure.us", ".azure.cn")
+_USUAL_AWS_URL = r"https://(bedrock-\w+)\.\{region\}\.(amazonaws\.com|api\.aws)"
 
 
 class CloudArguments(NamedTuple):
@@ -42,17 +42,26 @@ def resolve_cloud(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endp
 
 def _at_aws(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, Auth | None]:
     def find_region() -> str:
-        region = _setting("region", given.region, cloud.region_env) or _setting("region", region_of_profile())
+        region = _setting("region", given.region, cloud.region_env)
+        region = region or _setting("region", read_profile().get("region"))
         if not region:
             raise ConfigError(f"no region: {_advice('region', cloud.region_env)}", host=host.name)
         return region
 
-    region = find_region() if "{region}" in (host.base_url or "") and not _url_is_given(host, given) else None
-    endpoint = _endpoint(host, host.base_url and host.base_url.replace("{region}", region or ""), given)
-    endpoint = attrs.evolve(endpoint, key_is_token=True)
+    url, usual = host.base_url, re.fullmatch(_USUAL_AWS_URL, host.base_url or "")
+    # `configured_url` reads AWS's own variables, since a setting can switch them off.
+    is_aws_variable = usual and (host.base_url_env or "").startswith("AWS_ENDPOINT_URL")
+    located = attrs.evolve(host, base_url_env=None) if is_aws_variable else host
+    if url and "{region}" in url and not _url_is_given(located, given):
+        if usual:
+            profile = read_profile()
+            url = configured_url(usual[1], profile) or regional_url(usual[1], find_region(), profile)
+        else:
+            url = url.replace("{region}", find_region())
+    endpoint = attrs.evolve(_endpoint(located, url, given), host=host, key_is_token=True)
     if endpoint.api_key or not given.may_sign_in:
         return endpoint, None
-    return endpoint, AwsSignIn(endpoint, region or find_region(), cloud.service)
+    return endpoint, AwsSignIn(endpoint, find_region(), cloud.service)
 
 
 def _at_gcp(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, Auth | None]:
@@ -95,9 +104,12 @@ def _published_name(endpoint: Endpoint, publisher: str) -> str:
 
 
 def _vertex_origin(region: str) -> str:
+    domain = from_environment("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or PUBLIC_UNIVERSE
     if region in ("us", "eu"):
-        return f"https://aiplatform.{region}.rep.googleapis.com"
-    return f"https://{'' if region == 'global' else f'{region}-'}aiplatform.googleapis.com"
+        return f"https://aiplatform.{region}.rep.{domain}"
+    if from_environment("GOOGLE_API_USE_MTLS_ENDPOINT").lower() == "always":
+        domain = f"mtls.{domain}"
+    return f"https://{'' if region == 'global' else f'{region}-'}aiplatform.{domain}"
 
 
 def _at_azure(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint, Auth | None]:
@@ -107,12 +119,12 @@ def _at_azure(host: Host, cloud: Cloud, given: CloudArguments) -> tuple[Endpoint
         if not resource:
             advice = _advice("base_url", filter(None, [cloud.resource_env, host.base_url_env]))
             raise ConfigError(f"no base URL: {advice}", host=host.name)
-        url = url.replace("{resource}", resource)
+        url = re.sub(r"\.azure\.com$", azure_domain(), url.replace("{resource}", resource))
     endpoint = _endpoint(host, url, given)
     if endpoint.api_key or not given.may_sign_in:
         return attrs.evolve(endpoint, key_is_token=endpoint.api_key == KEY_PLACEHOLDER), None
     if cloud.keyless_gateways and given.base_url is not None:
-        at_azure = (urlsplit(endpoint.base_url).hostname or "").endswith(_AZURE_DOMAINS)
+        at_azure = (urlsplit(endpoint.base_url).hostname or "").endswith(tuple(AZURE_CLOUDS))
         if not at_azure:
             return endpoint, None
     return attrs.evolve(endpoint, api_key=KEY_PLACEHOLDER, key_is_token=True), AzureSignIn(endpoint)

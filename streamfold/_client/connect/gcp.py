@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -14,6 +15,7 @@ from .sign_in import SignIn
 
 #: Stands in the URL for a project that only the credentials name.
 PROJECT_PLACEHOLDER = "streamfold-project-placeholder"
+PUBLIC_UNIVERSE = "googleapis.com"
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -46,7 +48,12 @@ class GoogleSignIn(SignIn):
             if not project:
                 raise ConfigError(f"no project, and the credentials name none: {self._project_advice}")
             request = attrs.evolve(request, url=request.url.replace(PROJECT_PLACEHOLDER, project))
+        is_public = (urlsplit(request.url).hostname or "").endswith(f".{PUBLIC_UNIVERSE}")
         try:
+            if is_public and (universe := account.universe_domain) != PUBLIC_UNIVERSE:
+                raise ConfigError(
+                    f"the credentials are for {universe}: set GOOGLE_CLOUD_UNIVERSE_DOMAIN to that"
+                )
             if not account.valid:  # which it stops being some minutes before it expires
                 account.refresh(transport)
         except TransportError as error:

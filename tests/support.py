@@ -23,7 +23,7 @@ import streamfold
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
 SHARED = ROOT.parent / "shared"
-SSE_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+SSE_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "gemini-interactions")
 FORMATS = (*SSE_FORMATS, "bedrock-converse")
 #: Narrows the `wire` fixture, for a test that writes or edits a body as text.
 SSE_ONLY = pytest.mark.parametrize("wire", SSE_FORMATS)

@@ -42,7 +42,7 @@ def test_an_os_error_only_drops_the_connection():
 
 
 def test_end_sets_the_counts(serve, wire):
-    usage = sf.Usage(100, 50, 30, 0 if wire == "gemini" else 20, 0 if wire == "bedrock-converse" else 10)
+    usage = sf.Usage(100, 50, 30, 0 if "gemini" in wire else 20, 0 if wire == "bedrock-converse" else 10)
     assert serve(Reply("Hi", End(usage=usage))).client(wire).complete("Hi").usage == usage
 
 

@@ -31,7 +31,14 @@ from .response.builder import ResponseBuilder
 from .response.errors import read_http_error
 from .response.reader import EventReader
 
-FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse")
+FORMATS = (
+    "openai-chat",
+    "openai-responses",
+    "anthropic",
+    "gemini",
+    "bedrock-converse",
+    "gemini-interactions",
+)
 ThinkTags = bool | Literal["open"]
 
 

@@ -67,6 +67,13 @@ HOST_TABLE: dict[str, Row] = {
         "base_url_env": "GOOGLE_GEMINI_BASE_URL",
         "rules": {"prefill": "plain", **_CALLS_UNDER_A_SCHEMA},
     },
+    "gemini-interactions": {
+        "format": "gemini-interactions",
+        "base_url": "https://generativelanguage.googleapis.com",
+        "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "base_url_env": "GOOGLE_GEMINI_BASE_URL",
+        "rules": _CALLS_UNDER_A_SCHEMA,
+    },
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "key_env": "DEEPSEEK_API_KEY",

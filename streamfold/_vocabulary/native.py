@@ -64,6 +64,10 @@ class NativePart(_WireData):
         table, kind = _TYPES if "type" in self.data else _KEYS, self.kind
         if self.data.get("type") == "thinking":  # Mistral's holds a list, and Anthropic's a string
             return ["openai-chat" if isinstance(self.data.get(kind), list) else "anthropic"]
+        if self.data.get("type") in ("image", "audio", "video", "document") and {"data", "uri"} & {
+            *self.data
+        }:
+            return ["gemini-interactions"]  # Anthropic's have a `source`
         return [name for name, pattern in table.items() if re.fullmatch(pattern, kind)]
 
 

@@ -424,6 +424,79 @@ class Gemini(Dialect):
         return {"error": {"code": status, "message": message, "status": names.get(status, "UNKNOWN")}}
 
 
+def _interaction_event(kind: str, **fields: Any) -> bytes:
+    return f"event: {kind}\n".encode() + _data({**fields, "event_type": kind})
+
+
+class Interactions(Dialect):
+    sentinel = b"event: done\ndata: [DONE]\n\n"
+    reasons: ClassVar = {
+        "stop": "completed",
+        "tool_calls": "requires_action",
+        "length": "incomplete",
+        "pause": "requires_continuation",
+        "error": "failed",
+    }
+
+    def _interaction(self, event: str, status: str, **fields: Any) -> bytes:
+        head = {"id": self.id, "object": "interaction", "model": self.model, "status": status}
+        return _interaction_event(f"interaction.{event}", interaction={**head, **fields})
+
+    def _delta(self, part: Part, kind: str, **fields: Any) -> bytes:
+        return _interaction_event("step.delta", index=part.index, delta={"type": kind, **fields})
+
+    def start(self, usage: Usage) -> Events:
+        yield self._interaction("created", "in_progress")
+
+    def open(self, part: Part) -> Events:
+        steps: dict[str, Json] = {
+            "reasoning": {"type": "thought"},
+            "tool_call": {"type": "function_call", "id": part.id, "name": part.name, "arguments": {}},
+        }
+        step = steps.get(part.kind, {"type": "model_output"})
+        yield _interaction_event("step.start", index=part.index, step=step)
+
+    def delta(self, part: Part, text: str) -> Events:
+        if part.kind == "tool_call":
+            yield self._delta(part, "arguments_delta", arguments=text)
+        elif part.kind == "reasoning":
+            yield self._delta(part, "thought_summary", content={"type": "text", "text": text})
+        else:
+            yield self._delta(part, "text", text=text)
+
+    def cite(self, part: Part, passage: Passage) -> Events:
+        start = len(part.text[: passage.start_in_part].encode())
+        page = {"type": "url_citation", "url": passage.url, "title": passage.title}
+        file = {"type": "file_citation", "file_name": passage.title, "media_id": f"file-{passage.document}"}
+        span = {"start_index": start, "end_index": start + len(passage.text.encode())}
+        annotation = without_none(**(page if passage.url else file), source=passage.quote, **span)
+        yield self._delta(part, "text_annotation_delta", annotations=[annotation])
+
+    def close(self, part: Part) -> Events:
+        if part.kind == "reasoning":
+            yield self._delta(part, "thought_signature", signature=f"signed-{part.id}")
+        yield _interaction_event("step.stop", index=part.index)
+
+    def finish(self, reason: str, usage: Usage) -> Events:
+        token = {"continuation_token": f"continue-{self.id}"} if reason == "requires_continuation" else {}
+        counts = {
+            "total_tokens": usage.total_tokens,
+            "total_input_tokens": usage.input_tokens,
+            "total_cached_tokens": usage.cache_read_tokens,
+            "total_output_tokens": usage.output_tokens - usage.reasoning_tokens,
+            "total_thought_tokens": usage.reasoning_tokens,
+        }
+        yield self._interaction("completed", reason, usage={**counts, **self.cost}, **token, **self.extra)
+
+    def error_body(self, status: int, message: str) -> Json:
+        codes = {401: "unauthenticated", 402: "insufficient_quota", 429: "too_many_requests"}
+        code = codes.get(status, "service_unavailable" if status >= 500 else "invalid_argument")
+        return {"error": {"code": code, "message": message}}
+
+    def error(self, status: int, message: str) -> bytes:
+        return _interaction_event("error", **self.error_body(status, message))
+
+
 _EXCEPTIONS = {
     401: "UnrecognizedClient",
     402: "ServiceQuotaExceeded",
@@ -533,4 +606,5 @@ DIALECTS: dict[str, Callable[[str, str], Dialect]] = {
     "anthropic": Anthropic,
     "gemini": Gemini,
     "bedrock-converse": Converse,
+    "gemini-interactions": Interactions,
 }

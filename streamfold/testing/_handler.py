@@ -28,6 +28,7 @@ _FORMATS_BY_PATH = {
     "/messages": "anthropic",
     ":streamRawPredict": "anthropic",
     "enerateContent": "gemini",
+    "/interactions": "gemini-interactions",
     "/converse-stream": "bedrock-converse",
 }
 _JOB_PATH = re.compile(r"(.*/responses)/([^/]+)(/cancel)?")

@@ -99,6 +99,7 @@ def test_keys_and_urls_as_people_paste_them(serve, host, ending):
         ("anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "x-api-key"),
         ("anthropic", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "authorization"),
         ("gemini", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "x-goog-api-key"),
+        ("gemini-interactions", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL", "x-goog-api-key"),
         ("azure", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "authorization"),
     ],
 )

@@ -31,6 +31,7 @@ PLACES = {
     "openai-responses": lambda body: body["text"]["format"]["schema"],
     "anthropic": lambda body: body["output_config"]["format"]["schema"],
     "gemini": lambda body: body["generationConfig"]["responseJsonSchema"],
+    "gemini-interactions": lambda body: body["response_format"]["schema"],
     "bedrock-converse": lambda body: json.loads(
         body["outputConfig"]["textFormat"]["structure"]["jsonSchema"]["schema"]
     ),
@@ -53,7 +54,7 @@ def test_a_schema_goes_out_in_each_formats_dialect(serve, wire, schema):
     jsonschema.validate(ANSWER, sent)
     objects = [node for node in nodes(sent) if node.get("type") == "object"]
     assert len(objects) == 2
-    if wire != "gemini":
+    if not wire.startswith("gemini"):
         assert all(node["additionalProperties"] is False for node in objects)
     if wire.startswith("openai"):
         assert all(node["required"] == list(node["properties"]) for node in objects)

@@ -259,7 +259,7 @@ def test_with_no_call_allowed_the_schema_is_enforced_at_once(serve):
     assert provider.requests[0].json.keys() & {"tools", "response_format"} == {"response_format"}
 
 
-@pytest.mark.parametrize("host", ["openai", "anthropic", "gemini", "azure"])
+@pytest.mark.parametrize("host", ["openai", "anthropic", "gemini", "gemini-interactions", "azure"])
 def test_a_host_that_does_both_gets_both_and_its_text_is_not_held(serve, host):
     provider = serve(GOOD)
     assert len(list(provider.client(host).run("When?", tools=[tide], schema=Tide).iter_text())) == 2

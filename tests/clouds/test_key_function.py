@@ -33,6 +33,7 @@ def fixed_key():
     [
         ("anthropic", "x-api-key", ""),
         ("gemini", "x-goog-api-key", ""),
+        ("gemini-interactions", "x-goog-api-key", ""),
         *(
             (host, "authorization", "Bearer ")
             for host in (

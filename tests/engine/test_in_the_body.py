@@ -94,6 +94,7 @@ SERVER_TOOLS = {
     },
     "anthropic": {"type": "content_block_start", "index": 0, "content_block": {"type": "server_tool_use"}},
     "gemini": {"candidates": [{"content": {"parts": [{"executableCode": {"code": "1"}}]}}]},
+    "gemini-interactions": {"event_type": "step.start", "index": 0, "step": {"type": "code_execution_call"}},
 }
 
 

@@ -14,7 +14,8 @@ CAP_KEYS = ("max_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 
 
 def cap_of(request):
-    body = request.json.get("generationConfig") or request.json.get("inferenceConfig", request.json)
+    places = ("generationConfig", "generation_config", "inferenceConfig")
+    body = next(filter(None, map(request.json.get, places)), request.json)
     return next((body[key] for key in CAP_KEYS if key in body), None)
 
 

@@ -188,7 +188,7 @@ def test_of_too_many_marks_the_newest_stay(sent, host, caplog):
     assert "the 2 oldest cache marks" in caplog.text
 
 
-@pytest.mark.parametrize("host", ["openai", "openai-chat", "gemini", "groq"])
+@pytest.mark.parametrize("host", ["openai", "openai-chat", "gemini", "gemini-interactions", "groq"])
 def test_a_host_without_cache_marks_gets_the_same_request_as_without_them(sent, host):
     unmarked = json.loads(json.dumps(MARKED).replace("cache_control", "ignored"))
     assert sent(host, *MARKED, cache=True) == sent(host, *unmarked)

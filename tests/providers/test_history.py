@@ -151,7 +151,7 @@ def test_a_conversation_goes_on_at_any_host(serve, wire, host):
         re.fullmatch("[a-zA-Z0-9]{9}" if host == "mistral" else "[a-zA-Z0-9_-]{1,40}", found) for found in ids
     )
     assert "Secret plan" not in text and "signed-" not in text
-    assert text.count(PLACEHOLDER) == (host == "gemini")
+    assert text.count(PLACEHOLDER) == host.startswith("gemini")
     assert ('"reasoning_content":""' in text) == (host == "deepseek")
 
 
@@ -196,7 +196,8 @@ def test_errors_and_images_in_results(serve, wire):
         sf.ToolResult(failed, "Broke", is_error=True),
     ]
     text = next_request(provider, wire, ["Question", response, *results]).body.decode()
-    flag = {"anthropic": '"Broke","is_error":true', "gemini": '"error":"Broke"'}.get(wire, "Error: Broke")
+    flags = dict.fromkeys(("anthropic", "gemini-interactions"), '"Broke","is_error":true')
+    flag = {**flags, "gemini": '"error":"Broke"'}.get(wire, "Error: Broke")
     assert text.index(flag) < text.index("Here") < text.index("R0lGODlh")
 
 

@@ -261,7 +261,9 @@ def test_a_mark_that_is_left_out_is_logged(sent, caplog):
 
 
 @pytest.mark.parametrize("name", ["garden.water", "9:lives", "x" * 100])
-@pytest.mark.parametrize("host", ["openai-chat", "openai", "anthropic", "gemini", "bedrock"])
+@pytest.mark.parametrize(
+    "host", ["openai-chat", "openai", "anthropic", "gemini", "gemini-interactions", "bedrock"]
+)
 def test_a_tool_is_called_by_its_own_name_whatever_the_host_allows(serve, host, name):
     def answer(request):
         alias = re.search(r'"name": ?"([^"]+)"', request.body.decode())[1]

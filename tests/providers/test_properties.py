@@ -16,6 +16,7 @@ TERMINAL_FRAMES = {
     "openai-responses": b'"type":"response.completed"',
     "anthropic": b'"stop_reason":"tool_use"',
     "gemini": b'"finishReason"',
+    "gemini-interactions": b'"status":"requires_action"',
 }
 JUNK = [None, True, 0, -1, 1.5, 1e400, "", "x", "\ud800", [], [None], [[]], ["x"], {}, {"type": 1}, {"x": {}}]
 

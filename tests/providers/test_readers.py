@@ -41,7 +41,7 @@ def test_a_call_that_is_not_json_fails_the_turn(wire):
 
 
 @pytest.mark.parametrize("arguments", ["", '{"a": '])
-@pytest.mark.parametrize("wire", FORMATS[:3])
+@pytest.mark.parametrize("wire", [*FORMATS[:3], "gemini-interactions"])
 def test_a_last_call_that_the_cap_cut_is_not_complete(wire, arguments):
     reply = Reply(CallTool("first"), CallTool("second", arguments), End("length"))
     chunks = list(sf.parse_stream(wire, reply.body(wire)))
@@ -56,7 +56,7 @@ def test_a_cut_block_gets_no_block_end(wire):
     assert not of_type(sf.parse_stream(wire, Reply("Half a", Cut()).body(wire)), sf.BlockEnd)
 
 
-@pytest.mark.parametrize("wire", ["openai-chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("wire", ["openai-chat", "anthropic", "gemini", "gemini-interactions"])
 def test_an_error_after_the_finish_reason_outranks_it(wire):
     response = folded(wire, Reply("Text", End(), Fail("Late")))
     assert (response.finish_reason, response.error.message) == ("interrupted", "Late")
@@ -173,6 +173,10 @@ DOCUMENTS = {
         "stop_reason": "end_turn",
     },
     "gemini": [gemini({"text": "Who"}), gemini({"text": "le"}, finish="STOP")],
+    "gemini-interactions": {
+        "status": "completed",
+        "steps": [{"type": "model_output", "content": [{"type": "text", "text": "Whole"}]}],
+    },
     "bedrock-converse": {"output": {"message": {"content": [{"text": "Whole"}]}}, "stopReason": "end_turn"},
 }
 
@@ -229,7 +233,7 @@ def test_an_empty_body_is_named_as_such(wire):
 
 
 @pytest.mark.parametrize("reason", ["error", "length"])
-@pytest.mark.parametrize("wire", ["openai-chat", "anthropic", "gemini"])
+@pytest.mark.parametrize("wire", ["openai-chat", "anthropic", "gemini", "gemini-interactions"])
 def test_a_later_stop_does_not_erase_a_graver_reason(wire, reason):
     assert folded(wire, Reply(CallTool("a", {"x": 1}), End(reason), End("stop"))).finish_reason == reason
 

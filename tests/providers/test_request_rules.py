@@ -199,6 +199,8 @@ MODELS = [
 def test_random_histories_give_requests_that_keep_the_hosts_rules(host, model, cases):
     sent = 0
     for seed, (messages, options, words) in enumerate(cases):
+        if host == "gemini-interactions" and "reasoning" in options:  # it has no "none"
+            options = {**options, "reasoning": "minimal"}
         try:
             body = request_for(host, messages, model, **options)
         except sf.ConfigError as error:

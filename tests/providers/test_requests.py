@@ -46,8 +46,16 @@ def test_a_bare_request_holds_nothing_that_was_not_given(sent, wire):
             "/v1beta/models/scripted:streamGenerateContent?alt=sse",
             {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}]},
         ),
+        "gemini-interactions": (
+            "/v1/interactions",
+            {
+                **head,
+                "input": [{"type": "user_input", "content": [{"type": "text", "text": "Hi"}]}],
+                "store": False,
+            },
+        ),
     }[wire]
-    header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(wire, "authorization")
+    header = {"anthropic": "x-api-key", "gemini": "x-goog-api-key"}.get(wire.split("-")[0], "authorization")
     assert request.headers[header].removeprefix("Bearer ") == "scripted-key"
 
 
@@ -151,6 +159,28 @@ FULL = {
             "temperature": 0,
             "topP": 0.5,
             "thinkingConfig": {"includeThoughts": True, "thinkingLevel": "HIGH"},
+        },
+    },
+    "gemini-interactions": {
+        "system_instruction": "Be brief",
+        "input": [
+            {
+                "type": "user_input",
+                "content": [
+                    {"type": "text", "text": "Look"},
+                    {"type": "image", "mime_type": "image/png", "data": PNG_64},
+                    {"type": "document", "mime_type": "application/pdf", "data": PDF_64},
+                ],
+            }
+        ],
+        "tools": [{"type": "function", **WEATHER}],
+        "generation_config": {
+            "max_output_tokens": 99,
+            "temperature": 0,
+            "top_p": 0.5,
+            "thinking_level": "high",
+            "thinking_summaries": "auto",
+            "tool_choice": {"allowed_tools": {"mode": "any", "tools": ["weather"]}},
         },
     },
     "bedrock-converse": {

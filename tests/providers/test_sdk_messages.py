@@ -76,7 +76,7 @@ def history(origin, serve):
 
 def test_an_sdks_history_goes_to_every_format(serve, origin, history):
     provider = serve()
-    for wire in (*HISTORIES, "bedrock-converse"):
+    for wire in (*HISTORIES, "bedrock-converse", "gemini-interactions"):
         for messages in (history, sf.loads(sf.dumps(history))):
             provider.client(wire).complete(messages, tools=TOOLS)
         first, body = (request.body.decode() for request in provider.requests[-2:])

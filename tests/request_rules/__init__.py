@@ -8,7 +8,7 @@ import json
 
 import streamfold as sf
 
-from . import anthropic, bedrock_converse, gemini, makers, openai_chat, openai_responses
+from . import anthropic, bedrock_converse, gemini, gemini_interactions, makers, openai_chat, openai_responses
 
 CHECKERS = {
     "openai-chat": openai_chat.check,
@@ -16,6 +16,7 @@ CHECKERS = {
     "anthropic": anthropic.check,
     "gemini": gemini.check,
     "bedrock-converse": bedrock_converse.check,
+    "gemini-interactions": gemini_interactions.check,
 }
 
 

@@ -14,7 +14,9 @@ def saved(provider, host="openai-chat"):
     return sf.loads(sf.dumps([response]))[0]
 
 
-@pytest.mark.parametrize("host", ["openai", "openai-chat", "anthropic", "gemini", "bedrock"])
+@pytest.mark.parametrize(
+    "host", ["openai", "openai-chat", "anthropic", "gemini", "gemini-interactions", "bedrock"]
+)
 @pytest.mark.parametrize("ending", [Cut(), End("length")], ids=repr)
 def test_continue_from_yields_the_new_text_and_returns_the_whole(serve, host, ending):
     provider = serve(Reply(Think("Hm"), "One two", ending), " three")

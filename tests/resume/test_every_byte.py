@@ -79,6 +79,7 @@ def check_every_cut(client, cuts, check):
         ("xai", "anthropic", "ask", len(TEXT)),
         ("xai", "gemini", "ask", 30),
         ("bedrock", "bedrock-converse", "ask", 30),
+        ("gemini-interactions", "gemini-interactions", "ask", 30),
     ],
 )
 def test_the_text_arrives_exactly_once(serve, cuts_in, host, format, method, repeat):

@@ -15,7 +15,7 @@ from ..response.metadata import first_text, objects
 _CHARACTERS_A_FRAGMENT = 1024
 
 
-class _ByteOffsets:
+class ByteOffsets:
     """Turns byte offsets into indexes, at a cost that does not grow with the text."""
 
     def __init__(self, builder: ResponseBuilder) -> None:
@@ -56,7 +56,7 @@ def _describe(chunk: Json) -> Citation:
 class GroundingReader:
     def __init__(self, builder: ResponseBuilder) -> None:
         self._builder = builder
-        self._offsets = _ByteOffsets(builder)
+        self._offsets = ByteOffsets(builder)
         #: Indexes in supports count along the chunks of all events.
         self._chunks: list[Json] = []
         self._cited_chunks: set[int] = set()

@@ -40,7 +40,7 @@ _CAP_PATHS = ("generationConfig.maxOutputTokens", "generationConfig.thinkingConf
 
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
-    entries, continuation = _split_continuation(prompt.messages, endpoint.origin)
+    entries, continuation = split_continuation(prompt.messages, endpoint.origin, "continuationToken")
     prompt = with_fitting_tools(prompt, GEMINI_NAMES)
     turns = prepare(entries, endpoint, r"[\w-]{1,128}", names=GEMINI_NAMES)
     refuse_blank_ending(turns, endpoint)
@@ -82,13 +82,13 @@ def _url(endpoint: Endpoint) -> str:
     return endpoint.url(f"{version}/models/{model}:streamGenerateContent", "alt=sse")
 
 
-def _split_continuation(entries: Sequence[Entry], origin: str) -> tuple[Sequence[Entry], Any]:
+def split_continuation(entries: Sequence[Entry], origin: str, key: str) -> tuple[Sequence[Entry], Any]:
     """A paused answer goes on from its token: the same request again, without the output so far."""
     tokens: list[Any] = []
     for entry in reversed(entries):
         blocks = entry.blocks if isinstance(entry, Response) and entry.finish_reason == "pause" else ()
         own = (state_of(block) for block in blocks if block.replay and block.replay.is_valid_at(origin))
-        found = [state["continuationToken"] for state in own if "continuationToken" in state]
+        found = [state[key] for state in own if key in state]
         if not found:
             break
         tokens.append(found[-1])

@@ -102,6 +102,13 @@ def steps_of(usage: Usage) -> list[Usage]:
 _LOCAL_HOSTS = ("ollama", "vllm", "llama.cpp", "lmstudio")
 #: These names stand for any server of that format.
 _ANY_SERVER = ("openai-chat", "openai-responses")
+#: For Interactions, which genai-prices cannot read.
+_UNITS_BY_MODALITY = {
+    "input": "input_{}_tokens",
+    "cached": "cache_{}_read_tokens",
+    "output": "output_{}_tokens",
+}
+_MEDIA = ("audio", "image", "video")
 
 
 def list_price(usage: Usage, host: str | None, model: str | None) -> Decimal | None:
@@ -146,6 +153,10 @@ def _price(usage: Usage, seller: Provider, model: ModelInfo, context: dict[str, 
     with suppress(LookupError, TypeError):  # Claude behind a gateway that speaks Chat
         split = raw.get("cache_creation") or raw["prompt_tokens_details"]["cache_creation_token_details"]
         details["cache_write_1h_tokens"] = split["ephemeral_1h_input_tokens"]
+    for kind, unit in _UNITS_BY_MODALITY.items():
+        with suppress(LookupError, TypeError):
+            media = (each for each in raw[f"{kind}_tokens_by_modality"] if each["modality"] in _MEDIA)
+            details |= {unit.format(each["modality"]): each["tokens"] for each in media}
     try:
         return model.calc_price(Units(**details | counts), seller, price_context=context).total_price
     except ValueError:  # the details overlap, and the host does not say by how much

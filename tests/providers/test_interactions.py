@@ -270,9 +270,14 @@ REQUESTS = {
         {
             "input": [
                 user("Hi"),
-                {"type": "thought", "signature": encoded(b"skip_thought_signature_validator")},
                 output("So"),
-                {"type": "function_call", "id": "c1", "name": "weather", "arguments": {"city": "Oslo"}},
+                {
+                    "type": "function_call",
+                    "id": "c1",
+                    "name": "weather",
+                    "arguments": {"city": "Oslo"},
+                    "signature": encoded(b"skip_thought_signature_validator"),
+                },
                 {
                     "type": "function_result",
                     "call_id": "c1",
@@ -293,7 +298,9 @@ def test_a_request_is_the_one_that_the_sdk_makes(serve, ours, theirs):
     sdk_events(provider, **{"input": [user("Hi")], **theirs})
     first, second = ((each.path, each.headers["x-goog-api-key"], each.json) for each in provider.requests)
     assert first == second
-    assert unknown_to_the_sdk(sdk_types.CreateModelInteraction.model_validate(first[2])) == []
+    # Google's own calls have a signature in the recordings, though the SDK's type lacks it.
+    untyped = ["signature" for step in theirs.get("input", ()) if step["type"] == "function_call"]
+    assert unknown_to_the_sdk(sdk_types.CreateModelInteraction.model_validate(first[2])) == untyped
     check_request(WIRE, first[2])
 
 
@@ -381,6 +388,16 @@ def test_a_signature_on_a_call_goes_back_on_it(sent, at_start, in_delta):
     ]
 
 
+def test_a_server_tools_signed_steps_go_with_refused_reasoning(serve):
+    search = start(0, "google_search_call", id="s", signature="stale")
+    found = start(1, "google_search_result", call_id="s", signature="stale")
+    answer = HttpReply(sse(search, found, *says(2, "Found"), end()))
+    provider = serve(answer, ErrorReply(400, "Invalid thought signature"), "Whole")
+    client = provider.client(WIRE)
+    assert client.complete(["Hi", client.complete("Hi"), "More"]).text == "Whole"
+    assert provider.requests[2].json["input"] == [user("Hi"), output("Found"), user("More")]
+
+
 def test_media_that_the_model_made_is_kept_and_goes_back(sent):
     image = {"type": "image", "mime_type": "image/png", "data": encoded(PNG)}
     response = folded(
@@ -447,6 +464,7 @@ def test_an_error_is_an_error_under_any_status(status):
         [end(status, errors=[BOOM])],
         [end(status, error=BOOM)],
         [{**end(status), "error": BOOM}],
+        [{**end(status), "errors": [BOOM]}],
         [update("in_progress", error=BOOM), end(status)],
         [start(1, "model_output", error={"code": 13, "message": "Boom"}), stop(1), end(status)],
         [{"event_type": "error", "error": BOOM}, end(status)],
@@ -454,6 +472,12 @@ def test_an_error_is_an_error_under_any_status(status):
     ):
         response = folded(*says(0, "Text"), *events)
         assert (response.partial, response.error.message, response.text) == (True, "Boom", "Text")
+
+
+def test_an_error_with_no_values_is_none():
+    blank = {"error": {"code": None, "message": ""}}
+    response = folded(*says(0, "Text", {**delta(0, "text", text="!"), **blank}), end(**blank))
+    assert (response.text, response.finish_reason) == ("Text!", "stop")
 
 
 def test_steps_that_the_ending_repeats_count_once_and_a_new_call_is_not_lost():

@@ -15,6 +15,7 @@ from streamfold.testing import HttpReply
 RECORDINGS = [
     *recordings("*/*.sse"),
     *recordings("bedrock/*.bin"),
+    *recordings("interactions/*.jsonl"),
     *recordings("turns/*/*.sse"),
     *recordings("resume/*/*.sse"),
 ]
@@ -24,6 +25,7 @@ EXTRACTORS = {
     "openai-responses": ("openai", "responses"),
     "anthropic": ("anthropic", "default"),
     "gemini": ("google", "default"),
+    "gemini-interactions": ("google", "default"),
     "bedrock": ("aws", "default"),
 }
 #: The recordings' models are of every age, so each is also priced as one that has all kinds of prices.
@@ -36,8 +38,18 @@ LISTED = {
 
 
 def recorded(path):
+    if path.parent.name == "interactions":
+        body = sse(*map(json.loads, path.read_bytes().splitlines()))
+        return "gemini-interactions", sf.fold(sf.parse_stream("gemini-interactions", body))
     wire = next(name for name in (*SSE_FORMATS, "bedrock") if path.parent.name.startswith(name))
     return wire, sf.fold(sf.parse_stream(wire, path.read_bytes()))
+
+
+def in_geminis_names(usage):
+    """genai-prices has no reader for Interactions."""
+    names = {"input": "prompt", "output": "candidates", "thought": "thoughts", "cached": "cachedContent"}
+    names["tool_use"] = "toolUsePrompt"
+    return {f"{older}TokenCount": usage[f"total_{name}_tokens"] for name, older in names.items()}
 
 
 def price(model, provider=None, context=None, **counts):
@@ -64,6 +76,7 @@ def test_a_recordings_list_price_agrees_with_genai_prices(path):
         assert response.estimate_cost() is None
         return
     raw, (provider, flavor) = response.usage.raw, EXTRACTORS[wire]
+    raw = in_geminis_names(raw) if wire == "gemini-interactions" else raw
     # xAI's reasoning is outside its output count, which only its own extractor knows.
     reader = "x-ai" if path.name.startswith("xai") else provider
     sellers = [LISTED[provider]]
@@ -101,6 +114,11 @@ def claude_answer(usage, last=None, model="claude-sonnet-4-5"):
 
 def gemini_answer(usage, model):
     return sse({"candidates": [{"finishReason": "STOP"}], "usageMetadata": usage, "modelVersion": model})
+
+
+def interactions_answer(usage, **fields):
+    interaction = {"status": "completed", "model": "gemini-2.5-flash", "usage": usage, **fields}
+    return sse({"event_type": "interaction.completed", "interaction": interaction})
 
 
 @pytest.mark.parametrize(
@@ -233,6 +251,23 @@ PRICED = {
         "gemini",
         gemini_answer({**AUDIO, "cachedContentTokenCount": 500}, "gemini-2.5-flash"),
         lambda: price("gemini-2.5-flash", input=1000, output=10, cache_read=500),
+    ),
+    "audio in Interactions": (
+        "gemini-interactions",
+        interactions_answer(
+            {
+                "total_input_tokens": 1000,
+                "total_cached_tokens": 500,
+                "input_tokens_by_modality": [{"modality": "audio", "tokens": 900}],
+                "cached_tokens_by_modality": [{"modality": "audio", "tokens": 450}],
+            }
+        ),
+        lambda: price("gemini-2.5-flash", input=1000, cache_read=500, input_audio=900, cache_audio_read=450),
+    ),
+    "the flex tier in Interactions": (
+        "gemini-interactions",
+        interactions_answer({"total_input_tokens": 21}, model="gemini-4-neon", service_tier="flex"),
+        lambda: price("gemini-4-neon", input=21) / 2,
     ),
     "the flex tier": (
         "openai",

@@ -9,16 +9,17 @@ import attrs
 
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
+from ..._vocabulary.usage import COUNTS
 from ..gemini.grounding import ByteOffsets
 from ..gemini.reader import UsageCounts
 from ..response.builder import OpenBlock, ResponseBuilder, string
 from ..response.errors import is_error
-from ..response.metadata import first_text, objects, read_cost
+from ..response.metadata import first_text, objects
 from ..response.reader import EventReader
 from .steps import MEDIA
 
 #: What generateContent calls each count.
-_COUNTS = {
+_OLDER_NAMES = {
     "total_input_tokens": "promptTokenCount",
     "total_tool_use_tokens": "toolUsePromptTokenCount",
     "total_cached_tokens": "cachedContentTokenCount",
@@ -90,7 +91,7 @@ class InteractionsReader(EventReader):
             self.fail(payload)
         else:
             return
-        if payload.get("error"):  # beside an event of any kind
+        if is_error(payload, has_answer=True):  # beside an event of any kind
             self.fail(payload)
         self.recognised = True
 
@@ -236,8 +237,8 @@ class InteractionsReader(EventReader):
         # A plain "completed" does not undo what an earlier update said, such as that the cap was reached.
         if status and (status != "completed" or self._status in _RUNNING):
             self._status = status
-        for error in filter(None, [wire.get("error"), *(wire.get("errors") or ())]):
-            self.fail(error, declared_failed=True)
+        if is_error(wire, has_answer=True):
+            self.fail(wire, declared_failed=True)
 
     def _end(self, wire: Json) -> None:
         has_ended = wire.get("status") not in _RUNNING
@@ -272,11 +273,11 @@ class InteractionsReader(EventReader):
     def _read_usage(self, wire: Json | None) -> None:
         if not wire:
             return
-        counts = {_COUNTS[name]: wire.get(name) for name in _COUNTS}
+        counts = {older: wire.get(name) for name, older in _OLDER_NAMES.items()}
         if wire.get("total_tokens") == sum(wire.get(name) or 0 for name in _BESIDE_TOOL_USE):
             counts["toolUsePromptTokenCount"] = 0  # the total has no room for it, so it is part of the input
         if usage := self._usage.merge(counts):
-            self.builder.report(attrs.evolve(usage, cost=read_cost(wire), raw=wire))
+            self.report_usage(wire, *(getattr(usage, name) for name in COUNTS))
 
 
 def _as_text(arguments: Any) -> str:

@@ -12,6 +12,7 @@ from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
 from ..gemini.request import CURES as GEMINI_CURES
 from ..gemini.request import split_continuation
+from ..request.changes import may_add
 from ..request.history import SYSTEM_ROLES, HistoryTurn, prepare, refuse_blank_ending
 from ..request.schema import SCHEMA_AFTER_TOOLS
 from ..request.tools import GEMINI_NAMES, with_fitting_tools
@@ -39,13 +40,13 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         seed=prompt.seed,
         stop_sequences=list(prompt.stop) or None,
         thinking_level=prompt.reasoning,
-        thinking_summaries="auto" if prompt.reasoning else None,
+        thinking_summaries="auto" if prompt.reasoning and may_add(prompt, "thinking_summaries") else None,
         tool_choice=_tool_choice(prompt),
     )
     body = without_none(
         model=endpoint.model.removeprefix("models/"),
         system_instruction=_system(endpoint, turns) or None,
-        input=write_steps(endpoint, (turn for turn in turns if turn.role not in SYSTEM_ROLES)),
+        input=write_steps(endpoint, prompt, (turn for turn in turns if turn.role not in SYSTEM_ROLES)),
         stream=True,
         store=False,
         tools=_tools(prompt) or None,

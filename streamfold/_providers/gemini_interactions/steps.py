@@ -11,9 +11,9 @@ from ..._vocabulary.blocks import Opaque, Reasoning, ToolCall
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.messages import ToolResult
 from ..._vocabulary.native import NativePart
+from ..._vocabulary.prompt import Prompt
 from ..adapter import Endpoint
-from ..gemini.contents import PLACEHOLDER_SIGNATURE
-from ..request.changes import note_change
+from ..request.changes import may_add, note_change
 from ..request.documents import as_prompt_text, check_image
 from ..request.history import (
     HistoryTurn,
@@ -23,17 +23,21 @@ from ..request.history import (
     opening,
     state_of,
 )
+from ..request.makers import PLACEHOLDER_SIGNATURE
+from ..request.refusals import DROP_REASONING
 
 #: The types of content beside text.
 MEDIA = ("image", "audio", "video", "document")
 
 
-def write_steps(endpoint: Endpoint, turns: Iterable[HistoryTurn]) -> list[Json]:
+def write_steps(endpoint: Endpoint, prompt: Prompt, turns: Iterable[HistoryTurn]) -> list[Json]:
     steps: list[Json] = []
     # Neighbouring answers, such as a paused one and its rest, are one turn to the model.
     for is_answer, group in groupby(turns, lambda turn: turn.role == "assistant"):
         if is_answer:
-            steps += _signed([step for turn in group for step in _model_steps(endpoint, turn.parts)])
+            answer = [step for turn in group for step in _model_steps(endpoint, prompt, turn.parts)]
+            _sign_first_call(answer, prompt)
+            steps += answer
         else:
             steps += [step for turn in group for step in _user_steps(endpoint, turn)]
     if not steps:
@@ -57,7 +61,7 @@ def _result(result: ToolResult) -> Json:
     return {"type": "function_result", "call_id": result.call.id, **fields}
 
 
-def _model_steps(endpoint: Endpoint, parts: Iterable[Any]) -> Iterator[Json]:
+def _model_steps(endpoint: Endpoint, prompt: Prompt, parts: Iterable[Any]) -> Iterator[Json]:
     for part in parts:
         state = state_of(part)
         if isinstance(part, ToolCall):
@@ -68,21 +72,23 @@ def _model_steps(endpoint: Endpoint, parts: Iterable[Any]) -> Iterator[Json]:
             if signature := state.get("signature"):
                 yield without_none(type="thought", signature=signature, summary=summary or None)
         elif isinstance(part, Opaque) and part.kind not in MEDIA:
-            if part.kind != "continuation":
+            # A server tool's steps are signed too, and are not valid without that.
+            if part.kind != "continuation" and DROP_REASONING.name not in prompt.cures:
                 yield state
         elif content := _content(endpoint, part):
             yield {"type": "model_output", "content": [content]}
 
 
-def _signed(steps: list[Json]) -> list[Json]:
+def _sign_first_call(steps: list[Json], prompt: Prompt) -> None:
     """A turn's first call needs a signature, which Google puts on it or on a thought before it."""
     for step in steps:
         if step.get("signature") and step["type"] in ("thought", "function_call"):
-            break
+            return
         if step["type"] == "function_call":
-            note_change("giving an unsigned tool call the placeholder signature")
-            return [{"type": "thought", "signature": PLACEHOLDER_SIGNATURE}, *steps]
-    return steps
+            if may_add(prompt, "signature", "thought signature"):
+                note_change("giving an unsigned tool call the placeholder signature")
+                step["signature"] = PLACEHOLDER_SIGNATURE
+            return
 
 
 def _content(endpoint: Endpoint, part: Any) -> Json | None:

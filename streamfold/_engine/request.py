@@ -176,7 +176,8 @@ class TargetRequest:
             method = "prefill" if prefills else "ask"
             prompt = _for_the_rest(prompt, self.text, None if prefills else resume.prompt)
         may_reconnect = resume.reconnect and resume.max_resumes > 0 and _FOREGROUND.name not in prompt.cures
-        in_background = may_reconnect and endpoint.host.rules.background
+        rules, is_stored = endpoint.host.rules, bool(prompt.extra_body.get("store"))
+        in_background = may_reconnect and rules.background and (is_stored or not rules.background_needs_store)
         with noting_changes() as changes:
             request = build_with_schema(endpoint, adapter.in_background(prompt) if in_background else prompt)
         if method == "prefill":

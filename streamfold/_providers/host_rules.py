@@ -45,6 +45,8 @@ class HostRules:
 
     #: It has Responses' background mode, so a cut stream can be reconnected.
     background: bool = False
+    #: That mode works only if the caller lets it store the answer.
+    background_needs_store: bool = False
     #: How it is told to go on from a last assistant message: by that alone, or by one of these two keys.
     prefill: Literal["plain", "prefix", "continue_final_message"] | None = None
     #: Its answer begins with the prefill.

@@ -160,7 +160,7 @@ HOST_TABLE: dict[str, Row] = {
     "azure-responses": {
         **_AZURE_OPENAI,
         "format": "openai-responses",
-        "rules": _GPT_RULES,  # Azure's background mode works only for answers that it stores
+        "rules": {**_GPT_RULES, "background": True, "background_needs_store": True},
         "cloud": {"name": "azure"},
     },
     "azure-anthropic": {

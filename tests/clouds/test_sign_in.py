@@ -447,8 +447,7 @@ def test_missing_credentials_stop_a_batch(serve):
 def test_reconnecting_and_cancelling_on_azure_are_signed_in_too(sign_in, serve):
     sign_in("azure")
     provider = serve(Reply("The first half", Cut()), " and the rest.", Reply("Another", Stall()))
-    host = sf.Host.named("azure-responses", rules={"background": True})
-    client = client_of(provider, "azure-responses", resume=True, host=host, extra_body={"store": True})
+    client = client_of(provider, "azure-responses", resume=True, extra_body={"store": True})
     response = client.complete("Hi")
     assert (response.text, response.resumes) == ("The first half and the rest.", ("reconnect",))
     with client.stream("Hi") as stream:

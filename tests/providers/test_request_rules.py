@@ -71,7 +71,7 @@ SCHEMAS = [
 CAUSES = (
     "a blank prompt|messages is empty|a PDF|by URL|a document of the type|an image of the type|media_type is"
     "|it belongs to the|cannot be strict|cannot enforce|cannot send a schema together with cite"
-    "|logprobs|stop"
+    "|logprobs|stop|the lowest effort"
 )
 
 

@@ -271,7 +271,6 @@ def test_anthropics_version_follows_the_sampling_keys(sent):
         ("groq", {"reasoning": 2000}, "effort word"),
         ("anthropic", {"reasoning": 2000, "max_tokens": 2000}, "below max_tokens"),
         ("anthropic", {"reasoning": "minimal"}, "lowest effort"),
-        ("deepseek", {"schema": PARAMETERS}, "json_object"),
         ("azure", {"messages": sf.Message("user", sf.Document(b"%PDF"))}, "a PDF"),
         ("openai-chat", {"messages": sf.Message("user", sf.Document("https://files.test/a.pdf"))}, "by URL"),
         ("gemini", {"messages": sf.Message("user", sf.Image("https://files.test/picture"))}, "media_type"),

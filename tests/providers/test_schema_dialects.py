@@ -1,6 +1,7 @@
 """A schema in a host's dialect keeps that host's rules, and still describes the same values."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -131,7 +132,12 @@ def test_a_tools_schema_has_one_object_at_its_root(sent, host, schema, good, bad
         ),
     ],
 )
-def test_anthropics_limits_cover_the_whole_request(sent, limit, make, said):
-    sent("anthropic", **make(limit))
-    with pytest.raises(sf.ConfigError, match=f"{said}.* has {limit + 1}"):
-        sent("anthropic", **make(limit + 1))
+def test_anthropics_limits_cover_the_whole_request(sent, caplog, limit, make, said):
+    fitting = sent("anthropic", **make(limit))
+    if "schema" in (over := make(limit + 1)):
+        caplog.set_level("DEBUG", "streamfold")
+        assert "output_config" in fitting and "output_config" not in sent("anthropic", **over)
+        assert re.search(f"{said}.* has {limit + 1}", caplog.text)
+    else:
+        with pytest.raises(sf.ConfigError, match=f"{said}.* has {limit + 1}"):
+            sent("anthropic", **over)

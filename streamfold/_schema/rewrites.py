@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from .._vocabulary.errors import ConfigError
@@ -13,6 +14,7 @@ from .validation import resolve_reference
 MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _LISTS_OF_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLE_SCHEMAS = ("items", "additionalProperties")
+_MOST_NESTED_REFERENCES, _LARGEST_INLINED = 10, 50_000
 _TYPE_NAMES = {
     type(None): "null",
     bool: "boolean",
@@ -69,6 +71,19 @@ def inlined(node: Json, root: Json) -> Json:
     if not isinstance(target, dict):
         return node
     return {**target, **{name: value for name, value in node.items() if name != "$ref"}}
+
+
+def without_references(schema: Json) -> Json:
+    """With each definition in place of its `$ref`. A recursive or huge schema stays as it is."""
+    result = {name: value for name, value in schema.items() if name not in ("$defs", "definitions")}
+    for _ in range(_MOST_NESTED_REFERENCES):
+        if '"$ref"' not in (text := compact_json(result)):
+            return result
+        if len(text) > _LARGEST_INLINED:
+            break
+        with suppress(ConfigError):  # the host may know what it points to
+            result = rewrite(result, lambda node: inlined(node, schema))
+    return schema
 
 
 def with_top_level_references(schema: Json) -> Json:

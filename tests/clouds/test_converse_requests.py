@@ -293,6 +293,16 @@ def test_documents_get_names_that_fit_and_text_beside_them(send):
     assert "a,b\n" in notes[0]["text"]
 
 
+@pytest.mark.parametrize(
+    ("source", "filename"), [("s3://bucket/a.pdf", None), (b"PK\x03\x04\xff", "plan.docx")]
+)
+def test_a_document_that_cannot_be_cited_has_citations_only_if_the_caller_asks(send, source, filename):
+    for cite in (False, True):
+        documents = [sf.Document(PDF, cite=True), sf.Document(source, filename=filename, cite=cite)]
+        content = send(sf.Message("user", documents))["messages"][0]["content"]
+        assert ["citations" in block["document"] for block in content[:2]] == [True, cite]
+
+
 def test_converses_own_messages_go_out_as_they_are(send):
     content = [{"text": "Hi"}, {"guardContent": {"text": {"text": "Check this"}}}, CACHE_POINT]
     assert send([{"role": "user", "content": content}])["messages"] == [{"role": "user", "content": content}]
@@ -347,6 +357,12 @@ def test_a_refusal_of_cache_points_is_cured_and_remembered(serve):
     client = provider.client("bedrock").with_options(model=f"bedrock:{PROFILE}")
     assert [client.complete("Hi", cache=True).text for _ in range(2)] == ["Hello."] * 2
     assert [b"cachePoint" in request.body for request in provider.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize(("model", "kept"), [(CLAUDE, True), (NOVA, False), (LLAMA, False), (GPT, False)])
+def test_signed_reasoning_does_not_go_to_a_maker_that_refuses_it(serve, send, model, kept):
+    answer = serve(Reply(Think("Hm."), "Yes.")).client("bedrock").complete("Hi")
+    assert ("reasoningContent" in json.dumps(send(["Hi", answer, "More?"], model=model))) == kept
 
 
 def test_reasoning_that_the_model_refuses_is_dropped(serve):

@@ -74,6 +74,29 @@ def test_a_model_that_takes_no_schema_gets_an_instruction(serve, model):
     assert client_for(provider, model).complete("Rate it.", schema=STARS).parse() == {"stars": 4}
 
 
+@pytest.mark.parametrize("model", CLAUDE)
+@pytest.mark.parametrize("words", ["Schema is too complex.", "The compiled grammar is too large."])
+def test_a_schema_that_claude_cannot_compile_is_an_instruction_and_the_next_is_not(serve, model, words):
+    provider = serve(ErrorReply(400, words), '{"stars": 4}')
+    client = client_for(provider, model)
+    assert [client.complete("Rate it.", schema=STARS).parse() for _ in range(2)] == [{"stars": 4}] * 2
+    assert [b"json_schema" in request.body for request in provider.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize("model", ["groq:openai/gpt-oss-120b", "bedrock:openai.gpt-oss-120b-1:0"])
+def test_a_tools_definitions_are_written_in_place_unless_they_are_recursive(serve, model):
+    def holding(name):
+        return {"type": "object", "properties": {"a": {"$ref": f"#/$defs/{name}", "description": "Kept"}}}
+
+    provider, definitions = serve("Ok"), {"Review": holding("Stars"), "Stars": STARS, "Tree": holding("Tree")}
+    for name in ("Review", "Tree"):
+        tool = sf.Tool("rate", "", {**holding(name), "$defs": definitions})
+        client_for(provider, model).complete("Hi", tools=[tool])
+    plain, recursive = (request.body for request in provider.requests)
+    assert (plain.count(b"$"), plain.count(b"Kept"), plain.count(b"maximum")) == (0, 2, 1)
+    assert json.dumps(definitions, separators=(",", ":")).encode() in recursive
+
+
 @pytest.mark.parametrize(
     "model", ["bedrock:us.amazon.nova-pro-v1:0", "openrouter:openai/gpt-5", "vllm:qwen3-claude-opus-distill"]
 )

@@ -106,6 +106,13 @@ def test_nothing_else_is_left_out(serve, model, options, words):
     assert len(provider.requests) == 1
 
 
+def test_a_seed_is_sent_or_the_log_says_that_it_is_not(serve, wire, caplog):
+    caplog.set_level("INFO", "streamfold")
+    provider = serve("Whole")
+    provider.client(wire).complete("Hi", seed=0)
+    assert (b'"seed"' in provider.requests[0].body) != ("leaving out the seed" in caplog.text)
+
+
 def test_several_additions_go_one_after_the_other(serve):
     def host(request):
         sent = [key for key in ("summary", "include", "store") if f'"{key}"'.encode() in request.body]

@@ -71,7 +71,7 @@ SCHEMAS = [
 CAUSES = (
     "a blank prompt|messages is empty|a PDF|by URL|a document of the type|an image of the type|media_type is"
     "|it belongs to the|cannot be strict|cannot enforce|cannot send a schema together with cite"
-    "|logprobs|stop|the lowest effort"
+    "|logprobs|stop"
 )
 
 
@@ -190,6 +190,9 @@ MODELS = [
     *(("bedrock", model) for model in BEDROCK_MODELS),
     *(("openrouter", model) for model in ("anthropic/claude", "mistralai/mistral-large", "google/gemma-3")),
     ("openai-responses", "claude"),
+    ("bedrock-openai", "openai.gpt-oss-120b"),
+    ("azure", "grok-4"),
+    ("vllm", "qwen3"),
     ("openai-chat", "gemini-4-neon"),
     ("deepseek", "deepseek-reasoner"),
 ]
@@ -201,6 +204,8 @@ def test_random_histories_give_requests_that_keep_the_hosts_rules(host, model, c
     for seed, (messages, options, words) in enumerate(cases):
         if host == "gemini-interactions" and "reasoning" in options:  # it has no "none"
             options = {**options, "reasoning": "minimal"}
+        if host == "bedrock" and re.search("llama|pixtral", model):  # Converse's own effort has no "none"
+            options = {**options, "reasoning": "low"}
         try:
             body = request_for(host, messages, model, **options)
         except sf.ConfigError as error:

@@ -73,3 +73,5 @@ def check_block(block):
         matches("pdf|csv|docx?|xlsx?|html|txt|md", fields["format"], "a document's format")
         matches(r"[a-zA-Z0-9()\[\]-]+( [a-zA-Z0-9()\[\]-]+)*", fields["name"], "a document's name")
         need(all(fields["source"].values()), "a document is empty", fields)
+        is_citable = fields["format"] in ("pdf", "txt") and "s3Location" not in fields["source"]
+        need(is_citable or "citations" not in fields, "this document cannot be cited", fields)

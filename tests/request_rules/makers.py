@@ -10,6 +10,9 @@ from .shared import anthropic_schemas, matches, need, only
 def check(wire, body, model):
     if "claude" in model:
         check_claude(wire, body)
+    if re.search("gpt-oss|grok|llama|qwen", model):
+        tools = json.dumps(body.get("tools") or body.get("toolConfig"))
+        need("$ref" not in tools, "the model refuses a tool's definitions, or does not see them", tools)
     if wire == "bedrock-converse":
         check_converse(body, model)
     if wire == "openai-chat":
@@ -39,6 +42,8 @@ def check_converse(body, model):
         kinds = [kind for block in blocks for kind in block]
         if re.search("llama|tral", model):
             need(not {"text", "toolUse"} <= set(kinds), "text and calls cannot share a turn", kinds)
+        if re.search("nova|llama|deepseek|gpt-oss", model):
+            need("reasoningContent" not in kinds, "the model refuses signed and redacted reasoning")
         for result in (block["toolResult"] for block in blocks if "toolResult" in block):
             inner = {kind for block in result["content"] for kind in block}
             need(inner <= {"text", "json", *media}, "the model takes no such media in a result", inner)

@@ -10,7 +10,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request import claude
-from ..request.changes import may_add
+from ..request.changes import may_add, note_no_seed
 from ..request.history import HistoryTurn, prepare, refuse_blank_ending, state_of
 from ..request.makers import cap_for
 from ..request.tools import ANTHROPIC_NAMES, with_fitting_tools
@@ -32,7 +32,8 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         raise endpoint.cannot("logprobs", "the Anthropic format has none")
     if any(not sequence.strip() for sequence in prompt.stop):
         raise endpoint.cannot("a stop sequence of only whitespace", "each needs another character")
-    prompt = with_fitting_tools(prompt, ANTHROPIC_NAMES, cache_marks=True)
+    note_no_seed(prompt)
+    prompt = with_fitting_tools(endpoint, prompt, ANTHROPIC_NAMES, cache_marks=True)
     turns = prepare(
         prompt.messages,
         endpoint,

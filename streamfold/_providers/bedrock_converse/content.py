@@ -94,7 +94,7 @@ class ContentWriter:
             NativePart,
             *(maker.result_media if has_tools else [Attachment]),
         )
-        #: It is for all documents, because Claude refuses a mixture.
+        #: It is for all documents that can be cited, because Claude refuses a mixture.
         self._cites = cites
         self._document_names: set[str] = set()
 
@@ -168,9 +168,13 @@ class ContentWriter:
             return [self._call(part)]
         if isinstance(part, Attachment):
             return [self._image(part) if isinstance(part, Image) else self._document(part)]
+        is_redacted = isinstance(part, Opaque) and part.kind == REDACTED
+        if (is_redacted or isinstance(part, Reasoning)) and not self._maker.signed_reasoning:
+            note_change("leaving out earlier reasoning")
+            return []
         if isinstance(part, Reasoning):
             return [{"reasoningContent": {"reasoningText": {"text": part.text, **state_of(part)}}}]
-        if isinstance(part, Opaque) and part.kind == REDACTED:
+        if is_redacted:
             return [{"reasoningContent": {"redactedContent": part.data["data"]}}]
         if isinstance(part, Opaque):
             is_server_tool = part.kind in ("toolUse", "toolResult")
@@ -204,11 +208,12 @@ class ContentWriter:
         # The host takes a source as text only together with citations, and never an empty one.
         if text is not None and not (self._cites and text.strip()):
             return {"text": as_prompt_text(document)}
+        is_citable = text or (document.media_type == "application/pdf" and document.base64 is not None)
         fields = without_none(
             format="txt" if text else self._format(document, _DOCUMENT_FORMATS),
             name=self._unique_name(document.title or splitext(document.filename or "")[0]),
             source={"text": text} if text else self._source(document),
-            citations={"enabled": True} if self._cites else None,
+            citations={"enabled": True} if document.cite or (self._cites and is_citable) else None,
         )
         return {"document": fields}
 

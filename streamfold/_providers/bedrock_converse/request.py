@@ -9,7 +9,7 @@ from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..request import claude
-from ..request.changes import may_add, note_change
+from ..request.changes import may_add, note_change, note_no_seed
 from ..request.history import SYSTEM_ROLES, HistoryTurn, prepare, refuse_blank_ending
 from ..request.makers import UNKNOWN_MAKER, Maker, cap_for, maker_of
 from ..request.refusals import NO_STREAMING, REFUSES_STREAMING
@@ -35,8 +35,9 @@ _CAP_PATHS = ("inferenceConfig.maxTokens", "additionalModelRequestFields.thinkin
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     if prompt.logprobs is not None:
         raise endpoint.cannot("logprobs", "Converse has none")
+    note_no_seed(prompt)
     maker = _cured_maker(endpoint, prompt)
-    prompt = with_fitting_tools(prompt, cache_marks=maker.cache_points == "anywhere")
+    prompt = with_fitting_tools(endpoint, prompt, cache_marks=maker.cache_points == "anywhere")
     marks = ("cache_control",) if maker.cache_points else ()
     turns = prepare(prompt.messages, endpoint, r"[a-zA-Z0-9_-]{1,64}", marks=marks)
     refuse_blank_ending(turns, endpoint)

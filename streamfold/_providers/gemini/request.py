@@ -41,7 +41,7 @@ _CAP_PATHS = ("generationConfig.maxOutputTokens", "generationConfig.thinkingConf
 
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     entries, continuation = split_continuation(prompt.messages, endpoint.origin, "continuationToken")
-    prompt = with_fitting_tools(prompt, GEMINI_NAMES)
+    prompt = with_fitting_tools(endpoint, prompt, GEMINI_NAMES)
     turns = prepare(entries, endpoint, r"[\w-]{1,128}", names=GEMINI_NAMES)
     refuse_blank_ending(turns, endpoint)
     writer = ContentWriter(

@@ -30,7 +30,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     if prompt.reasoning not in (None, *_LEVELS):
         raise endpoint.cannot(f"reasoning={prompt.reasoning!r}", f"the levels are {', '.join(_LEVELS)}")
     entries, continuation = split_continuation(prompt.messages, endpoint.origin, "continuation_token")
-    prompt = with_fitting_tools(prompt, GEMINI_NAMES)
+    prompt = with_fitting_tools(endpoint, prompt, GEMINI_NAMES)
     turns = prepare(entries, endpoint, r"[\w-]{1,128}", names=GEMINI_NAMES)
     refuse_blank_ending(turns, endpoint)
     generation = without_none(

@@ -110,7 +110,7 @@ def _cured_host(endpoint: Endpoint, cures: frozenset[str]) -> Host:
 def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     host = _cured_host(endpoint, prompt.cures)
     endpoint = attrs.evolve(endpoint, host=host)
-    prompt = with_fitting_tools(prompt, cache_marks=passed_on(endpoint).tool_marks)
+    prompt = with_fitting_tools(endpoint, prompt, cache_marks=passed_on(endpoint).tool_marks)
     streams = (prompt.schema is None or host.rules.streams_schema) and NO_STREAMING.name not in prompt.cures
     has_usage = streams and host.rules.include_usage and may_add(prompt, "stream_options", "include_usage")
     response_format, cap = _response_format(endpoint, prompt), cap_for(endpoint, prompt)

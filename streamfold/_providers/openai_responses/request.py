@@ -8,7 +8,7 @@ from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Cure, Endpoint, HttpRequest
 from ..host_table import HOST_TABLE
-from ..request.changes import may_add
+from ..request.changes import may_add, note_no_seed
 from ..request.dialects import function_for, schema_format_for
 from ..request.history import prepare
 from ..request.makers import cap_for
@@ -27,7 +27,8 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         raise endpoint.cannot("stop", "Responses has no stop sequences; the openai-chat host has")
     if prompt.reasoning_budget:
         raise endpoint.cannot("a reasoning budget", 'use an effort word, such as reasoning="high"')
-    prompt = with_fitting_tools(prompt)
+    note_no_seed(prompt)
+    prompt = with_fitting_tools(endpoint, prompt)
     writer = ItemWriter(endpoint, prompt)
     items = writer.write(prepare(prompt.messages, endpoint, r"[\w-]{1,64}", marks=endpoint.host.rules.marks))
     reasons = prompt.reasoning not in (None, "none")

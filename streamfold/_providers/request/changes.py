@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,6 +26,11 @@ def note_change(change: str) -> None:
     """`change` reads like "leaving out the seed", and holds no content."""
     if (changes := _CHANGES.get()) is not None and change not in changes:
         changes.append(change)
+
+
+def note_no_seed(prompt: Prompt) -> None:
+    if prompt.seed is not None:
+        logging.getLogger("streamfold").info("leaving out the seed: the format has none")
 
 
 def may_add(prompt: Prompt, field: str, *other_names: str) -> bool:

@@ -31,6 +31,7 @@ CLAUDE_CURES = {
     r"must start with a thinking block|expected \W?thinking\W? or \W?redacted_thinking": _NO_THINKING,
     r"output_config(\.format)?\W+extra inputs"
     r"|(n't|not) support (the )?(output.?(config|format)|textFormat|structured output)": NO_SCHEMA,
+    "schema is too complex|compiled grammar is too large": NO_SCHEMA._replace(remember=False),
 }
 
 

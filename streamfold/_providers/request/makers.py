@@ -29,6 +29,8 @@ class Maker(NamedTuple):
     dialect: Literal["claude", "gemini"] | None = None
     #: It needs an output cap. A host that is sent none fills in a small one, such as 4,096 on Bedrock.
     needs_cap: bool = False
+    #: It follows a `$ref` in a tool's schema.
+    sees_definitions: bool = True
     #: Chat: the `HostRules` that its chat template needs.
     chat_rules: Mapping[str, Any] = {}
 
@@ -44,6 +46,8 @@ class Maker(NamedTuple):
     result_media: tuple[type[Attachment], ...] = ()
     #: One turn may have both text and calls.
     text_beside_calls: bool = True
+    #: It takes signed or redacted reasoning, which another maker's model on Bedrock may have issued.
+    signed_reasoning: bool = True
 
 
 def _flat_effort(effort: str) -> Json:
@@ -62,16 +66,18 @@ def _nova_effort(effort: str) -> Json:
 #: By a pattern of the model's name. The first match counts, so the open models are ahead of the closed ones
 #: that their fine-tunes are named after.
 MAKERS = {
-    "deepseek": Maker(chat_rules={"repeated_roles": False}, effort_fields=_flat_effort),
-    "qwen": Maker(effort_fields=lambda effort: {"reasoning_config": effort}),
+    "deepseek": Maker(
+        chat_rules={"repeated_roles": False}, effort_fields=_flat_effort, signed_reasoning=False
+    ),
+    "qwen": Maker(sees_definitions=False, effort_fields=lambda effort: {"reasoning_config": effort}),
     r"\bglm": Maker(effort_fields=_flat_effort),
-    r"\bllama": Maker(text_beside_calls=False),
+    r"\bllama": Maker(sees_definitions=False, text_beside_calls=False, signed_reasoning=False),
     r"\b(mi[sx]|minis|magis|devs|codes|pix|vox)tral": Maker(
         chat_rules={"call_id_pattern": "[a-zA-Z0-9]{9}", "user_after_tool": False, "later_system": False},
         text_beside_calls=False,
     ),
     r"\bgemma": Maker(chat_rules={"repeated_roles": False, "later_system": False}),
-    "gpt-oss": Maker(effort_fields=_flat_effort),
+    "gpt-oss": Maker(sees_definitions=False, effort_fields=_flat_effort, signed_reasoning=False),
     r"\bclaude|\banthropic\.": Maker(
         dialect="claude",
         needs_cap=True,
@@ -80,9 +86,14 @@ MAKERS = {
         result_media=(Image, Document),
     ),
     r"\bgemini": Maker(dialect="gemini"),
-    r"\bgpt|\bopenai\.|\bgrok": Maker(effort_fields=_nested_effort),
+    r"\bgpt|\bopenai\.": Maker(effort_fields=_nested_effort),
+    r"\bgrok": Maker(sees_definitions=False, effort_fields=_nested_effort),
     r"\bamazon[./]nova": Maker(
-        effort_fields=_nova_effort, cache_points="after_text", result_status=True, result_media=(Image,)
+        effort_fields=_nova_effort,
+        cache_points="after_text",
+        result_status=True,
+        result_media=(Image,),
+        signed_reasoning=False,
     ),
 }
 UNKNOWN_MAKER = Maker()

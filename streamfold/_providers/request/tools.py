@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import attrs
 
-from ..._schema.rewrites import as_parameters
+from ..._schema.rewrites import as_parameters, without_references
 from ..._vocabulary.errors import ConfigError
 from ..._vocabulary.jsontext import Json
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint
 from .changes import note_change
+from .makers import maker_of
 
 
 class NameRule(NamedTuple):
@@ -49,7 +50,7 @@ def names_by_alias(tools: Iterable[Tool | Json]) -> dict[str, str]:
 
 
 def with_fitting_tools(
-    prompt: Prompt, names: NameRule = COMMON_NAMES, *, cache_marks: bool = False
+    endpoint: Endpoint, prompt: Prompt, names: NameRule = COMMON_NAMES, *, cache_marks: bool = False
 ) -> Prompt:
     """`cache_marks` says whether the host takes `cache_control` on a tool."""
     tools: list[Tool | Json] = []
@@ -63,7 +64,7 @@ def with_fitting_tools(
                     "rename one"
                 )
             extra = {key: value for key, value in tool.extra.items() if cache_marks or key != "cache_control"}
-            parameters = _parameters(tool)
+            parameters = _parameters(endpoint, tool)
             if alias != tool.name:
                 note_change(f"sending the tool {tool.name} as {alias}")
             if parameters != tool.parameters:
@@ -76,9 +77,10 @@ def with_fitting_tools(
     return attrs.evolve(prompt, tools=tuple(tools), tool_choice=choice) if tools else prompt
 
 
-def _parameters(tool: Tool) -> Json:
+def _parameters(endpoint: Endpoint, tool: Tool) -> Json:
     try:
-        return as_parameters(tool.parameters)
+        parameters = as_parameters(tool.parameters)
+        return parameters if maker_of(endpoint).sees_definitions else without_references(parameters)
     except ConfigError as error:
         raise ConfigError(f"the tool {tool.name!r}: {error.message}") from None
 

@@ -150,7 +150,7 @@ UPSTREAM = {"message": "Provider returned error", "metadata": {"raw": '{"error":
         (
             403,
             {"message": "Flagged", "metadata": {"reasons": ["x"], "flagged_input": "y"}},
-            sf.BadRequestError,
+            sf.ContentPolicyError,
         ),
         (403, {"message": "Forbidden", "metadata": {"provider_name": "x"}}, sf.AuthenticationError),
     ],
@@ -213,6 +213,29 @@ def test_an_error_in_any_envelope_does_not_end_as_a_whole_answer(serve, envelope
     body = sse(chat({"content": "Half"}), {"choices": None, **envelope}, envelope, "[DONE]")
     response = sf.fold(serve(HttpReply(body)).client().stream("Hi").events())
     assert (response.text, response.partial, response.error.message) == ("Half", True, "Said")
+
+
+#: By host, an event that ends a turn well, with further fields.
+GOOD_ENDINGS = [
+    ("openai-chat", lambda more: chat(finish="stop", **more)),
+    ("openai", lambda more: {"type": "response.completed", "response": {}, **more}),
+    ("openai", lambda more: {"type": "response.completed", "response": more}),
+    ("openai", lambda more: {"object": "response", "status": "completed", **more}),
+    ("anthropic", lambda more: {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, **more}),
+    ("anthropic", lambda more: {"type": "message", "content": [], "stop_reason": "end_turn", **more}),
+    ("gemini", lambda more: {"candidates": [{"finishReason": "STOP"}], **more}),
+    ("gemini-interactions", lambda more: {"event_type": "interaction.completed", **more}),
+    ("gemini-interactions", lambda more: {"event_type": "interaction.completed", "interaction": more}),
+]
+
+
+@pytest.mark.parametrize(("host", "ending"), GOOD_ENDINGS)
+@pytest.mark.parametrize("envelope", [{"error": {"message": "Said"}}, *ENVELOPES[:2]], ids=json.dumps)
+def test_an_error_beside_a_good_ending_is_an_error_and_a_blank_one_is_not(serve, host, ending, envelope):
+    blank = {"error": {"code": None, "message": ""}, "base_resp": {"status_code": 0}}
+    client = serve(HttpReply(sse(ending(envelope))), HttpReply(sse(ending(blank)))).client(host)
+    assert sf.fold(client.stream("Hi").events()).error.message == "Said"
+    assert client.complete("Hi").finish_reason == "stop"
 
 
 @pytest.mark.parametrize(

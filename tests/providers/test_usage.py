@@ -158,6 +158,10 @@ COUNTS = {"prompt_tokens": 21, "completion_tokens": 3, "total_tokens": 24}
 CLAUDE_COUNTS = {"input_tokens": 21, "output_tokens": 3}
 PLACES = {
     "in the choice": ("openai-chat", sse({"choices": [{"finish_reason": "stop", "usage": COUNTS}]})),
+    "in camel case": (
+        "openai-chat",
+        chat_answer({"promptTokens": 21, "completionTokens": 3, "totalTokens": 24}),
+    ),
     "before zeros": (
         "openai-chat",
         sse(chat(finish="stop", usage=COUNTS), chat(usage=dict.fromkeys(COUNTS, 0))),

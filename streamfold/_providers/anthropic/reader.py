@@ -12,7 +12,7 @@ from ..._vocabulary.errors import ProtocolError
 from ..._vocabulary.jsontext import Json, compact_json, parse_json
 from ..._vocabulary.usage import steps_of, total_usage
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from ..response.errors import is_error
+from ..response.errors import error_beside, is_error
 from ..response.metadata import first_text, objects
 from ..response.reader import EventReader
 
@@ -52,17 +52,16 @@ class AnthropicReader(EventReader):
         elif kind == "message_start":
             self._read_message(payload["message"])
         elif kind == "message_delta":
-            self.keep_extra(payload, _READ_FIELDS)
-            self._read_ending(payload.get("delta") or {}, payload.get("usage"))
+            self._read_ending({**payload, **(payload.get("delta") or {})}, payload.get("usage"))
         elif kind == "message_stop":
             self._read_ending(payload, payload.get("usage"))
             self.over = True
             if not self._starts:
                 self.mark_terminal()
-        elif kind == "error" or is_error(payload):
-            self.fail(payload)
         elif kind == "message" and "content" in payload:  # one document instead of a stream
             self._read_message(payload)
+        elif kind == "error" or is_error(payload):
+            self.fail(payload)
         else:
             return
         self.recognised = True
@@ -159,6 +158,8 @@ class AnthropicReader(EventReader):
         self._container = ending.get("container") or self._container
         if usage:
             self._read_usage(usage)
+        if error := error_beside(ending):
+            self.fail(error)
         if not ending.get("stop_reason"):
             return
         if self.reason_for(ending["stop_reason"]) in ("stop", "tool_calls", "pause"):

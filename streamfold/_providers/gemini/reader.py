@@ -9,7 +9,7 @@ from typing import Any
 from ..._vocabulary.jsontext import Json, compact_json
 from ..._vocabulary.usage import Usage
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from ..response.errors import is_error
+from ..response.errors import error_beside, is_error
 from ..response.metadata import objects, read_cost, read_logprob
 from ..response.reader import EventReader
 from .grounding import GroundingReader
@@ -92,7 +92,7 @@ class GeminiReader(EventReader):
             self.recognised = True
             self.builder.request_id = self.builder.request_id or string(payload.get("responseId")) or None
             self.builder.identify(payload.get("responseId"), payload.get("modelVersion"))
-        if is_error(payload, has_answer=bool(payload.get("candidates"))):
+        if error_beside(payload) if payload.get("candidates") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)

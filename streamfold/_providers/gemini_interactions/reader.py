@@ -13,7 +13,7 @@ from ..._vocabulary.usage import COUNTS
 from ..gemini.grounding import ByteOffsets
 from ..gemini.reader import UsageCounts
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from ..response.errors import is_error
+from ..response.errors import error_beside, is_error
 from ..response.metadata import first_text, objects
 from ..response.reader import EventReader
 from .steps import MEDIA
@@ -91,8 +91,8 @@ class InteractionsReader(EventReader):
             self.fail(payload)
         else:
             return
-        if is_error(payload, has_answer=True):  # beside an event of any kind
-            self.fail(payload)
+        if error := error_beside(payload):
+            self.fail(error)
         self.recognised = True
 
     def _step(self, index: Any) -> _Step:
@@ -237,8 +237,8 @@ class InteractionsReader(EventReader):
         # A plain "completed" does not undo what an earlier update said, such as that the cap was reached.
         if status and (status != "completed" or self._status in _RUNNING):
             self._status = status
-        if is_error(wire, has_answer=True):
-            self.fail(wire, declared_failed=True)
+        if error := error_beside(wire):
+            self.fail(error, declared_failed=True)
 
     def _end(self, wire: Json) -> None:
         has_ended = wire.get("status") not in _RUNNING

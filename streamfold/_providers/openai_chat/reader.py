@@ -8,7 +8,7 @@ from typing import Any
 from ..._vocabulary.citations import Citation
 from ..._vocabulary.jsontext import Json, compact_json
 from ..response.builder import OpenBlock, ResponseBuilder
-from ..response.errors import is_error
+from ..response.errors import error_beside, is_error
 from ..response.metadata import first_text, objects, read_annotation, read_logprobs
 from ..response.reader import EventReader
 from .calls import CallAssembler
@@ -76,7 +76,7 @@ class ChatReader(EventReader):
             self.recognised = True
             if not self.builder.started:
                 self.builder.identify(payload.get("id"), payload.get("model"))
-        if is_error(payload, has_answer=bool(payload.get("choices"))):
+        if error_beside(payload) if payload.get("choices") else is_error(payload):
             self.fail(payload)
         elif self.recognised:
             self.keep_extra(payload, _READ_FIELDS)

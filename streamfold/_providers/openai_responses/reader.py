@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from typing import Any
 
 from ..._pipeline.textbuffer import TextBuffer
-from ..._vocabulary.jsontext import Json
+from ..._vocabulary.jsontext import Json, without_none
 from ..response.builder import OpenBlock, ResponseBuilder, string
-from ..response.errors import is_error
+from ..response.errors import error_beside, is_error
 from ..response.metadata import objects, read_annotation, read_logprobs
 from ..response.reader import EventReader
 
@@ -143,7 +143,7 @@ class ResponsesReader(EventReader):
             self._message(item).annotate(payload.get("content_index"), payload.get("annotation"))
             self.builder.progress += 1
         elif kind in _ENDINGS:
-            self._end_response(kind, {"usage": payload.get("usage"), **(response or {})})
+            self._end_response(kind, {**payload, **without_none(**response or {})})
         elif kind == "error":
             self.fail(payload)
         elif not kind.startswith(_IDLE) and not kind.endswith(".done"):
@@ -226,8 +226,8 @@ class ResponsesReader(EventReader):
 
     def _end_response(self, kind: str, response: Json) -> None:
         status = response.get("status") if response.get("status") in _ENDINGS[1:] else kind
-        if response.get("error"):
-            self.fail(response["error"], declared_failed=True)
+        if error := error_beside(response):
+            self.fail(error, declared_failed=True)
         elif status in ("completed", "incomplete"):
             self._read_output(response.get("output") or [])
         if response.get("usage"):

@@ -196,7 +196,7 @@ class ResponseBuilder:
         Args:
             model: That model, as the host names it.
         """
-        self._model, self.started = string(model) or self._model, False
+        self.model, self.started = string(model) or self.model, False
         self.start()
         if self.usage:
             self.chunks.append(UsageUpdate(self.usage))

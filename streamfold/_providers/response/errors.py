@@ -97,14 +97,21 @@ def read_http_error(status_code: int, body: str) -> StreamfoldError:
     return _annotate(error, payload, detail, status_code, body)
 
 
-def is_error(payload: Json, *, has_answer: bool = False) -> bool:
-    """Whether an event is an error, nested or flat. `has_answer` says that it holds a part of the answer."""
-    if not payload.keys().isdisjoint(_ENVELOPES) and _enclosed(payload):
-        return True
-    error = payload.get("error")
-    if has_answer:  # gateways fill in an error with no values
-        return bool(error) and not isinstance(error, dict)
-    if error or "error" in map(payload.get, ("type", "object", "status")):
+def error_beside(wire: Json) -> Any:
+    """The error, if any, in an object that also holds a part of the answer."""
+    if wire.keys().isdisjoint(_ENVELOPES):
+        return None
+    error = wire.get("error")  # gateways fill in one with no values
+    return _enclosed(wire) or (None if isinstance(error, dict) else error)
+
+
+def is_error(payload: Json) -> bool:
+    """Whether an event that holds no part of the answer is an error, nested or flat."""
+    if (
+        error_beside(payload)
+        or payload.get("error")
+        or "error" in map(payload.get, ("type", "object", "status"))
+    ):
         return True
     if not any(isinstance(payload.get(name), str) for name in _MESSAGE_FIELDS):
         return payload.keys() == {"detail"}

@@ -17,8 +17,8 @@ from .builder import string
 _XAI_TICKS_A_DOLLAR = 10**10
 #: For each count of `Usage`, its names in a usage object or in that object's details.
 _OPENAI_NAMES = {
-    "input_tokens": ("prompt_tokens", "input_tokens"),
-    "output_tokens": ("completion_tokens", "output_tokens"),
+    "input_tokens": ("prompt_tokens", "input_tokens", "promptTokens", "inputTokens"),
+    "output_tokens": ("completion_tokens", "output_tokens", "completionTokens", "outputTokens"),
     "cache_read_tokens": ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
     "cache_write_tokens": ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens"),
     "reasoning_tokens": ("reasoning_tokens",),

@@ -35,7 +35,7 @@ class Charge:
         if not (counted or builder.progress or (attempt.answered and self._is_stopped)):
             return
         bill = Bill(endpoint.host.name, builder.model or endpoint.model, counted or Usage())
-        if not (is_whole and bill.usage.output_tokens):
+        if not (is_whole and counted):
             output = "".join([block.buffer.read() for block in builder.blocks])
             bill = bill.with_uncounted(self._input_tokens, output)
         self.bill, self.usage = bill, bill.usage if self._is_stopped else counted

@@ -17,8 +17,9 @@ import streamfold.aio
 import streamfold.django
 import streamfold.otel
 import streamfold.testing as testing
+import streamfold.web
 
-MODULES = [sf, sf.aio, sf.django, sf.otel, testing]
+MODULES = [sf, sf.aio, sf.django, sf.otel, sf.web, testing]
 NOT_SHOWN = ("_schema", "_bills")
 CONVERSATION = Path(__file__).resolve().parent.parent / "data" / "saved" / "version-1.json"
 
@@ -88,6 +89,7 @@ def values():
     token = sf.TokenLogprob("Blue", -0.5)
     cited = sf.fold(sf.parse_stream("anthropic", testing.Reply(cite).body("anthropic")))
     billed = sf.Usage(9, 2, cost=Decimal("0.25"), raw={"cost": 0.25})
+    spend_limit = sf.SpendLimit(tokens=1000)
     errors = [getattr(sf, name) for name in sf.__all__ if name.endswith("Error")]
     return {
         "history": history,
@@ -99,10 +101,18 @@ def values():
             sf.FallingBack("gemini", "m", error),
             sf.Resuming("ask", 1, error),
             sf.Trimming("trim", 2, 0, error),
+            sf.FallingBack("gemini", "m", error, cooldown=15.0),
+            sf.Pacing("openai", "m", 1.5),
         ],
         "resumed_answer": attrs.evolve(cited, billed_usage=billed, logprobs=(token,), resumes=("ask",)),
         "resuming": [sf.Resume(2, False, "Go on"), sf.BlockDropped(1), cite],
         "cloud_client": sf.Client("bedrock:m", api_key="sample-key", region="eu-west-1", resume=True),
+        "limited_client": sf.Client(
+            "ollama:m", system="Be brief.", failover=sf.Failover(5), rate=sf.Rate(60), spend_limit=spend_limit
+        ),
+        "limits": [sf.Failover(5), sf.Rate(60, 1000), spend_limit],
+        "article": sf.Document.from_text("Open at nine.", title="Hours", link="https://a.example"),
+        "last_tool": sf.Tool("hand_off", ends_run=True),
         "guarded_tool": sf.Tool("pay", approval=True, timeout=5),
         "schema_answer": accumulator.snapshot(),
         "errors": [kind("It failed", host="openai") for kind in errors],
@@ -136,6 +146,13 @@ def weather(city: str, days: int = 1) -> str:
     return f"{days} days of snow in {city}"
 
 
+def billed_twice():
+    """Its `bills` hold a private class."""
+    ending = testing.End(usage=sf.Usage(9, 2), cost=0.25)
+    with testing.ScriptedProvider(testing.Reply("1", ending), testing.Reply("{}", ending)) as provider:
+        return provider.client("openrouter").complete("Hi", schema={"type": "object"}, schema_retries=1)
+
+
 def hidden_values():
     """Values that hold an instance of a private class, whose module their pickles name."""
     parts = [
@@ -149,6 +166,7 @@ def hidden_values():
         unknown_option = error
     return {
         "function_tool": sf.make_tool(weather, approval=True),
+        "billed_answer": billed_twice(),
         "cloud_host": sf.Host.named("bedrock"),
         "marked_history": [sf.Message.from_dict({**sf.Message("user", "Hi").to_dict(), "content": parts})],
         "unknown_option": unknown_option,

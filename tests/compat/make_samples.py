@@ -108,9 +108,13 @@ def values():
         "resuming": [sf.Resume(2, False, "Go on"), sf.BlockDropped(1), cite],
         "cloud_client": sf.Client("bedrock:m", api_key="sample-key", region="eu-west-1", resume=True),
         "limited_client": sf.Client(
-            "ollama:m", system="Be brief.", failover=sf.Failover(5), rate=sf.Rate(60), spend_limit=spend_limit
+            "ollama:m",
+            system="Be brief.",
+            failover=sf.Failover(5),
+            rate=sf.Rate(requests=60),
+            spend_limit=spend_limit,
         ),
-        "limits": [sf.Failover(5), sf.Rate(60, 1000), spend_limit],
+        "limits": [sf.Failover(5), sf.Rate(requests=60, tokens=1000), spend_limit],
         "article": sf.Document.from_text("Open at nine.", title="Hours", link="https://a.example"),
         "last_tool": sf.Tool("hand_off", ends_run=True),
         "guarded_tool": sf.Tool("pay", approval=True, timeout=5),

@@ -2,6 +2,8 @@
 
 import functools
 import pickle
+import shutil
+from decimal import Decimal
 
 import attrs
 import pytest
@@ -95,3 +97,12 @@ def test_a_field_added_after_a_pickle_was_made_gets_its_default():
         fields = attrs.fields(kind)
         restored.__setstate__({field.name: "" for field in fields if field.default is attrs.NOTHING})
         assert all(map(functools.partial(hasattr, restored), (field.name for field in fields))), kind
+
+
+def test_bills_open_in_every_stored_form(serve, tmp_path):
+    pickled = pickle.loads((DATA / "releases" / "0.3.0" / "hidden-values.pickle").read_bytes())
+    saved = sf.loads((DATA / "saved" / "version-1-bills.json").read_bytes())
+    chat = serve().client().chat(shutil.copy(DATA / "saved" / "chat-version-1-bills.jsonl", tmp_path))
+    assert chat.messages == saved and saved[2].content[1].link == "https://a.example"
+    costs = [each.estimate_cost() for each in (pickled["billed_answer"], saved[1], chat)]
+    assert costs == [Decimal("0.5")] * 3 and chat.billed_usage == sf.Usage(41, 9)

@@ -170,11 +170,11 @@ def test_without_the_app_importing_it_loads_no_model():
 
 def test_the_apps_released_names_are_kept(site):
     released = {
-        "views.ChatViews": "urls get_chat get_queryset start_answer record_answer allow_anonymous answers section "
-        "template_name max_message_length max_files max_upload_size",
+        "views.ChatViews": "urls get_chat get_queryset start_answer record_answer allow_anonymous "
+        "answers section template_name max_message_length max_files max_upload_size",
         "models.Conversation": "owner title section created_at updated_at entries",
-        "models.Entry": "conversation host model input_tokens output_tokens cache_read_tokens cache_write_tokens "
-        "reasoning_tokens cost created_at",
+        "models.Entry": "conversation host model input_tokens output_tokens cache_read_tokens "
+        "cache_write_tokens reasoning_tokens cost created_at",
     }
     names = [f"{owner}.{name}" for owner, members in released.items() for name in members.split()]
     code = "import operator; result = len(operator.attrgetter(*names)(streamfold.django))"

@@ -145,6 +145,8 @@ class ScriptedProvider:
         Raises:
             BaseException: The first error that a function of the script raised, such as a failed `assert`.
         """
+        with suppress(OSError):  # where a listener allows it, this spares the wait for the next poll
+            self._server.socket.shutdown(socket.SHUT_RDWR)
         self._server.shutdown()
         self._server.server_close()
         errors, self._server.script_errors = self._server.script_errors, []

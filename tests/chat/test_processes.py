@@ -111,7 +111,7 @@ def test_a_kill_at_every_step(serve, start, path, ledger, action, request):
 
 def test_kills_at_random_moments(serve, start, path, ledger, request):
     provider, checker, moments = serve(partial(refunder, pace=0.01)), serve(), random.Random(22)
-    for _ in range(200 if request.config.getoption("--soak") else 4):
+    for _ in range(200 if request.config.getoption("--soak") else 2):
         path.unlink(missing_ok=True)
         ledger.unlink(missing_ok=True)
         child = start(provider, "ask", waits=True, tool_seconds=0.03)

@@ -57,6 +57,7 @@ def summed_up(provider):
 
 
 @METHODS
+@pytest.mark.in_turns("wire")
 def test_a_long_chat_goes_on_with_deep_and_rare_cuts(serve, wire, path, when_full):
     provider, statuses = serve(small()), []
     client = provider.client(wire, on_status=statuses.append)

@@ -46,17 +46,18 @@ def random_faults():
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_each_of_a_thousand_prompts_gets_its_own_answer_despite_random_faults(serve, asynchronous):
+def test_each_of_many_prompts_gets_its_own_answer_despite_random_faults(serve, asynchronous, soak):
+    total = 1000 if soak else 200
     provider, counts, heard = serve(random_faults()), [], {}
     options = {"progress": lambda *count: counts.append(count), "on_result": heard.__setitem__}
     if asynchronous:
-        responses = asyncio.run(provider.async_client("anthropic").map(prompts(1000), **options))
+        responses = asyncio.run(provider.async_client("anthropic").map(prompts(total), **options))
     else:
-        responses = provider.client().map(prompts(1000), **options)
+        responses = provider.client().map(prompts(total), **options)
     for number, response in enumerate(responses):
         assert response.partial == bool(response.error) == (response.text != f"answer {number}")
     assert {response.finish_reason for response in responses} == {"stop", "error", "interrupted"}
-    assert counts == [(done + 1, 1000) for done in range(1000)] and heard == dict(enumerate(responses))
+    assert counts == [(done + 1, total) for done in range(total)] and heard == dict(enumerate(responses))
     assert sum(response.attempts for response in responses) == len(provider.requests)
     eventually(lambda: not our_threads())
 

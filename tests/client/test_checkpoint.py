@@ -423,8 +423,8 @@ def saved_positions(path):
     return {json.loads(line)["position"] for line in path.read_bytes().split(b"\n")[:-1]}
 
 
-def test_killing_the_process_at_random_moments_loses_only_the_rows_in_flight(serve, path):
-    count, kills, providers = 300, 5, []
+def test_killing_the_process_at_random_moments_loses_only_the_rows_in_flight(serve, path, soak):
+    count, kills, providers = (300, 5, []) if soak else (200, 3, [])
     moments = random.Random(14)
 
     def run_batch(kill_after):

@@ -60,6 +60,7 @@ def model_that_pays(wire, faulty_request, fault):
 
 
 @pytest.mark.parametrize("faulty_request", [0, 1, 2])
+@pytest.mark.in_turns("wire")
 def test_whatever_breaks_each_tool_runs_once_and_the_loop_can_go_on(serve, wire, faulty_request, pay, paid):
     faults = [lambda body: ErrorReply(503), lambda body: ErrorReply(400), lambda body: Cut()]
     faults += [lambda body, n=n: HttpReply(body[: len(body) * n // 40]) for n in range(40)]

@@ -302,6 +302,14 @@ def origin_of(host, region, **options):
     return "/".join(url.split("/")[:3])
 
 
+@pytest.fixture(scope="session")
+def botocore_data():
+    """One loader, since each new one parses the same large files."""
+    from botocore.loaders import create_loader
+
+    return create_loader()
+
+
 @pytest.mark.parametrize(
     ("region", "variables"),
     [
@@ -319,14 +327,16 @@ def origin_of(host, region, **options):
     ],
     ids=str,
 )
-def test_bedrock_is_where_botocore_finds_it(aws_settings, region, variables):
+def test_bedrock_is_where_botocore_finds_it(aws_settings, botocore_data, region, variables):
     from botocore import UNSIGNED
     from botocore.config import Config
     from botocore.session import Session
 
     aws_settings(variables)
     config = Config(signature_version=UNSIGNED, defaults_mode="legacy")
-    theirs = Session().create_client("bedrock-runtime", region, config=config).meta.endpoint_url
+    session = Session()
+    session.register_component("data_loader", botocore_data)
+    theirs = session.create_client("bedrock-runtime", region, config=config).meta.endpoint_url
     assert origin_of("bedrock", region) == theirs
     assert origin_of("bedrock", region, base_url="https://mine.test") == "https://mine.test"
 

@@ -6,20 +6,24 @@ import re
 import sys
 from pathlib import Path
 
-import conftest  # noqa: F401  It refuses to look up any host but this machine.
-import django
-from django.core.management import call_command
-from django.test import RequestFactory
+import offline  # noqa: F401  It refuses to look up any host but this machine.
 
 page, namespace = Path(sys.argv[1]), {"__name__": "__main__"}
 text = page.read_text("utf-8")
 
 os.environ.update(dict(argument.split("=", 1) for argument in sys.argv[2:]))
-os.environ.update(DJANGO_SETTINGS_MODULE="doc_settings")
-django.setup()
-call_command("migrate", verbosity=0)
+snippets = list(re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
-for snippet in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+if any("django" in snippet[1] for snippet in snippets):  # setting it up takes longer than most pages
+    import django
+    from django.core.management import call_command
+    from django.test import RequestFactory
+
+    os.environ.update(DJANGO_SETTINGS_MODULE="doc_settings")
+    django.setup()
+    call_command("migrate", verbosity=0)
+
+for snippet in snippets:
     # Blank lines ahead of it, so that a traceback has the page's line numbers.
     exec(compile("\n" * text.count("\n", 0, snippet.start(1)) + snippet[1], page, "exec"), namespace)
 

@@ -74,6 +74,7 @@ def test_a_transient_status_is_retried(serve, wire, status):
         ([b"this is not HTTP\r\n\r\n"], sf.ProviderConnectionError, 11),
     ],
 )
+@pytest.mark.in_turns("wire")
 def test_the_lanes(serve, wire, answer, kind, requests):
     provider = serve(answer)
     with pytest.raises(kind) as caught:
@@ -189,6 +190,7 @@ DRIP = [b"HTTP/1.1 200 OK\r\n", *[Pause(0.03), b"x-drip: 1\r\n"] * 1000]
 
 
 @pytest.mark.parametrize("answer", [Stall(), DRIP], ids=["no headers", "dripping headers"])
+@pytest.mark.in_turns("wire")
 def test_headers_that_never_end(serve, wire, answer):
     provider = serve(answer)
     error = outcome(provider.client(wire, timeouts=sf.Timeouts(first_byte=0.3))).error

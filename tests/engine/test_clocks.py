@@ -32,6 +32,7 @@ def clock_that_fires(serve, reply, hints=None, wire="openai-chat", **clocks):
         (Stall(), {"read": 0.1, "first_token": 0.1, "total": 0.4}, "total"),
     ],
 )
+@pytest.mark.in_turns("wire")
 def test_which_clock_fires(serve, wire, reply, clocks, fired):
     assert clock_that_fires(serve, reply, wire=wire, **clocks) == fired
 

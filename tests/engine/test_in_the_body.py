@@ -35,6 +35,7 @@ def clocks_for(fault):
 
 @pytest.mark.parametrize("point", HARMLESS)
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.in_turns("point")
 def test_with_nothing_useful_it_is_sent_again(serve, wire, fault, point):
     step, kind = FAULTS[fault]
     provider, statuses = serve(Reply(*HARMLESS[point], step), Reply(Think("New"), "Whole")), []
@@ -70,6 +71,7 @@ def test_with_something_useful_it_is_kept_and_flagged(serve, wire, fault, point)
 
 @pytest.mark.parametrize("content", ["Whole", Think("Only a thought")], ids=["text", "reasoning"])
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.in_turns("content")
 def test_after_the_terminal_frame_nothing_is_sent_again(serve, wire, fault, content):
     provider = serve(Reply(content, End(), FAULTS[fault][0]), "Never")
     response = sf.fold(provider.client(wire, timeouts=clocks_for(fault)).stream("Hi").events())
@@ -176,6 +178,7 @@ def test_a_gzip_body_that_inflates_past_the_limit(serve, wire):
     ["I am sorry. " * 2000, Think("Wait, no. " * 2000), "\n" * 20_000],
     ids=["text", "reasoning", "blanks"],
 )
+@pytest.mark.in_turns("wire")
 def test_endless_repetition(serve, wire, loop):
     provider = serve(Reply(loop, Stall()), "Never")
     with pytest.raises(sf.PartialResponseError) as caught:

@@ -70,6 +70,7 @@ def simulate(limiter, rows, *, processes=1, workers=8, miscount=1.3, seed=0):
         ("openai", 500, 30_000, 200),
     ],
 )
+@pytest.mark.in_turns("processes")
 def test_a_batch_is_seldom_refused_and_takes_little_longer_than_it_must(
     vendor, requests, tokens, rows, processes
 ):

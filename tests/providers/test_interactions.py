@@ -5,13 +5,14 @@ import json
 import sys
 
 import pytest
-from google import genai
-from google.genai import interactions as sdk_types
 from request_rules import check_request
 from support import FORMATS, of_type, pieces, recordings, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cite, End, ErrorReply, HttpReply, Reply, Think
+
+# google-genai takes seconds to import, so only the one worker that runs these tests imports it.
+pytestmark = pytest.mark.xdist_group("sdks")
 
 WIRE = "gemini-interactions"
 RECORDED = pytest.mark.parametrize("path", recordings("interactions/*.jsonl"))
@@ -71,7 +72,15 @@ def sent(serve):
     return send
 
 
+def sdk_request(body):
+    from google.genai import interactions
+
+    return interactions.CreateModelInteraction.model_validate(body)
+
+
 def sdk_events(provider, **body):
+    from google import genai
+
     with genai.Client(api_key="scripted-key", vertexai=False, http_options={"base_url": provider.url}) as sdk:
         return list(sdk.interactions.create(model="scripted", stream=True, store=False, **body))
 
@@ -300,13 +309,13 @@ def test_a_request_is_the_one_that_the_sdk_makes(serve, ours, theirs):
     assert first == second
     # Google's own calls have a signature in the recordings, though the SDK's type lacks it.
     untyped = ["signature" for step in theirs.get("input", ()) if step["type"] == "function_call"]
-    assert unknown_to_the_sdk(sdk_types.CreateModelInteraction.model_validate(first[2])) == untyped
+    assert unknown_to_the_sdk(sdk_request(first[2])) == untyped
     check_request(WIRE, first[2])
 
 
 def test_the_sdks_types_show_a_wrong_name():
     body = {"model": "m", "input": [{**user("Hi"), "role": "user"}], "generation_config": {"topP": 1}}
-    unknown = unknown_to_the_sdk(sdk_types.CreateModelInteraction.model_validate(body))
+    unknown = unknown_to_the_sdk(sdk_request(body))
     assert sorted(unknown) == ["role", "topP"]
 
 

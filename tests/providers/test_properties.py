@@ -33,24 +33,28 @@ def checked(wire, source):
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 @SSE_ONLY
-def test_results_do_not_depend_on_splits_or_line_ends(wire, line_end):
+def test_results_do_not_depend_on_splits_or_line_ends(wire, line_end, soak):
     plain = REPLY.body(wire).replace(b"\r\n", b"\n")
     expected = list(sf.parse_stream(wire, plain))
     # Events of several lines, since events of one hide a CRLF that is split.
     body = b"\xef\xbb\xbf" + plain.replace(b"data: {", b"data: {\ndata: ").replace(b"\n", line_end)
     rng = random.Random(1)
-    for _ in range(150):
+    for _ in range(150 if soak else 30):
         cuts = [0, *sorted(rng.choices(range(len(body)), k=rng.choice([1, 5, 400]))), len(body)]
         assert list(sf.parse_stream(wire, [body[a:b] for a, b in pairwise(cuts)])) == expected
 
 
 @SSE_ONLY
-def test_a_cut_at_any_byte_is_never_whole_before_the_terminal_frame(wire):
+def test_a_cut_at_any_byte_is_never_whole_before_the_terminal_frame(wire, soak):
     body = REPLY.body(wire)
     whole = checked(wire, body)
     frame = body.index(TERMINAL_FRAMES[wire])
     whole_from = frame + len(body[frame:].splitlines()[0])
+    line_ends = [at for at, byte in enumerate(body) if byte in b"\r\n"]
+    edges = {at + step for at in line_ends for step in (-1, 0, 1)}
     for cut in range(len(body)):
+        if not (soak or cut % 11 == 0 or cut in edges or body[cut] >= 0x80):
+            continue
         response = sf.fold(sf.parse_stream(wire, body[:cut]))
         assert response.partial == (cut < whole_from), cut
         assert whole.text.startswith(response.text) and whole.reasoning.startswith(response.reasoning)
@@ -60,7 +64,7 @@ def test_a_cut_at_any_byte_is_never_whole_before_the_terminal_frame(wire):
             assert response.finish_reason == ("interrupted" if response.text else "error")
 
 
-def test_arbitrary_bytes_give_an_error_finish(wire):
+def test_arbitrary_bytes_give_an_error_finish(wire, soak):
     rng = random.Random(2)
     words = [
         b"data:",
@@ -78,7 +82,7 @@ def test_arbitrary_bytes_give_an_error_finish(wire):
         b"\xff",
         b"1",
     ]
-    for _ in range(400):
+    for _ in range(400 if soak else 100):
         assert checked(wire, rng.randbytes(rng.randrange(200))).finish_reason == "error"
         assert checked(wire, b"".join(rng.choices(words, k=rng.randrange(30)))).finish_reason == "error"
     assert checked(wire, b"data: " + b"[" * 100_000 + b"\n\n").finish_reason == "error"
@@ -98,7 +102,7 @@ def places(value):
         yield from places(member)
 
 
-def test_any_value_of_the_wrong_type_never_crashes(wire):
+def test_any_value_of_the_wrong_type_never_crashes(wire, soak):
     rng = random.Random(3)
     for body in [
         REPLY.body(wire),
@@ -107,7 +111,7 @@ def test_any_value_of_the_wrong_type_never_crashes(wire):
         lines = [
             line[6:] for line in body.splitlines() if line.startswith(b"data: {") and line.endswith(b"}")
         ]
-        for _ in range(120 if lines else 0):
+        for _ in range((120 if soak else 30) if lines else 0):
             events = [json.loads(line) for line in lines]
             holder, key = rng.choice(list(places(events)))
             holder[key] = rng.choice(JUNK)

@@ -45,12 +45,12 @@ def assert_as_expected(response, expected):
 
 
 @pytest.mark.parametrize("path", STREAMS)
-def test_a_recording_folds_the_same_whole_and_split(path):
+def test_a_recording_folds_the_same_whole_and_split(path, soak):
     body, wire = path.read_bytes(), path.parent.name
     chunks = list(sf.parse_stream(wire, body))
     assert_as_expected(sf.fold(chunks), read_json(path.with_suffix(".json")))
     assert of_type(chunks, sf.Finish) == chunks[-1:]
-    for size in (1, 2, 7, 61, 1021) if len(body) < 30_000 else (61, 1021):
+    for size in (1, 2, 7, 61, 1021) if len(body) < (30_000 if soak else 3000) else (61, 1021):
         assert list(sf.parse_stream(wire, pieces(body, size))) == chunks
 
 

@@ -4,15 +4,14 @@ import base64
 import json
 import pickle
 
-import anthropic
-import openai
 import pydantic
 import pytest
-from google.genai import types as genai
-from openai.types.chat import ChatCompletion, ChatCompletionMessageParam
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cite, Cut, Reply, Think
+
+# The SDKs take seconds to import, so only the one worker that runs their tests imports them.
+pytestmark = pytest.mark.xdist_group("sdks")
 
 PNG = b"\x89PNG\r\n\x1a\n\xfb\xff\xfe"
 CALLS = [CallTool("weather", {"city": city}, id=f"call{city}") for city in ("Oslo", "Lima")]
@@ -22,6 +21,8 @@ TOOLS = [sf.Tool("weather")]
 
 
 def chat_history(url):
+    import openai
+
     with openai.OpenAI(base_url=url, api_key="k").chat.completions.stream(model="m", messages=[]) as stream:
         message = stream.get_final_completion().choices[0].message
     results = [{"role": "tool", "tool_call_id": call.id, "content": "Snow"} for call in message.tool_calls]
@@ -29,6 +30,8 @@ def chat_history(url):
 
 
 def responses_history(url):
+    import openai
+
     with openai.OpenAI(base_url=url, api_key="k").responses.stream(model="m", input="Hi") as stream:
         output = stream.get_final_response().output
     results = [
@@ -38,6 +41,8 @@ def responses_history(url):
 
 
 def anthropic_history(url):
+    import anthropic
+
     client = anthropic.Anthropic(base_url=url, api_key="k")
     with client.messages.stream(model="m", max_tokens=9, messages=[QUESTION]) as stream:
         message = stream.get_final_message()
@@ -48,6 +53,8 @@ def anthropic_history(url):
 
 
 def gemini_history(url):
+    from google.genai import types as genai
+
     calls = [genai.Part.from_function_call(name="weather", args=call.arguments) for call in CALLS]
     calls[0].thought_signature = b"signed"
     parts = [genai.Part(text="Hmm.", thought=True), genai.Part(text="Looking."), *calls]
@@ -94,6 +101,8 @@ def test_an_sdks_history_seeds_a_chat(serve, origin, history, tmp_path):
 
 
 def test_to_openai_converts_an_sdks_history(history):
+    from openai.types.chat import ChatCompletionMessageParam
+
     question, turn, *results = dicts = sf.to_openai(history)
     assert question == QUESTION and turn.keys() == {"role", "content", "tool_calls"}
     assert [json.loads(call["function"]["arguments"]) for call in turn["tool_calls"]] == [
@@ -128,6 +137,8 @@ def test_a_function_call_output_answers_a_response(serve, wire):
 
 
 def test_one_object_is_one_message():
+    from google.genai import types as genai
+
     photo = genai.Part.from_bytes(data=PNG, mime_type="image/png")
     image = {"type": "image_url", "image_url": {"url": sf.Image(PNG).url}}
     for given in (photo, genai.Content(parts=[photo])):
@@ -135,6 +146,8 @@ def test_one_object_is_one_message():
 
 
 def test_a_whole_response_says_where_its_message_is():
+    from openai.types.chat import ChatCompletion
+
     whole = ChatCompletion(id="1", choices=[], created=0, model="m", object="chat.completion")
     with pytest.raises(sf.ConfigError, match=r"messages\[1\].*choices\[0\].message"):
         sf.to_openai(["Hi", whole])

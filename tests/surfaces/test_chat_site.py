@@ -721,13 +721,13 @@ def test_a_wrong_setting_is_reported_at_the_start(model_name, cause, tmp_path):
     assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
 
 
-def test_the_scripted_model_continues_with_the_true_rest_from_anywhere():
+def test_the_scripted_model_continues_with_the_true_rest_from_anywhere(soak):
     script = runpy.run_path(str(EXAMPLE / "chat" / "scripted.py"))
     script["answer"].__globals__["PACE"] = 0
     whole = script["INTRODUCTION"]
     with ScriptedProvider(script["answer"]) as provider:
         client = provider.client("openai-chat")
-        for length in range(1, len(whole) + 1):
+        for length in range(len(whole), 0, -1 if soak else -7):
             stopped = sf.Response([sf.Text(whole[:length])], finish_reason="cancelled")
             assert client.complete("Hi", continue_from=stopped).text == whole
 

@@ -118,6 +118,7 @@ def producer(request):
     return {"task": 1}
 
 
+@pytest.mark.in_turns("key")
 def test_a_reload_and_a_second_tab_follow_from_another_worker(site, key, producer, serve):
     gate = threading.Event()
     provider = serve(Reply("One", gate.wait, " two"))
@@ -132,6 +133,7 @@ def test_a_reload_and_a_second_tab_follow_from_another_worker(site, key, produce
     assert site.request("follow", key, reloaded.last_id).status_code == 204
 
 
+@pytest.mark.in_turns("key")
 def test_a_doubled_post_asks_once_and_another_worker_can_stop_it(site, key, producer, serve):
     provider = serve(Reply("So far", Stall()), "Next")
     tab = site.open("ask", key, url=provider.url, **producer)
@@ -206,6 +208,7 @@ def test_sigkill_ends_the_followers_and_frees_the_key(site, celery_worker, serve
     assert len(provider.requests) == len(keys)
 
 
+@pytest.mark.in_turns("key")
 def test_sigterm_of_a_celery_process_stops_its_answer(site, key, celery_worker, serve):
     tab = site.open("ask", key, url=serve(Reply("So far", Stall())).url, task=1).read_text("So far")
     os.kill(site.task_pid(key), signal.SIGTERM)

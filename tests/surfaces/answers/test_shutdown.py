@@ -149,6 +149,7 @@ PROGRAM = """
 
 @on("sqlite", "redis", "postgres")
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGINT], ids=["exit", "SIGTERM", "SIGINT"])
+@pytest.mark.in_turns("location")
 def test_a_program_that_ends_stops_its_answers(location, serve, tmp_path, ending):
     provider, here = serve(Reply("So far", Stall())), open_answers(location)
     with start_python(PROGRAM, location, provider.url, tmp_path / "exit") as process:

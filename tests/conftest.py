@@ -2,11 +2,12 @@ import gc
 import signal
 import sys
 from collections import defaultdict
+from zlib import crc32
 
 import offline  # It switches off the clouds' metadata lookups, and refuses any address but loopback.
 import pytest
 from network import authority, certificate_authority, start_proxy  # noqa: F401
-from support import FORMATS
+from support import FORMATS, ROOT
 
 from streamfold.testing import ScriptedProvider
 
@@ -16,6 +17,33 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 # Where JupyterLab has brought it, jsonschema would spend a second on a grammar that no test uses.
 sys.modules["rfc3987_syntax"] = None
+
+#: The longest files, which must not be left for the end. Those that mostly wait alternate with busy ones.
+FIRST_FILES = [
+    "surfaces/test_chat_site.py",
+    "django_app/test_two_servers.py",
+    "surfaces/answers/test_deployed.py",
+    "chat/test_processes.py",
+    "engine/test_clocks.py",
+    "docs/test_docs.py",
+    "surfaces/answers/test_answers.py",
+    "engine/test_in_the_body.py",
+    "chat/test_stopping.py",
+    "surfaces/answers/test_failing_stores.py",
+    "surfaces/test_notebook.py",
+    "surfaces/answers/test_shutdown.py",
+    "engine/test_interrupts.py",
+    "engine/test_silent_peers.py",
+    "test_packaging.py",
+    "compat/test_releases.py",
+    "surfaces/test_cli.py",
+    "surfaces/test_ai_sdk.py",
+    "engine/test_before_the_body.py",
+    "surfaces/test_html.py",
+    "surfaces/test_django.py",
+    "resume/test_every_byte.py",
+    "surfaces/test_shared_thread.py",
+]
 
 
 def pytest_addoption(parser):
@@ -37,21 +65,40 @@ def pytest_collection():
         gc.enable()
 
 
-def in_turns(items, name):
-    """Enough of one test's items to run each value of that parameter, and each case of the others."""
+def take_turns(items, mark):
+    """Of one test's items, each case of the other parameters with one value of the marked one."""
     by_case = defaultdict(list)
     for item in items:
-        by_case[tuple(id(value) for key, value in item.callspec.params.items() if key != name)].append(item)
+        others = (value for name, value in item.callspec.params.items() if name not in mark.args)
+        by_case[tuple(map(id, others))].append(item)
     cases = list(by_case.values())
-    turns = range(max(len(cases), len(cases[0])))
-    return [cases[turn % len(cases)][turn % len(cases[0])] for turn in turns]
+    values = len(cases[0])
+    turns = max(len(cases), values) if mark.name == "in_turns" else len(cases)
+    first = crc32(items[0].originalname.encode())  # so that the tests do not all begin with the same value
+    return [cases[turn % len(cases)][(first + turn) % values] for turn in range(turns)]
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pycollect_makeitem(collector):
     items = yield
-    mark = isinstance(items, list) and items and items[0].get_closest_marker("in_turns")
-    return in_turns(items, *mark.args) if mark and not collector.config.getoption("--soak") else items
+    if isinstance(items, list) and len(items) > 1 and not collector.config.getoption("--soak"):
+        for mark in items[0].iter_markers():
+            if mark.name in ("in_turns", "any_one"):
+                return take_turns(items, mark)
+    return items
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would begin with the files that have the most tests
+
+
+def hand_out_whole_files(items):
+    """Then the workers seldom all wait at once, and a file's imports and servers are paid for once."""
+    ranks = {ROOT / "tests" / name: rank for rank, name in enumerate(FIRST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 
 @pytest.hookimpl(tryfirst=True)  # ahead of the selection by `-m`
@@ -64,6 +111,9 @@ def pytest_collection_modifyitems(config, items):
             map(item.get_closest_marker, ("kernel", "browser", "model"))
         ):
             item.add_marker(pytest.mark.flaky(reruns=1))
+    # A few files, or the long loops, are better shared out test by test.
+    if len({item.path for item in items}) > 50 and not config.getoption("--soak"):
+        hand_out_whole_files(items)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -30,7 +30,7 @@ def source(tmp_path):
 
 def assert_the_demo_runs(requirement, tmp_path):
     target = tmp_path / "installed"
-    run(*PIP, "install", "--target", target, requirement)
+    run(*PIP, "install", "--no-compile", "--target", target, requirement)
     installed = {path.name.partition("-")[0] for path in target.glob("*.dist-info")}
     brought_by_requests = {"certifi", "charset_normalizer", "idna"}
     assert installed - brought_by_requests == {"streamfold", "requests", "urllib3", "tenacity", "attrs"}
@@ -40,15 +40,14 @@ def assert_the_demo_runs(requirement, tmp_path):
     assert "after 3 requests" in out
 
 
-def test_from_a_wheel(source, tmp_path):
-    run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert "streamfold/py.typed" in zipfile.ZipFile(wheel).namelist()
-    assert_the_demo_runs(wheel, tmp_path)
-
-
-def test_from_a_git_url(source, tmp_path):
+def test_from_a_git_url_and_from_its_wheel(source, tmp_path, soak):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
         run(*git, *command)
-    assert_the_demo_runs(f"git+{source.as_uri()}", tmp_path)
+    url = f"git+{source.as_uri()}"
+    run(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, url)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert "streamfold/py.typed" in zipfile.ZipFile(wheel).namelist()
+    assert_the_demo_runs(wheel, tmp_path / "from-wheel")
+    if soak:  # pip then takes the same two steps by itself
+        assert_the_demo_runs(url, tmp_path / "from-url")

@@ -5,6 +5,7 @@ import builtins
 import graphlib
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 from support import DATA, ROOT
@@ -45,10 +46,16 @@ PROVIDERS = ("openai", "anthropic", "gemini", "bedrock", "converse", "vertex", "
 IO_MODULES = {"requests", "urllib3", "tenacity", "socket", "ssl", "http", "asyncio"}
 
 
+@cache
+def nodes_of(path):
+    kinds = ast.Import | ast.ImportFrom | ast.Attribute
+    return [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, kinds)]
+
+
 def imports_of(path):
     """Each imported module's name as a list, made absolute."""
     package = list(path.relative_to(ROOT).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    for node in nodes_of(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -91,8 +98,7 @@ def test_there_is_no_import_circle():
 def test_no_module_sets_a_global_of_another():
     """That is how a lower layer could call a higher one with no import."""
     for path in sources(""):
-        tree = ast.parse(path.read_bytes())
-        nodes = list(ast.walk(tree))
+        nodes = nodes_of(path)
         imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
         imported = {alias.asname or alias.name for node in imports for alias in node.names}
         stores = (

@@ -256,20 +256,23 @@ def test_a_forked_child_neither_takes_nor_ends_its_parents_run(serve, path):
 
 
 INTERRUPTS = """
-    import faulthandler, inspect, logging, os, re, signal, sys
+    import faulthandler, functools, inspect, logging, os, re, signal, sys
     import streamfold as sf
     from streamfold.testing import *
 
     logging.disable()  # logging's own locks are not safe under Ctrl-C
-    is_chosen = re.compile("/_client/(chat|tools)/|/_engine/threads").search
+    FILES = "/_client/(chat|tools)/|/_engine/threads"
+    is_chosen = functools.cache(lambda path: re.search(FILES, path.replace(os.sep, "/")))
 
     def hook(frame, event, argument):
         global fired
         code = frame.f_code
+        if not is_chosen(code.co_filename):
+            return
         # Unlike a real signal, an error from this hook would skip a resumed generator's finally blocks.
         is_point = event == "c_return" or (event == "call" and not code.co_flags & inspect.CO_GENERATOR)
         point = id(code), frame.f_lasti, frame.f_back and id(frame.f_back.f_code)
-        if is_point and is_chosen(code.co_filename.replace(os.sep, "/")) and point not in seen:
+        if is_point and point not in seen:
             seen.add(point)
             fired = True
             sys.setprofile(None)

@@ -9,6 +9,9 @@ from support import eventually
 
 from streamfold.testing import CallTool, Cut, End, ErrorReply, Reply, Stall
 
+# The views reach the database only through the stores, whose own tests run on each.
+pytestmark = pytest.mark.any_one("site")
+
 SALES = "/shops/7/sales/"
 ROUTES = [
     ("GET", ""),

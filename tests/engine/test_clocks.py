@@ -59,6 +59,7 @@ def test_with_options_really_overrides(serve):
     assert client.with_options(timeouts=sf.Timeouts(idle=None)).complete("Hi").text == "One two"
 
 
+@pytest.mark.any_one("wire")
 def test_a_slow_reader_is_no_stall(serve, wire):
     timeouts = sf.Timeouts(first_byte=0.4, read=0.4, first_token=0.4, idle=0.4)
     stream = serve(Reply("One", Pause(0.9), " two")).client(wire, timeouts=timeouts).stream("Hi")

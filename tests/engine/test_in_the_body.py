@@ -164,6 +164,7 @@ def test_an_endless_line(serve, wire):
     assert len(provider.requests) == 1 and provider.requests[0].hung_up.wait(PATIENCE)
 
 
+@pytest.mark.any_one("wire")
 def test_a_gzip_body_that_inflates_past_the_limit(serve, wire):
     provider = serve(
         HttpReply(gzip.compress(b": padding\n" * 3_000_000), headers={"content-encoding": "gzip"})

@@ -30,6 +30,7 @@ def outcome(client, **options):
 
 
 @pytest.mark.parametrize("case", read_json(DATA / "quirks" / "overflow.json"), ids=lambda case: case["host"])
+@pytest.mark.in_turns("wire")
 def test_every_wording(serve, wire, case):
     provider, statuses = serve(HttpReply(case["body"], status=case["status"]), "Fits"), []
     sent = case["requested_output_tokens"] or 4096

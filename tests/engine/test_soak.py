@@ -79,7 +79,7 @@ def resources():
 
 
 def test_each_result_is_whole_or_flagged_and_nothing_leaks(request):
-    streams, threads = (5000, 32) if request.config.getoption("--soak") else (400, 16)
+    streams, threads = (5000, 32) if request.config.getoption("--soak") else (300, 16)
     gc.collect()
     baseline = resources()
     provider, attempts = faulty_provider()

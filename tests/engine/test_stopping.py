@@ -72,7 +72,7 @@ def test_a_stream_cancelled_before_it_is_read_sends_nothing(serve):
 
 
 @pytest.mark.parametrize("moment", MOMENTS)
-@pytest.mark.in_turns("wire")
+@pytest.mark.any_one("wire")
 def test_ctrl_c_in_a_real_process(serve, wire, moment):
     provider = serve(MOMENTS[moment])
     code = """

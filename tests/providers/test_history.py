@@ -104,7 +104,7 @@ def test_recorded_loops_go_on_as_the_provider_accepted(folder, serve):
 
 
 @pytest.mark.parametrize("path", recordings("*/*.sse"))
-def test_state_goes_to_its_issuer_and_to_no_other_host(path, serve):
+def test_state_goes_to_its_issuer_and_to_no_other_host(path, serve, soak):
     wire, expected = path.parent.name, read_json(path.with_suffix(".json"))
     host = "openrouter" if wire == "openai-chat" else wire
     provider = serve(HttpReply(path.read_bytes()), "Done")
@@ -114,7 +114,8 @@ def test_state_goes_to_its_issuer_and_to_no_other_host(path, serve):
     if response.finish_reason in ("stop", "tool_calls", "pause"):
         back = next_request(provider, host, messages).body.decode()
         assert all(signature in back for signature in alternative)
-    for other in {*FORMATS, "deepseek"} - {host}:
+    has_state = expected["signatures"] or alternative
+    for other in {*FORMATS, "deepseek"} - {host} if has_state or soak else ():
         elsewhere = next_request(provider, other, messages).body.decode()
         assert not any(signature in elsewhere for signature in expected["signatures"] + alternative)
 

@@ -236,6 +236,7 @@ POINTERS = {
         ("iVBOR", "messages[7] (user)"),
     ],
 )
+@pytest.mark.in_turns("pointer")
 def test_an_error_names_the_message_that_the_host_points_at(serve, host, pointer, word, named):
     calls = [sf.ToolCall("a", "look", "{}"), sf.ToolCall("b", "look", '{"city": "Oslo"}')]
     history = [

@@ -175,7 +175,7 @@ def request_for(name, messages, model="anthropic.claude", **options):
 
 @pytest.fixture(scope="module")
 def cases(answers, soak):
-    writers = [Writer(seed, answers) for seed in range(250 if soak else 80)]
+    writers = [Writer(seed, answers) for seed in range(250 if soak else 60)]
     return [(check_messages(sf.loads(sf.dumps(one.history()))), one.options(), one.words) for one in writers]
 
 
@@ -199,7 +199,6 @@ MODELS = [
 
 
 @pytest.mark.parametrize(("host", "model"), MODELS)
-@pytest.mark.xdist_group("histories")  # so that one worker writes them
 def test_random_histories_give_requests_that_keep_the_hosts_rules(host, model, cases):
     sent = 0
     for seed, (messages, options, words) in enumerate(cases):

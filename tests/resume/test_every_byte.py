@@ -1,6 +1,6 @@
 """A known answer, cut at every byte and up to two more times, arrives exactly once.
 
-Without `--soak`, the first cut is at every 53rd byte and inside the first characters of several bytes.
+Without `--soak`, the first cut is at every 149th byte and inside the first characters of several bytes.
 """
 
 import json
@@ -47,7 +47,7 @@ def faulty(body, first_cut, rng, number):
 def cuts_in(request):
     def cuts_in(body):
         inside_a_character = [at for at, byte in enumerate(body) if 0x80 <= byte < 0xC0]
-        stride = 1 if request.config.getoption("--soak") else 53
+        stride = 1 if request.config.getoption("--soak") else 149
         return sorted({*range(0, len(body), stride), *inside_a_character[:9]})
 
     return cuts_in

@@ -92,6 +92,7 @@ def test_wrong_usage_exits_with_2_and_gives_advice(arguments, advice):
 
 
 @SSE_ONLY
+@pytest.mark.any_one("wire")
 def test_fold_prints_a_captured_body_as_a_response_or_as_text(wire, tmp_path):
     body, path = Reply("Wörds", CallTool("tool", {"a": 1})).body(wire), tmp_path / "capture.sse"
     path.write_bytes(b"\xef\xbb\xbf" + body.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import sys
 import threading
 from collections import Counter
 from html import unescape
@@ -156,13 +155,13 @@ def test_a_recording_ends_as_its_stored_form(path):
     ],
     ids=["paragraphs", "paragraph", "word", "list", "loose list", "table", "code", "reasoning"],
 )
-def test_the_work_is_linear_and_earlier_text_is_left_alone(kind, start, unit):
+def test_the_work_is_linear_and_earlier_text_is_left_alone(kind, start, unit, monkeypatch):
     text = start + "".join(map(unit.format, range(120)))
-    work = Counter()
+    work, render = Counter(), MarkdownIt.render
 
-    def count(frame, event, _):
-        if event == "call" and frame.f_code is MarkdownIt.render.__code__:
-            work["rendered"] += len(frame.f_locals["src"])
+    def counted(parser, source, *arguments):
+        work["rendered"] += len(source)
+        return render(parser, source, *arguments)
 
     chunks = encoded(pieces(text, 10), kind)
     page = Page(next(chunks))
@@ -174,11 +173,9 @@ def test_the_work_is_linear_and_earlier_text_is_left_alone(kind, start, unit):
 
     leaf = first_text(page.answer.children[-1 if start else 0])
     selected = leaf.content[0]
-    sys.setprofile(count)
-    try:
+    with monkeypatch.context() as patch:
+        patch.setattr(MarkdownIt, "render", counted)
         rest = list(chunks)
-    finally:
-        sys.setprofile(None)
     for chunk in rest:
         page.feed(chunk)
     assert first_text(page.answer.children[-1 if start else 0]).content[0] is selected

@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 import sys
 from collections import defaultdict
@@ -15,6 +16,10 @@ from streamfold.testing import ScriptedProvider
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Hundreds of test processes import the same modules, and compiling those takes longer than most tests.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # Where JupyterLab has brought it, jsonschema would spend a second on a grammar that no test uses.
 sys.modules["rfc3987_syntax"] = None
 
@@ -24,17 +29,25 @@ FIRST_FILES = [
     "django_app/test_two_servers.py",
     "surfaces/answers/test_deployed.py",
     "chat/test_processes.py",
-    "engine/test_clocks.py",
+    "providers/test_sdk_messages.py",
     "docs/test_docs.py",
+    "engine/test_clocks.py",
     "surfaces/answers/test_answers.py",
     "engine/test_in_the_body.py",
     "chat/test_stopping.py",
     "surfaces/answers/test_failing_stores.py",
+    "client/test_checkpoint.py",
     "surfaces/test_notebook.py",
+    "providers/test_recordings.py",
+    "providers/test_history.py",
     "surfaces/answers/test_shutdown.py",
     "engine/test_interrupts.py",
+    "chat/test_when_full.py",
+    "client/test_run.py",
     "engine/test_silent_peers.py",
     "test_packaging.py",
+    "engine/test_pacer.py",
+    "clouds/test_sign_in.py",
     "compat/test_releases.py",
     "surfaces/test_cli.py",
     "surfaces/test_ai_sdk.py",
@@ -43,6 +56,11 @@ FIRST_FILES = [
     "surfaces/test_django.py",
     "resume/test_every_byte.py",
     "surfaces/test_shared_thread.py",
+    "surfaces/answers/test_store_contract.py",
+    "resume/test_methods.py",
+    "surfaces/test_aio.py",
+    "surfaces/answers/test_database.py",
+    "surfaces/test_event_stream.py",
 ]
 
 
@@ -62,6 +80,7 @@ def pytest_collection():
     try:
         return (yield)
     finally:
+        gc.set_threshold(20_000)  # tests import more, and one that needs a collection asks for it
         gc.enable()
 
 

@@ -145,9 +145,12 @@ def nothing_left_behind():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It is left in TIME_WAIT, so that no other test is given it while its server starts."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        if not ON_WINDOWS:
+            with socket.create_connection(listener.getsockname()):
+                listener.accept()[0].close()
+        return listener.getsockname()[1]
 
 
 def is_listening(port):

@@ -13,7 +13,7 @@ from functools import partial
 
 import pytest
 from chats import ANSWER, WatchedStore, check_for_every_format, make_refund, refunder, refunds, steps, told
-from support import PATIENCE, ROOT, eventually, of_type
+from support import PATIENCE, ROOT, eventually, in_thread, of_type
 
 import streamfold as sf
 from streamfold._client.chat import log
@@ -93,15 +93,18 @@ def check_recovery(provider, checker, path, ledger, approval=False):
 @pytest.mark.parametrize("action", ["ask", "approve"])
 def test_a_kill_at_every_step(serve, start, path, ledger, action, request):
     provider, checker, interrupted = serve(refunder), serve(), []
+    approval = action == "approve"
+    parent = start(provider, action, forks=True, signal="SIGKILL", approval=approval)
     for moment in range(1, 100):
         path.unlink(missing_ok=True)
         ledger.unlink(missing_ok=True)
-        if approval := action == "approve":
+        if approval:
             provider.client().chat(path, tools=[make_refund(ledger, True)]).complete("Refund both")
-        child = start(provider, action, stop_at=moment, signal="SIGKILL", approval=approval)
-        if said(child) == ANSWER:
+        print(moment, file=parent.stdin, flush=True)
+        ending = in_thread(parent.stdout.readline).result(PATIENCE).strip()
+        if ending == ANSWER:
             break
-        assert child.returncode == -signal.SIGKILL
+        assert ending == str(-signal.SIGKILL)
         interrupted.append(check_recovery(provider, checker, path, ledger, approval))
         if approval and any(interrupted) and not request.config.getoption("--soak"):
             return  # from its first mark on, it takes the same steps as "ask"

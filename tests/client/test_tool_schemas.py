@@ -234,6 +234,7 @@ def test_a_pydantic_class_as_a_tool_keeps_its_own_schema(serve):
     assert not result.is_error and "Oslo" in result.text
 
 
+@pytest.mark.xdist_group("sdks")
 def test_an_sdks_decorated_tool_says_what_to_pass():
     def weather(city: str) -> str:
         return city

@@ -11,6 +11,8 @@ import requests
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, ErrorReply, Reply
 
+pytestmark = pytest.mark.xdist_group("sdks")  # so that only one worker imports them
+
 QUESTION = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 #: The headers that a host acts on.
 HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key", "anthropic-version", "content-type")

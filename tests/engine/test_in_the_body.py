@@ -157,6 +157,7 @@ def test_a_body_shorter_than_its_length_is_truncated(serve, wire):
     assert type(sf.fold(provider.client(wire).stream("Hi").events()).error) is sf.TruncatedStreamError
 
 
+@pytest.mark.any_one("wire")
 def test_an_endless_line(serve, wire):
     provider = serve(HttpReply(itertools.chain([b"data: "], itertools.repeat(b"x" * 65536))))
     with pytest.raises(sf.LimitExceededError, match="event_bytes"):

@@ -152,11 +152,11 @@ def test_a_recording_is_the_same_split_over_a_socket_and_as_one_document(path, s
 
 
 @RECORDED
-def test_a_cut_recording_is_never_whole(path):
+def test_a_cut_recording_is_never_whole(path, soak):
     body = sse(*events_in(path))
     whole, last = folded(*events_in(path)), len(body.rstrip())
     edges = [at + 1 for at, byte in enumerate(body[:last]) if byte == ord("\n")]
-    for cut in {*range(0, last, 1 + last // 1000), *edges, last - 1}:
+    for cut in {*range(0, last, 1 + last // (1000 if soak else 100)), *edges, last - 1}:
         response = sf.fold(sf.parse_stream(WIRE, body[:cut]))
         assert type(response.error) is sf.TruncatedStreamError and response.partial, cut
         assert whole.text.startswith(response.text)

@@ -65,6 +65,7 @@ def test_a_closed_tab_does_not_stop_the_answer_and_a_new_one_sees_all_of_it(here
     assert len(provider.requests) == 1
 
 
+@pytest.mark.any_one("location")
 def test_a_reader_can_go_on_after_any_event(here, there, serve):
     here.record("chat", ask(serve(Reply(Think("Let me see."), "One two three"))))
     whole = follow(there).read_to_end()
@@ -109,6 +110,7 @@ def test_of_many_starts_at_once_one_is_sent(location, serve, gate):
     assert follow(open_answers(location)).outcome[0] == "One" and len(provider.requests) == 1
 
 
+@pytest.mark.any_one("location")
 def test_a_stream_that_was_refused_can_be_started_later_and_a_read_one_takes_no_key(here, serve):
     provider = serve(Reply("One", Stall()), "Two")
     here.start("chat", ask(provider))
@@ -132,6 +134,7 @@ def test_stop_hangs_up_and_returns_after_on_finish(here, there, serve):
     assert tab.outcome == ("So far", "cancelled", "StreamCancelledError")
 
 
+@pytest.mark.any_one("location")
 def test_stop_does_not_wait_for_a_tool(here, there, serve, gate):
     running, saved = threading.Event(), []
 
@@ -243,6 +246,7 @@ def test_a_task_that_never_comes_frees_the_key(here, short_leases):
     here.reserve("chat")
 
 
+@pytest.mark.any_one("location")
 def test_a_snapshot_of_a_live_run_is_its_latest_turn(here, there, serve, gate):
     def lookup() -> str:
         """Look up."""
@@ -261,6 +265,7 @@ def test_a_snapshot_of_a_live_run_is_its_latest_turn(here, there, serve, gate):
     assert "4711" in str(follow(there, tool_results=True).read_to_end().events)
 
 
+@pytest.mark.any_one("location")
 def test_a_continued_answer_is_whole_in_a_snapshot_and_new_for_a_follower(here, there, serve, gate):
     provider = serve(Reply("One two", Cut()), Reply(" three", gate.wait, " four"))
     here.record("chat", ask(provider))
@@ -273,6 +278,7 @@ def test_a_continued_answer_is_whole_in_a_snapshot_and_new_for_a_follower(here, 
     assert there.snapshot("chat").text == "One two three four"
 
 
+@pytest.mark.any_one("location")
 def test_a_live_snapshot_has_citations_and_no_dropped_call(here, serve, gate):
     cited = Cite("It snows.", url="https://example.com/oslo")
     provider = serve(Reply(cited, CallTool("lookup", '{"ci', closed=False), Cut()), Reply(" More", gate.wait))
@@ -286,6 +292,7 @@ def test_a_live_snapshot_has_citations_and_no_dropped_call(here, serve, gate):
     tab.read_to_end()
 
 
+@pytest.mark.any_one("location")
 def test_a_failure_reaches_followers_without_the_providers_words(here, serve):
     response = here.record("chat", ask(serve(ErrorReply(401, "org-4711"))))
     assert "org-4711" in str(response.error) and here.snapshot("chat") == response
@@ -299,6 +306,7 @@ def test_any_text_and_key_come_back_unchanged(here, serve):
     assert follow(here, key).outcome[0] == here.snapshot(key).text == text
 
 
+@pytest.mark.any_one("location")
 def test_plain_text_always_starts_at_the_top(here, serve):
     here.record("chat", ask(serve("One two")))
     tab = follow(here).read_text("One")
@@ -306,6 +314,7 @@ def test_plain_text_always_starts_at_the_top(here, serve):
     assert b"".join(respond(here, last_id=tab.last_id, plain_text=True)) == b"One two"
 
 
+@pytest.mark.any_one("location")
 def test_a_long_answer_is_written_in_few_batches(here, location, serve):
     text = " ".join(map(str, range(3000)))
     here.record("chat", ask(serve(text)))
@@ -359,6 +368,7 @@ def test_async_followers_share_one_thread(here, there, serve, gate):
     assert outcomes == [("One two", "stop", None)] * 50
 
 
+@pytest.mark.any_one("location")
 def test_a_dropped_response_stops_reading(here):
     here.reserve("chat")
     pieces = iter(response := respond(here, heartbeat=0.01))
@@ -367,6 +377,7 @@ def test_a_dropped_response_stops_reading(here):
     eventually(lambda: "streamfold-answers-reader" not in our_threads())
 
 
+@pytest.mark.any_one("location")
 def test_on_finish_may_be_async_or_raise(here, serve, caplog):
     saved = []
 
@@ -379,6 +390,7 @@ def test_on_finish_may_be_async_or_raise(here, serve, caplog):
     assert saved == ["Whole"] and "on_finish raised" in caplog.text
 
 
+@pytest.mark.any_one("location")
 def test_an_exception_on_the_recording_thread_ends_the_answer(here, serve):
     """That is how Celery's soft time limit arrives."""
     provider, saved = serve(Reply("So far", Stall())), []

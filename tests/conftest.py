@@ -80,7 +80,6 @@ def pytest_collection():
     try:
         return (yield)
     finally:
-        gc.set_threshold(20_000)  # tests import more, and one that needs a collection asks for it
         gc.enable()
 
 

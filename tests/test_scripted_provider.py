@@ -72,3 +72,9 @@ def test_a_saved_response_is_an_answer(serve, wire, reply):
 
     response, first = summary(reply)
     assert summary(sf.Response.from_dict(response.to_dict()))[1] == first
+
+
+def test_converse_is_answered_in_its_format_when_it_does_not_stream(serve):
+    provider = serve(ErrorReply(400, "This model doesn't support streaming."), "Whole")
+    assert provider.client("bedrock").complete("Hi").text == "Whole"
+    assert provider.requests[1].path.endswith("/converse")

@@ -29,6 +29,7 @@ _FORMATS_BY_PATH = {
     ":streamRawPredict": "anthropic",
     "enerateContent": "gemini",
     "/interactions": "gemini-interactions",
+    "/converse": "bedrock-converse",
     "/converse-stream": "bedrock-converse",
 }
 _JOB_PATH = re.compile(r"(.*/responses)/([^/]+)(/cancel)?")

@@ -299,3 +299,11 @@ def test_a_tools_own_keys_stay_with_the_first_format(serve, host):
     )
     body = fallback.requests[0].body
     assert b"defer_loading" not in body and (b"cache_control" in body) == (host == "openrouter")
+
+
+def test_a_tools_cache_mark_reaches_a_fallback_whose_rules_ask_for_it(serve):
+    fallback, host = serve("Whole"), sf.Host("acme", rules={"marks": ["cache_control"]})
+    fallbacks = [sf.Client("m", host=host, base_url=fallback.url)]
+    client = serve(ErrorReply(503)).client("anthropic", fallbacks=fallbacks)
+    client.complete("Hi", tools=[{"name": "look", "cache_control": MARK}], max_retries=0)
+    assert fallback.requests[0].json["tools"][0]["cache_control"] == MARK

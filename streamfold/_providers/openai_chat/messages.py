@@ -31,6 +31,7 @@ from ..request.history import (
     state_of,
 )
 from ..request.makers import PLACEHOLDER_SIGNATURE, maker_of
+from ..request.tools import marks_taken
 from .thoughts import FRAGMENT_FIELDS, join_details
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -53,18 +54,13 @@ def passed_on(endpoint: Endpoint) -> PassedOn:
     return PassedOn(
         any_file=is_other_server or is_unknown,
         signatures=host.generic or is_unknown or host.rules.openrouter_extensions,
-        tool_marks=is_other_server or "cache_control" in _marks_taken(endpoint),
+        tool_marks=is_other_server or "cache_control" in marks_taken(endpoint),
     )
-
-
-def _marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
-    rules = endpoint.host.rules
-    return (*rules.marks, "cache_control") if rules.openrouter_extensions else rules.marks
 
 
 def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
     turns = prepare(
-        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=_marks_taken(endpoint)
+        prompt.messages, endpoint, endpoint.host.rules.call_id_pattern, marks=marks_taken(endpoint)
     )
     messages: list[Json] = []
     for turn in turns:
@@ -81,7 +77,7 @@ def write_messages(endpoint: Endpoint, prompt: Prompt) -> list[Json]:
         elif message := _assistant(endpoint, turn, bool(prompt.tools)):
             _sign_for_gemini(endpoint, prompt, message)
             messages.append(message)
-    if all(message["role"] in ("system", "developer") for message in messages):
+    if all(message["role"] in SYSTEM_ROLES for message in messages):
         raise blank_prompt(endpoint)
     return _in_accepted_order(messages, endpoint.host.rules)
 

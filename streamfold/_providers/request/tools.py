@@ -85,11 +85,17 @@ def _parameters(endpoint: Endpoint, tool: Tool) -> Json:
         raise ConfigError(f"the tool {tool.name!r}: {error.message}") from None
 
 
+def marks_taken(endpoint: Endpoint) -> tuple[str, ...]:
+    """In the Chat format."""
+    rules = endpoint.host.rules
+    return (*rules.marks, "cache_control") if rules.openrouter_extensions else rules.marks
+
+
 def for_another_format(prompt: Prompt, fallback: Endpoint) -> Prompt:
     """For a fallback: without what is only passed through. Raises `ConfigError` for a built-in tool."""
-    host = fallback.host
     # A cache mark on a tool is for whichever of the hosts takes it.
-    takes_marks = host.adapter.format in ("anthropic", "bedrock-converse") or host.rules.openrouter_extensions
+    has_own_marks = fallback.host.adapter.format in ("anthropic", "bedrock-converse")
+    takes_marks = has_own_marks or "cache_control" in marks_taken(fallback)
     tools: list[Tool | Json] = []
     for tool in prompt.tools:
         if not isinstance(tool, Tool):

@@ -24,6 +24,11 @@ _OPENAI: Row = {
         **_GPT_RULES,
     },
 }
+_GEMINI: Row = {
+    "base_url": "https://generativelanguage.googleapis.com",
+    "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "base_url_env": "GOOGLE_GEMINI_BASE_URL",
+}
 _AWS: Row = {"name": "aws", "region_env": ("AWS_REGION", "AWS_DEFAULT_REGION"), "service": "bedrock"}
 _MANTLE: Row = {
     "base_url": "https://bedrock-mantle.{region}.api.aws",
@@ -60,20 +65,8 @@ HOST_TABLE: dict[str, Row] = {
         "base_url_env": "ANTHROPIC_BASE_URL",
         "rules": {**_CLAUDE_RULES, "custom_headers_env": "ANTHROPIC_CUSTOM_HEADERS"},
     },
-    "gemini": {
-        "format": "gemini",
-        "base_url": "https://generativelanguage.googleapis.com",
-        "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "base_url_env": "GOOGLE_GEMINI_BASE_URL",
-        "rules": {"prefill": "plain", **_CALLS_UNDER_A_SCHEMA},
-    },
-    "gemini-interactions": {
-        "format": "gemini-interactions",
-        "base_url": "https://generativelanguage.googleapis.com",
-        "key_env": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        "base_url_env": "GOOGLE_GEMINI_BASE_URL",
-        "rules": _CALLS_UNDER_A_SCHEMA,
-    },
+    "gemini": {**_GEMINI, "format": "gemini", "rules": {"prefill": "plain", **_CALLS_UNDER_A_SCHEMA}},
+    "gemini-interactions": {**_GEMINI, "format": "gemini-interactions", "rules": _CALLS_UNDER_A_SCHEMA},
     "deepseek": {
         "base_url": "https://api.deepseek.com",
         "key_env": "DEEPSEEK_API_KEY",

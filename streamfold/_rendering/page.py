@@ -123,7 +123,7 @@ def _part_html(part: Any, *, unfolded: bool) -> str:
         return _details(_GREY, title, render_markdown(part.text), unfolded=unfolded) if part.text else ""
     if isinstance(part, Opaque):
         return _aside(_GREY, f'<span style="opacity:0.75">{escape(part.kind.replace("_", " "))}</span>')
-    return _render_sources(part)
+    return f'<div style="margin:0.4em 0;font-size:90%">{"".join(map(source_html, part))}</div>'
 
 
 class Page(NamedTuple):
@@ -245,8 +245,3 @@ def source_html(source: Source) -> str:
     if source.link:
         label = f'<a href="{escape(source.link)}" rel="{LINK_REL}">{label}</a>'
     return f"<div>[{source.number}] {label}</div>"
-
-
-def _render_sources(sources: SourceList) -> str:
-    lines = list(map(source_html, sources))
-    return f'<div style="margin:0.4em 0;font-size:90%">{"".join(lines)}</div>' if lines else ""

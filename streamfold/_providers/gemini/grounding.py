@@ -16,13 +16,15 @@ _CHARACTERS_A_FRAGMENT = 1024
 
 
 class ByteOffsets:
-    """Turns byte offsets into indexes, at a cost that does not grow with the text."""
+    """Cites passages that are given in bytes, at a cost that does not grow with the text."""
 
     def __init__(self, builder: ResponseBuilder) -> None:
         self._builder = builder
         self._fragments: list[bytes] = []
         #: Where each fragment begins, and last where the text ends.
         self._bytes, self._characters = [0], [0]
+        #: Citations, still in bytes, whose passage has not arrived whole.
+        self._early: list[tuple[Citation, int, int]] = []
 
     def text_bytes(self) -> int:
         """Take in the text that has arrived, and return its length."""
@@ -34,7 +36,26 @@ class ByteOffsets:
             self._characters.append(self._characters[-1] + len(fragment))
         return self._bytes[-1]
 
-    def index(self, offset: int) -> int:
+    def cite(self, citation: Citation, start: Any, end: Any, *, offset: int = 0) -> None:
+        """`start` and `end` are the host's own values, and count from the byte `offset`."""
+        start = start or 0
+        if type(start) is not int or type(end) is not int:
+            self._builder.cite(citation)
+        elif offset + end > self.text_bytes():
+            self._early.append((citation, offset + start, offset + end))
+        else:
+            self._cite_bytes(citation, offset + start, offset + end)
+
+    def flush(self) -> None:
+        if self._early:
+            self.text_bytes()
+        for citation, start, end in self._early:
+            self._cite_bytes(citation, start, end)
+
+    def _cite_bytes(self, citation: Citation, start: int, end: int) -> None:
+        self._builder.cite(attrs.evolve(citation, start=self._index(start), end=self._index(end)))
+
+    def _index(self, offset: int) -> int:
         position = bisect_right(self._bytes, max(offset, 0)) - 1
         if position == len(self._fragments):
             return self._characters[-1]
@@ -61,8 +82,6 @@ class GroundingReader:
         self._chunks: list[Json] = []
         self._cited_chunks: set[int] = set()
         self._seen: set[str] = set()
-        #: Citations, still in bytes, whose passage has not arrived whole.
-        self._early: list[tuple[Citation, int, int]] = []
 
     def read_grounding(self, metadata: Json) -> None:
         chunks = objects(metadata.get("groundingChunks"))
@@ -86,24 +105,10 @@ class GroundingReader:
             return
         self._seen.add(key)
         span = segment if isinstance(segment, dict) else {}
-        start, end = span.get("startIndex") or 0, span.get("endIndex")
-        if type(start) is not int or type(end) is not int:
-            self._builder.cite(citation)
-        elif end > self._offsets.text_bytes():
-            self._early.append((citation, start, end))
-        else:
-            self._cite_bytes(citation, start, end)
-
-    def _cite_bytes(self, citation: Citation, start: int, end: int) -> None:
-        self._builder.cite(
-            attrs.evolve(citation, start=self._offsets.index(start), end=self._offsets.index(end))
-        )
+        self._offsets.cite(citation, span.get("startIndex"), span.get("endIndex"))
 
     def flush(self) -> None:
-        if self._early:
-            self._offsets.text_bytes()
-        for citation, start, end in self._early:
-            self._cite_bytes(citation, start, end)
+        self._offsets.flush()
         for index, chunk in enumerate(self._chunks):
             if index not in self._cited_chunks:
                 self._builder.cite(_describe(chunk))

@@ -75,9 +75,12 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
     return HttpRequest.from_json(_url(endpoint), headers, body, prompt, _CAP_PATHS)
 
 
+def has_version(endpoint: Endpoint) -> bool:
+    return bool({"v1", "v1alpha", "v1beta", "v1beta1"} & set(urlsplit(endpoint.base_url).path.split("/")))
+
+
 def _url(endpoint: Endpoint) -> str:
-    steps = urlsplit(endpoint.base_url).path.split("/")
-    version = "" if {"v1", "v1alpha", "v1beta", "v1beta1"} & set(steps) else "/v1beta"
+    version = "" if has_version(endpoint) else "/v1beta"
     model = quote(endpoint.model.removeprefix("models/"), safe="@")
     return endpoint.url(f"{version}/models/{model}:streamGenerateContent", "alt=sse")
 

@@ -63,8 +63,6 @@ class InteractionsReader(EventReader):
         self._steps: dict[Any, _Step] = {}
         self._call_ids: set[str] = set()
         self._offsets = ByteOffsets(builder)
-        #: Citations, still in bytes, whose passage has not arrived whole.
-        self._early: list[tuple[Citation, int, int]] = []
         self._usage = UsageCounts()
         self._status = self._continuation_token = ""
 
@@ -196,23 +194,11 @@ class InteractionsReader(EventReader):
                 self._keep("annotations", wire)
                 continue
             citation = Citation(url, title, quote, data=wire, source_id=source_id)
-            start, end = wire.get("start_index") or 0, wire.get("end_index")
-            if type(start) is not int or type(end) is not int:
-                self.builder.cite(citation)
-            elif step.text_start + end > self._offsets.text_bytes():
-                self._early.append((citation, step.text_start + start, step.text_start + end))
-            else:
-                self._cite_bytes(citation, step.text_start + start, step.text_start + end)
-
-    def _cite_bytes(self, citation: Citation, start: int, end: int) -> None:
-        index = self._offsets.index
-        self.builder.cite(attrs.evolve(citation, start=index(start), end=index(end)))
+            start, end = wire.get("start_index"), wire.get("end_index")
+            self._offsets.cite(citation, start, end, offset=step.text_start)
 
     def flush(self) -> None:
-        if self._early:
-            self._offsets.text_bytes()
-        for citation, start, end in self._early:
-            self._cite_bytes(citation, start, end)
+        self._offsets.flush()
 
     def _stop(self, step: _Step) -> None:
         block, step.block = step.block, None

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from urllib.parse import urlsplit
-
 from ..._schema.rewrites import without_const
 from ..._vocabulary.blocks import Text
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
 from ..adapter import Endpoint, HttpRequest
 from ..gemini.request import CURES as GEMINI_CURES
-from ..gemini.request import split_continuation
+from ..gemini.request import has_version, split_continuation
 from ..request.changes import may_add
 from ..request.history import SYSTEM_ROLES, HistoryTurn, prepare, refuse_blank_ending
 from ..request.schema import SCHEMA_AFTER_TOOLS
@@ -54,8 +51,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         generation_config=generation or None,
         continuation_token=continuation,
     )
-    has_version = re.search(r"/v1(alpha|beta1?)?(/|$)", urlsplit(endpoint.base_url).path)
-    url = endpoint.url("/interactions" if has_version else "/v1/interactions")
+    url = endpoint.url("/interactions" if has_version(endpoint) else "/v1/interactions")
     headers = endpoint.key_header("x-goog-api-key", "")
     return HttpRequest.from_json(url, headers, body, prompt, ("generation_config.max_output_tokens",))
 

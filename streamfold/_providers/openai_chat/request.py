@@ -12,7 +12,7 @@ import attrs
 from ..._schema.rewrites import is_object
 from ..._vocabulary.jsontext import Json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
-from ..adapter import Cure, Endpoint, Host, HttpRequest
+from ..adapter import Cure, Endpoint, Host, HttpRequest, encode_body
 from ..request import claude
 from ..request.changes import may_add
 from ..request.dialects import function_for, schema_format_for
@@ -207,4 +207,4 @@ def mark_prefill(endpoint: Endpoint, request: HttpRequest) -> HttpRequest:
     if rules.prefill_path:
         root = url.path.removesuffix("/chat/completions").removesuffix("/v1").removesuffix(rules.prefill_path)
         url = url._replace(path=f"{root}{rules.prefill_path}/chat/completions")
-    return attrs.evolve(request, url=url.geturl(), body=json.dumps(body, separators=(",", ":")).encode())
+    return attrs.evolve(request, url=url.geturl(), body=encode_body(body))

@@ -23,8 +23,6 @@ from .pairing import NOT_RUN, CallPairing, is_half_call, is_native_result
 from .tools import COMMON_NAMES, NameRule
 
 SYSTEM_ROLES = ("system", "developer")
-#: The user's turn that goes before a history which opens with the assistant's, where a host needs one.
-OPENING = "(The conversation begins.)"
 _NATIVE_REASONING = ("thinking", "redacted_thinking", "reasoningContent")
 
 
@@ -166,7 +164,7 @@ def refuse_blank_ending(turns: list[HistoryTurn], endpoint: Endpoint) -> None:
 
 def opening() -> str:
     note_change("putting a user's turn ahead of the assistant's first")
-    return OPENING
+    return "(The conversation begins.)"
 
 
 def acknowledgement() -> str:

@@ -25,6 +25,8 @@ sys.modules["rfc3987_syntax"] = None
 
 #: The longest files, which must not be left for the end. Those that mostly wait alternate with busy ones.
 FIRST_FILES = [
+    "chat/test_real_models.py",
+    "test_real_server.py",
     "surfaces/test_chat_site.py",
     "django_app/test_two_servers.py",
     "surfaces/answers/test_deployed.py",

@@ -163,6 +163,13 @@ def start_python(code, *arguments):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def interrupt(process):
+    """Ctrl-C, once it waits. CPython misses a signal that comes just as it is about to block in a call."""
+    status = Path(f"/proc/{process.pid}/stat")
+    eventually(lambda: not status.exists() or status.read_text().rpartition(")")[2].split()[0] != "R")
+    process.send_signal(signal.SIGINT)
+
+
 @contextmanager
 def interruptible_python(code, *arguments):
     """Gives the process, and a function that presses Ctrl-C in it."""
@@ -171,7 +178,7 @@ def interruptible_python(code, *arguments):
         prelude = _CTRL_C_ON_WINDOWS.format(path=str(pressed)) if ON_WINDOWS else ""
         with start_python(prelude + textwrap.dedent(code), *arguments) as process:
             try:
-                yield process, pressed.touch if ON_WINDOWS else lambda: process.send_signal(signal.SIGINT)
+                yield process, pressed.touch if ON_WINDOWS else lambda: interrupt(process)
             finally:
                 process.kill()
 

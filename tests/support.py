@@ -14,6 +14,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,13 @@ RESET_ERROR = _ResetUnderWine() if ON_WINDOWS else streamfold.ProviderConnection
 
 def windows_lacks(what):
     return pytest.mark.skipif(ON_WINDOWS, reason=f"Windows has no {what}")
+
+
+def needs(package, *release):
+    """For a comparison with a peer, whose current release needs a later Python than our oldest."""
+    found = tuple(map(int, metadata.version(package).split(".")[: len(release)]))
+    if found < release:
+        (pytest.skip if sys.version_info < (3, 11) else missing)(f"{package} is older than {release}")
 
 
 def missing(reason):

@@ -235,9 +235,13 @@ def test_a_pydantic_class_as_a_tool_keeps_its_own_schema(serve):
 
 
 @pytest.mark.xdist_group("sdks")
-def test_an_sdks_decorated_tool_says_what_to_pass():
+def test_an_sdks_decorated_tool_is_its_function():
     def weather(city: str) -> str:
         return city
 
-    with pytest.raises(sf.ConfigError, match=r"its \.func"):
-        sf.make_tool(pytest.importorskip("anthropic").beta_tool(weather))
+    tool = sf.make_tool(pytest.importorskip("anthropic").beta_tool(weather, name="forecast"))
+    assert (tool.name, tool.parameters["required"], tool.function(city="Oslo")) == (
+        "forecast",
+        ["city"],
+        "Oslo",
+    )

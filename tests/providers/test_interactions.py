@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from request_rules import check_request
-from support import FORMATS, of_type, pieces, recordings, sse
+from support import FORMATS, needs, of_type, pieces, recordings, sse
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cite, End, ErrorReply, HttpReply, Reply, Think
@@ -302,6 +302,7 @@ REQUESTS = {
 
 @pytest.mark.parametrize(("ours", "theirs"), REQUESTS.values(), ids=REQUESTS)
 def test_a_request_is_the_one_that_the_sdk_makes(serve, ours, theirs):
+    needs("google-genai", 3)
     provider = serve("{}")
     provider.client(WIRE).complete(**{"messages": "Hi", **ours})
     sdk_events(provider, **{"input": [user("Hi")], **theirs})
@@ -332,6 +333,7 @@ def test_the_sdk_reads_what_the_scripted_provider_sends(serve):
 
 
 def test_a_paused_answer_goes_on_as_the_sdk_does_it(serve):
+    needs("google-genai", 3)
     script = Reply("So far", End("pause")), Reply(" so", End("pause")), " good"
     ours, theirs = serve(*script), serve(*script)
     run = ours.client(WIRE).run("Write")

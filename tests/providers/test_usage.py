@@ -7,7 +7,7 @@ from decimal import Decimal
 import attrs
 import genai_prices
 import pytest
-from support import SSE_FORMATS, chat, recordings, sse
+from support import SSE_FORMATS, chat, needs, recordings, sse
 
 import streamfold as sf
 from streamfold.testing import HttpReply
@@ -79,6 +79,8 @@ def test_a_recordings_list_price_agrees_with_genai_prices(path):
     raw = in_geminis_names(raw) if wire == "gemini-interactions" else raw
     # xAI's reasoning is outside its output count, which only its own extractor knows.
     reader = "x-ai" if path.name.startswith("xai") else provider
+    if (reader, flavor) == ("x-ai", "responses"):
+        needs("genai-prices", 0, 4)
     sellers = [LISTED[provider]]
     if path.name.startswith(f"{provider}-") and response.model:
         sellers.append((LISTED[provider][0], response.model))
@@ -289,6 +291,8 @@ PRICED = {
 @pytest.mark.parametrize("case", PRICED)
 def test_what_has_a_price_of_its_own_gets_it(serve, case):
     host, body, expected = PRICED[case]
+    if b"gemini-4" in body:
+        needs("genai-prices", 0, 4)
     response = serve(HttpReply(body)).client(host).complete("Hi")
     assert response.estimate_cost() == sf.loads(sf.dumps([response]))[0].estimate_cost() == expected()
 

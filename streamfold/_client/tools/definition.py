@@ -31,10 +31,13 @@ class _TypedFunction:
 
         if not callable(function):
             raise ConfigError(f"make_tool needs a function, not {function!r:.80}")
+        plain, own_name = getattr(function, "func", None), getattr(function, "name", None)
+        if inspect.isroutine(plain) and isinstance(own_name, str):  # an SDK's decorator, such as `beta_tool`
+            function, name = plain, name or own_name
         inner: Any = function
         while isinstance(inner, functools.partial):
             inner = inner.func
-        self.function, is_an_sdks_tool = function, hasattr(inner, "func")
+        self.function = function
         self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         if not (inspect.isroutine(inner) or inspect.isclass(inner) or hasattr(inner, "__wrapped__")):
             inner = inner.__call__
@@ -49,8 +52,7 @@ class _TypedFunction:
         except ConfigError:
             raise
         except (TypeError, ValueError) as error:
-            problem = "pass the plain function, which is its .func" if is_an_sdks_tool else error
-            raise ConfigError(f"cannot describe {self.name} to the model: {problem}") from error
+            raise ConfigError(f"cannot describe {self.name} to the model: {error}") from error
         if builder.definitions:
             self.schema["$defs"] = builder.definitions
         self._run = lambda arguments: function(**keywords(arguments))

@@ -5,6 +5,7 @@ import pickle
 from decimal import Decimal
 
 import pytest
+from support import ON_WINDOWS
 
 import streamfold as sf
 from streamfold.testing import CallTool, Cut, End, ErrorReply, HttpReply, Reply, Stall
@@ -12,6 +13,7 @@ from streamfold.testing import CallTool, Cut, End, ErrorReply, HttpReply, Reply,
 HUNDRED, CLAUDE = sf.Usage(90, 10), "claude-sonnet-4-5"
 A_CENT = Reply("Fine", End(usage=HUNDRED, cost=0.01))
 A_CALL = Reply(CallTool("look"), End(usage=HUNDRED, cost=0.25))
+LIST_PRICES = pytest.mark.skipif(ON_WINDOWS, reason="Wine cannot load the pydantic that genai-prices needs")
 
 
 def look():
@@ -89,6 +91,7 @@ def test_a_run_costs_all_its_turns(serve):
     assert (run.result().estimate_cost(), run.estimate_cost()) == (Decimal("0.01"), Decimal("0.51"))
 
 
+@LIST_PRICES
 def test_each_request_is_priced_by_itself(serve):
     """Above 200,000 tokens of input, this model costs twice as much."""
     turn = from_claude("{}", End(usage=sf.Usage(150_000, 10)))
@@ -115,11 +118,13 @@ def test_output_that_was_never_counted_is_estimated_from_its_length(serve, wire)
     assert limit.spent_tokens == response.billed_usage.total_tokens
 
 
+@LIST_PRICES
 def test_a_stopped_answer_whose_count_had_been_read_costs_that(serve):
     client = serve(from_claude("word " * 200)).client("anthropic")
     assert stopped(client).estimate_cost() >= client.complete("Hi").estimate_cost() * Decimal("0.75")
 
 
+@LIST_PRICES
 def test_a_limit_on_cost_needs_a_price(serve):
     limit = sf.SpendLimit(cost=1)
     with pytest.raises(sf.ConfigError, match="no price is known for 'llama3'.*tokens="):
@@ -140,6 +145,7 @@ def test_a_limit_on_cost_needs_a_price(serve):
     ],
     ids=["resume", "run", "chat"],
 )
+@LIST_PRICES
 def test_the_answer_that_shows_that_there_is_no_price_says_so_in_every_kind_of_call(serve, ask, caplog):
     with pytest.raises(sf.ConfigError, match="no price is known.*genai-prices$") as caught:
         ask(serve("Fine").client("openrouter", spend_limit=sf.SpendLimit(cost=1)))

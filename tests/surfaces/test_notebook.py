@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import ExitStack
 
 import nbformat
 import pytest
@@ -22,10 +23,29 @@ IMPORTS = "from streamfold import Client; from streamfold.aio import AsyncClient
 
 
 @pytest.fixture(scope="module")
-def run_cell():
-    with running_kernel() as run_cell:
-        run_cell(IMPORTS)
-        yield run_cell
+def kernels():
+    """The one that is running, if any, and the stack that ends it."""
+    with ExitStack() as stack:
+        yield [], stack
+
+
+@pytest.fixture
+def run_cell(kernels):
+    """The tests share a kernel. One that stops answering is replaced, so that it fails only its own test."""
+    running, stack = kernels
+    if not running:
+        running.append(stack.enter_context(running_kernel()))
+        running[0](IMPORTS)
+
+    def run_cell(code, **options):
+        try:
+            return running[0](code, **options)
+        except TimeoutError:
+            running.clear()
+            stack.close()
+            raise
+
+    return run_cell
 
 
 @pytest.fixture(params=WAYS)

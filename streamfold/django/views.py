@@ -271,17 +271,20 @@ class ChatViews:
         return HttpResponse(status=202)
 
     def _reserve(self, key: str, plan: Plan, log: Log) -> str | None:
-        """`None` if there is nothing to do."""
+        """`None` if there is nothing to do. A repeated post must not take the key from the first's answer."""
         deadline = time.monotonic() + _TWIN_WAIT
         has_ended_wait = False
-        while True:
+
+        def has_work() -> bool:
             with log.read() as history:
-                if plan(history) is None:
-                    return None
-                if history.is_live or has_ended_wait:
-                    raise AnswerInProgressError(_BUSY)
+                is_done, is_live = plan(history) is None, history.is_live
+            if not is_done and (is_live or has_ended_wait):
+                raise RefusedError(_BUSY, status=409)
+            return not is_done
+
+        while True:
             with suppress(AnswerInProgressError):
-                return self.answers.reserve(key)
+                return self.answers._reserve_if(key, has_work)
             has_ended_wait = time.monotonic() > deadline
             time.sleep(_TWIN_WAIT / 20)
 

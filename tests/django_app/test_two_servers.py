@@ -38,15 +38,12 @@ def at_once(site, post):
 
 def test_an_approval_that_is_sent_to_both_at_once_runs_its_tool_once(site):
     for order in range(100, 103):
-        # A post that takes the key only after the whole answer would leave followers an empty one.
-        posted, call = site.gate(), CallTool("refund", {"order": order}, id="c1")
-        question = site.script(Reply(call), Reply(posted.wait, "Refunded."))
+        question = site.script(Reply(CallTool("refund", {"order": order}, id="c1")), "Refunded.")
         visitor = site.visitor().new().send(question)
         visitor.follow().outcome()
         assert (
             at_once(site, lambda on, visitor=visitor: visitor.post("proceed/", on, approve="c1")) == [202] * 6
         )
-        posted.set()
         assert visitor.follow().outcome() == ("Refunded.", "stop")
         assert (site.refunds(order), len(site.asked[question])) == (1, 2)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ _REDIS_SCHEMES = ("redis", "rediss", "unix")
 _MAX_KEY_LENGTH = 500
 _TICKET = re.compile("[0-9a-f]{24}")
 _MAX_SECONDS = 10 * 365 * 86400
+_RESERVATION = 60
 _STOP_POLL_INTERVAL = 0.02
 _TIME_TO_RENEW = 0.5
 
@@ -131,7 +133,7 @@ class Answers:
             raise recording.crash
         return response
 
-    def reserve(self, key: str, *, timeout: float = 60) -> str:
+    def reserve(self, key: str, *, timeout: float = _RESERVATION) -> str:
         """Claim a key for an answer that begins later, such as in a task. Followers wait for it.
 
         Args:
@@ -234,6 +236,16 @@ class Answers:
             final_response(accumulator), error=producer_gone()
         )
 
+    def _reserve_if(self, key: str, is_wanted: Callable[[], bool]) -> str | None:
+        """Like `reserve`, but only if the key was free for all the time that `is_wanted` took to say yes."""
+        [before] = self._store.heads([_check_key(key)])
+        if not is_wanted():
+            return None
+        if before and before.held:
+            raise _in_progress(key)
+        after = before.answer_id if before else ""
+        return self._claim(key, "reserved", _RESERVATION, adopt=False, after=after).answer_id
+
     def _release(self, key: str, ticket: str) -> None:
         """Give up a reservation, unless it was stopped, used or replaced. Its followers get an end."""
         if self._store.redeem(_check_key(key), _check_ticket(ticket)):
@@ -274,10 +286,10 @@ class Answers:
         self._writer.add(journal)
         return recording
 
-    def _claim(self, key: str, status: Stage, lease: float, *, adopt: bool) -> Head:
-        head = self._store.claim(_check_key(key), new_answer_id(), status, lease, adopt=adopt)
+    def _claim(self, key: str, status: Stage, lease: float, *, adopt: bool, after: str | None = None) -> Head:
+        head = self._store.claim(_check_key(key), new_answer_id(), status, lease, adopt=adopt, after=after)
         if head is None:
-            raise AnswerInProgressError(f"the key {key!r} has an answer in progress: follow it or stop it")
+            raise _in_progress(key)
         return head
 
     def _head(self, key: str) -> Head | None:
@@ -293,6 +305,10 @@ class Answers:
                 break
             records += decode(batches, position)
         return records
+
+
+def _in_progress(key: str) -> AnswerInProgressError:
+    return AnswerInProgressError(f"the key {key!r} has an answer in progress: follow it or stop it")
 
 
 def _finish_on_a_thread(recording: Recording) -> None:

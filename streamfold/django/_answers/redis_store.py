@@ -60,10 +60,10 @@ local function describe(head)
 end
 """
 _CLAIM = """
-local id, status, lease, adopt = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1'
+local id, status, lease, adopt, after = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1', ARGV[6]
 local head = load(KEYS[1])
 if not (head and adopt and head.status == 'reserved') then
-    if head and is_held(head) then return cjson.encode(false) end
+    if head and (is_held(head) or after and after ~= head.id) then return cjson.encode(false) end
     if is_starting() then return false end
     if head then
         redis.call('ZREMRANGEBYSCORE', KEYS[2], 0, now)
@@ -178,9 +178,12 @@ class RedisStore:
         scripts = (_CLAIM, _REDEEM, _WRITE, _HEADS, _READ, _REQUEST_STOP, _DELETE)
         self._scripts = {script: client.register_script(_COMMON + script) for script in scripts}
 
-    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
+    def claim(
+        self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool, after: str | None = None
+    ) -> Head | None:
         keys = [_HEAD_PREFIX + key, _EARLIER_PREFIX + key]
-        fields = self._run(_CLAIM, keys, answer_id, status, _milliseconds(lease), int(adopt))
+        condition = [] if after is None else [after]
+        fields = self._run(_CLAIM, keys, answer_id, status, _milliseconds(lease), int(adopt), *condition)
         return Head(*fields) if fields else None
 
     def redeem(self, key: str, answer_id: str) -> bool:

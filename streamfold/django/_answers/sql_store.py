@@ -49,13 +49,15 @@ class SqlStore(ABC):
     @abstractmethod
     def _transact(self, work: Callable[[Rows], Result]) -> Result: ...
 
-    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
+    def claim(
+        self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool, after: str | None = None
+    ) -> Head | None:
         def work(rows: Rows) -> Head | None:
             [head] = rows.lock([key])
             if head and adopt and head.status == "reserved":
                 rows.hold([head.answer_id], status, lease)
                 return head._replace(status=status, held=True)
-            if head and head.held:
+            if head and (head.held or after not in (None, head.answer_id)):
                 return None
             new = NewAnswer(_id_after(head, answer_id), key, head)
             rows.add([new], status, lease)

@@ -67,9 +67,12 @@ class Store(Protocol):
     #: Seconds between two rounds of writes, or of reads. Text waits for at most one of each.
     interval: float
 
-    def claim(self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool) -> Head | None:
+    def claim(
+        self, key: str, answer_id: str, status: Stage, lease: float, *, adopt: bool, after: str | None = None
+    ) -> Head | None:
         """Take the key for a new answer, or with `adopt` for the reserved one. `None` if it is held.
 
+        With `after`, it is also `None` if the key's latest answer has another id than that.
         Clocks differ, so the id is raised if it does not sort after that of the key's answer until now.
         """
 

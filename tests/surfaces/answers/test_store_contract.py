@@ -71,6 +71,25 @@ def test_a_claim_of_a_held_key_is_refused_and_changes_nothing(store, status, ado
     assert claim(store, LATER, adopt=adopt) is None and head(store) == first
 
 
+@pytest.mark.parametrize("earlier", ["none", "ended", "live"])
+def test_a_reservation_does_not_replace_an_answer_that_ended_while_it_was_weighed(store, location, earlier):
+    answers = open_answers(location, keep=LONG)
+    if earlier != "none":
+        claim(store)
+        write(store, 0, 1, "a", is_last=earlier == "ended")
+
+    def after_a_whole_answer():
+        claim(store, LATER)
+        return write(
+            store, 1 if earlier == "live" else 0, 2, "b", answer_id=head(store).answer_id, is_last=True
+        )
+
+    with pytest.raises(sf.AnswerInProgressError):
+        answers._reserve_if("chat", after_a_whole_answer)
+    assert answers._reserve_if("chat", lambda: False) is None and head(store).length == 2
+    assert answers._reserve_if("chat", lambda: True) == head(store).answer_id
+
+
 def test_a_reservation_is_adopted_once_with_its_id_and_its_stop(store):
     claim(store, EARLIER, "reserved")
     store.request_stop("chat", EARLIER)

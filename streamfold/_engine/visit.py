@@ -10,6 +10,7 @@ from itertools import dropwhile
 from typing import TYPE_CHECKING
 
 from .._vocabulary.errors import (
+    AuthenticationError,
     ConfigError,
     RateLimitError,
     StreamCancelledError,
@@ -124,8 +125,11 @@ class Visit:
                     ticket, monotonic() + (error.retry_after or min(retry.delay, retry.max_delay))
                 )
         is_transient = bool(error and error.transient)
-        # A cancel, the `total` timeout or a mistake of the caller's says nothing about the host.
-        if is_transient or not isinstance(error, StreamCancelledError | StreamTimeoutError | ConfigError):
+        # A cancel, the `total` timeout, a caller's mistake or a failed sign-in says nothing about the host.
+        is_ours = isinstance(error, StreamCancelledError | StreamTimeoutError | ConfigError)
+        if is_transient or not (
+            is_ours or (isinstance(error, AuthenticationError) and not error.status_code)
+        ):
             self._has_outcome, self._failure = True, error if is_transient else None
 
     def end_request(self, billed_tokens: int = 0) -> None:

@@ -192,6 +192,16 @@ def test_a_request_that_was_never_sent_says_nothing_for_the_host(serve):
     assert [client.complete("Hi").attempts for _ in range(2)] == [4, 1]
 
 
+def test_a_key_that_could_not_be_had_says_nothing_for_the_host(serve):
+    keys = ["key"] * 6
+    client = serve(ErrorReply(503)).client(api_key=keys.pop, fallbacks=[serve("Spare").client()])
+    client.complete("Hi")
+    keys.clear()
+    assert client.complete("Hi").text == "Spare"
+    keys += ["key"] * 6
+    assert [client.complete("Hi").attempts for _ in range(2)] == [4, 1]
+
+
 def test_after_the_cooldown_one_call_tries_it_once(serve):
     release = threading.Event()
     client, down = cooling(serve, ErrorReply(503), Reply(release.wait, "Back"), cooldown=0.3)

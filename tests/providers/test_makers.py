@@ -119,6 +119,18 @@ def test_the_default_cap_leaves_room_after_a_large_budget(serve, model):
     assert (reasoning_of(provider.requests[0]), cap_of(provider.requests[0])) == (40_000, 48_000)
 
 
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [(CLAUDE[0], {"max_tokens": 3000}), (CLAUDE[2], {"inferenceConfig": {"maxTokens": 3000}})],
+)
+def test_a_budget_must_fit_the_cap_that_is_sent(serve, model, field):
+    client = client_for(provider := serve("Ok"), model)
+    client.complete("Hi", reasoning=2000, max_tokens=100, extra_body=field)
+    assert (reasoning_of(provider.requests[0]), cap_of(provider.requests[0])) == (2000, 3000)
+    with pytest.raises(sf.ConfigError, match=r"budget of 4000.*\(3000\)"):
+        client.complete("Hi", reasoning=4000, extra_body=field)
+
+
 @pytest.mark.parametrize("model", CLAUDE)
 @pytest.mark.parametrize(
     "words",

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from ..._vocabulary.jsontext import Json, compact_json, without_none
 from ..._vocabulary.prompt import Prompt, Tool
-from ..adapter import Cure, Endpoint, HttpRequest
+from ..adapter import Cure, Endpoint, HttpRequest, cap_in
 from ..request import claude
 from ..request.changes import may_add, note_change, note_no_seed
 from ..request.history import SYSTEM_ROLES, HistoryTurn, prepare, refuse_blank_ending
@@ -58,7 +58,7 @@ def build_request(endpoint: Endpoint, prompt: Prompt) -> HttpRequest:
         topP=prompt.top_p,
         stopSequences=list(prompt.stop) or None,
     )
-    model_fields, effort = _reasoning(endpoint, prompt, maker, cap)
+    model_fields, effort = _reasoning(endpoint, prompt, maker, cap_in(prompt.extra_body, _CAP_PATHS) or cap)
     body = without_none(
         system=writer.blocks(system) or None,
         messages=writer.messages(turns),

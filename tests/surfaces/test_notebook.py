@@ -31,7 +31,7 @@ def kernels():
 
 @pytest.fixture
 def run_cell(kernels):
-    """The tests share a kernel. One that stops answering is replaced, so that it fails only its own test."""
+    """The tests share a kernel. One that stops answering, as ipykernel before 7.4 can, is replaced."""
     running, stack = kernels
     if not running:
         running.append(stack.enter_context(running_kernel()))

@@ -95,6 +95,14 @@ def test_a_call(otel, serve, host):
     assert not any(word in span.to_json() for word in ("Secret", "Blue", "scripted-key", "on purpose"))
 
 
+@pytest.mark.parametrize(
+    ("host", "name"), [("azure-responses", "azure.ai.openai"), ("azure-anthropic", "azure.ai.inference")]
+)
+def test_a_cloud_is_named_by_its_service(otel, serve, host, name):
+    serve("Blue light").client(host).complete("Hi")
+    assert [span.attributes[gen_ai.GEN_AI_PROVIDER_NAME] for span in otel.spans()] == [name]
+
+
 def test_the_metrics(otel, serve):
     usage = serve("Blue light").client().complete("Hi").usage
     metrics = otel.reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics

@@ -20,9 +20,10 @@ from ..._vocabulary.prompt import Prompt
 from ..._vocabulary.response import Response
 from ..._vocabulary.usage import Usage
 
-# By a host's name up to its first hyphen. Any other host goes by its own name.
+# By a host's name, or else by its part before a hyphen. Any other host goes by its own name.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "azure-anthropic": "azure.ai.inference",
     "bedrock": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
@@ -45,7 +46,7 @@ METRIC_ATTRIBUTES = (
 def endpoint_attributes(endpoint: Endpoint) -> Json:
     url, host = urlsplit(endpoint.base_url), endpoint.host.name
     return {
-        "gen_ai.provider.name": _PROVIDERS.get(host.partition("-")[0], host),
+        "gen_ai.provider.name": _PROVIDERS.get(host) or _PROVIDERS.get(host.partition("-")[0], host),
         "gen_ai.request.model": endpoint.model,
         "server.address": url.hostname,
         "server.port": url.port or (443 if url.scheme == "https" else 80),

@@ -10,10 +10,11 @@ from django.core.management import call_command, execute_from_command_line
 MEMBERS_PAGE = """{% extends "streamfold/chat.html" %}
 {% block branding %}Members{% endblock %}
 {% block question %}{{ block.super }}<p class="number">No. {{ exchange.number }}</p>{% endblock %}"""
-LOADERS = [
+SOURCES = [
     ("django.template.loaders.locmem.Loader", {"members.html": MEMBERS_PAGE}),
     "django.template.loaders.app_directories.Loader",
 ]
+LOADERS = [("django.template.loaders.cached.Loader", SOURCES)]
 settings.configure(
     **{name: value for name, value in vars(example).items() if name.isupper()}
     | {

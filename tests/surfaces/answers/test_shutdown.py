@@ -121,7 +121,7 @@ def test_sigterm_stops_an_answer_of_a_server_that_runs_no_view_on_the_main_threa
 
 
 @pytest.mark.parametrize("pool", ["solo", "gevent", "threads", "prefork"])
-def test_celerys_warm_shutdown_lets_an_answer_finish(producer, redis_server, pool):
+def test_celerys_warm_shutdown_lets_an_answer_finish(redis_server, producer, pool):
     options = f"--pool {pool} --concurrency 1 --without-mingle --without-gossip --without-heartbeat"
     producer.launch(f"-m celery --app shutdown_site:tasks worker {options}", SITE_BROKER=redis_server.url)
     with celery.Celery(broker=redis_server.url, set_as_current=False) as tasks:

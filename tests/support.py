@@ -106,10 +106,10 @@ def of_type(items, kind):
 
 
 def eventually(condition, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        assert (waited := time.monotonic() - began) < patience, "the condition never came true"
+        time.sleep(min(0.002 + waited / 20, 0.05))  # a long wait must not keep a core busy
     return value
 
 

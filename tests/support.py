@@ -108,7 +108,8 @@ def of_type(items, kind):
 def eventually(condition, patience=PATIENCE):
     began = time.monotonic()
     while not (value := condition()):
-        assert (waited := time.monotonic() - began) < patience, "the condition never came true"
+        waited = time.monotonic() - began
+        assert waited < patience, "the condition never came true"
         time.sleep(min(0.002 + waited / 20, 0.05))  # a long wait must not keep a core busy
     return value
 

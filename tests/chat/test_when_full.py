@@ -281,3 +281,24 @@ def test_an_async_chat_sums_up_and_a_browser_is_told(serve):
     assert (event["type"], event["exchanges"]) == ("trimming", statuses[0].exchanges)
     assert event["cause"]["message"] == sf.ContextOverflowError.summary
     assert str(statuses[0]) == f"summarizing {event['exchanges']} old exchanges to fit the context"
+
+
+def over_the_rate_limit(tokens, limit):
+    return ErrorReply(429, f"Request too large on tokens per min (TPM): Limit {limit}, Requested {tokens}.")
+
+
+@METHODS
+def test_a_chat_that_outgrows_a_whole_rate_limit_is_cut_too(serve, when_full):
+    chat = serve(small(refuse=over_the_rate_limit)).client().chat(messages=history(40), when_full=when_full)
+    assert chat.complete("More").text == "An answer."
+
+
+@pytest.mark.parametrize("when_full", ["raise", "trim"])
+@pytest.mark.parametrize("rate", [None, sf.Rate(tokens=LIMIT)], ids=["the host's", "our own"])
+def test_a_question_that_is_larger_than_a_whole_rate_limit_does_not_poison_the_chat(serve, when_full, rate):
+    provider = serve(small(refuse=over_the_rate_limit))
+    chat = provider.client(rate=rate).chat(messages=history(2), when_full=when_full)
+    with pytest.raises(sf.RateLimitError, match="undo"):
+        chat.complete("word " * 2 * LIMIT)
+    chat.complete("Short")
+    assert sent(provider.requests[-1]) == [question(0), "An answer.", question(1), "An answer.", "Short"]

@@ -22,6 +22,7 @@ from ..._vocabulary.errors import (
     BadRequestError,
     ConfigError,
     ContextOverflowError,
+    RateLimitError,
     SavedDataError,
     StreamfoldError,
 )
@@ -166,7 +167,9 @@ class ChatKeeper(Keeper):
         if self._cuts_before is None:
             return finish
         # A whole answer can carry a `ConfigError` too, about its price.
-        is_rejected = finish.reason in PARTIAL_REASONS and isinstance(finish.error, _REJECTIONS)
+        is_rejected = finish.reason in PARTIAL_REASONS and (
+            isinstance(finish.error, _REJECTIONS) or _is_too_large(finish.error)
+        )
         if finish.pending:
             self._writer.follow({"step": "waiting", "calls": [call.id for call in finish.pending]})
         elif is_rejected or finish.reason in _REFUSALS:
@@ -195,9 +198,9 @@ class ChatKeeper(Keeper):
         is_unanswered = is_question(first) and all(map(_shows_nothing, answers))
         if is_unanswered:
             self._writer.follow({"step": "refused"})
-        if isinstance(error, ContextOverflowError) and len(self._history.cuts) - 1 != self._cuts_before:
+        if _is_too_large(error) and len(self._history.cuts) - 1 != self._cuts_before:
             self._writer.follow({"step": "uncut", "keep": self._cuts_before})  # they were of no use
-        if isinstance(error, ContextOverflowError) and self._when_full == "raise":
+        if error and _is_too_large(error) and self._when_full == "raise":
             error.message += " (give the chat when_full='trim' or 'summarize', or use chat.undo())"
         elif error and (len(self._history.exchanges) > 1 or not is_unanswered):
             error.message += " (if the history is at fault, chat.undo() takes back the last exchange)"
@@ -230,16 +233,13 @@ class ChatKeeper(Keeper):
         has_output = (
             answer.text != earlier.text if earlier else Output.of_blocks(answer.blocks) > Output.NOTHING
         )
-        if (
-            self._when_full == "raise"
-            or not isinstance(error := answer.error, ContextOverflowError)
-            or has_output
-        ):
+        if self._when_full == "raise" or not ((error := answer.error) and _is_too_large(error)) or has_output:
             return False
         self._writer.save()
         size = self._size(entries_to_send(self._history))
-        tokens = error.input_tokens or size / CHARACTERS_A_TOKEN
-        capacity = size * min(tokens, error.context_limit or tokens, self._most_tokens) / tokens
+        tokens = getattr(error, "input_tokens", None) or size / CHARACTERS_A_TOKEN
+        limit = getattr(error, "context_limit", None) or tokens
+        capacity = size * min(tokens, limit, self._most_tokens) / tokens
         is_hopeless = size_of(self._history.last.entries[:1]) > _HOPELESS * capacity
         return not is_hopeless and self._cut(capacity, error)
 
@@ -277,7 +277,7 @@ class ChatKeeper(Keeper):
                     item.decline()
             self._writer.save()
             answer = call.answer.snapshot()
-            if isinstance(answer.error, ContextOverflowError) and room > _LEAST_TO_SUM_UP:
+            if _is_too_large(answer.error) and room > _LEAST_TO_SUM_UP:
                 room, capacity = room // 2, capacity / 2
             elif answer.partial:
                 raise answer.error or StreamfoldError(f"the summary finished with {answer.finish_reason!r}")
@@ -287,6 +287,13 @@ class ChatKeeper(Keeper):
 
 _REJECTIONS = (BadRequestError, ConfigError)
 _REFUSALS = ("content_filter", "refusal")
+
+
+def _is_too_large(error: StreamfoldError | None) -> bool:
+    """For the model's context, or for a whole rate limit, which no wait would mend."""
+    return isinstance(error, ContextOverflowError) or (
+        isinstance(error, RateLimitError) and not error.transient
+    )
 
 
 def _shows_nothing(entry: Entry) -> bool:

@@ -69,6 +69,19 @@ def test_each_step_is_stored_before_the_next_begins(serve, ledger):
     assert order == ["begin", "question", "request", "turn", *one_tool, *one_tool, "request", "turn", "end"]
 
 
+def test_a_chats_options_are_defaults_like_a_clients(serve):
+    provider, limit = serve("Ok"), sf.SpendLimit()
+    dicts = {"extra_body": {"store": False}, "extra_headers": {"x-tenant": "7"}}
+    chat = provider.client().chat(system="Be brief.", spend_limit=limit, **dicts)
+    chat.complete(
+        "Hi", system=None, spend_limit=None, extra_body={"user": "u"}, extra_headers={"x-trace": "1"}
+    )
+    (request,) = provider.requests
+    assert sent(request) == ["Be brief.", "Hi"] and limit.spent_tokens
+    assert (request.json["store"], request.json["user"]) == (False, "u")
+    assert (request.headers["x-tenant"], request.headers["x-trace"]) == ("7", "1")
+
+
 def test_a_calls_own_options_win_and_last_for_that_call(serve, path):
     provider = serve('{"city": "Oslo"}')
     chat = provider.client().chat(path, system="Be brief.", temperature=0.5, tools=iter([make_refund(None)]))
@@ -100,6 +113,7 @@ def test_a_calls_own_options_win_and_last_for_that_call(serve, path):
         ({"continue_from": sf.Response()}, "finishes the last answer"),
         ({"store": ["Hi"]}, "give a history as messages="),
         ({"store": ""}, "must be the path of a file"),
+        ({"store": "absent/"}, "must be the path of a file"),
         ({"messages": [5]}, "messages.0."),
     ],
 )

@@ -18,7 +18,7 @@ from ..._vocabulary.prompt import Tool
 from ..._vocabulary.response import Response, bills_of
 from ..._vocabulary.usage import Usage, total_usage
 from ..base import BaseClient, RunType
-from ..options import BeforeTurn, CallOptions, OnToolError, positive
+from ..options import BeforeTurn, CallOptions, OnToolError, positive, with_defaults
 from ..stream import Run
 from ..tools.definition import check_tools
 
@@ -112,7 +112,7 @@ class BaseChat(Generic[RunType]):
 
         Args:
             message: The user's text, a list of text and attachments, a `Message` or an OpenAI-style dict.
-            **options: The keywords of `run`. They replace the chat's for this answer.
+            **options: The keywords of `run`. For this answer they win over the chat's, as over a client's.
 
         Returns:
             The run. Reading it raises `AnswerInProgressError` if the chat is in another, and
@@ -131,7 +131,7 @@ class BaseChat(Generic[RunType]):
         Args:
             decisions: For the calls in `pending`, by id: `True` to run one, and `False` or a reason to
                 refuse it. One for a call that already has a result is ignored.
-            **options: The keywords of `run`. They replace the chat's for this answer.
+            **options: The keywords of `run`. For this answer they win over the chat's, as over a client's.
 
         Returns:
             A run, as from `stream`. It yields only what is new, and its result is the whole answer. With
@@ -148,7 +148,8 @@ class BaseChat(Generic[RunType]):
         from ..tools.approval import check_decisions
         from .keeper import ChatKeeper
 
-        options = {**self._options, **own}
+        given = {name: each for name, each in own.items() if each is not None or name not in self._options}
+        options = with_defaults(self._options, given)
         for name, advice in _NOT_FOR_A_CHAT.items():
             if options.pop(name, None) is not None:
                 raise ConfigError(f"a chat takes no {name}=: {advice}")

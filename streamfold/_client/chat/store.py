@@ -62,7 +62,7 @@ def open_store(given: Any) -> Store:
     if hasattr(given, "_chat_store"):
         store: Store = given._chat_store()
         return store
-    if not isinstance(given, str | os.PathLike) or given == "":
+    if not isinstance(given, str | os.PathLike) or not os.path.basename(given):
         advice = ": give a history as messages=" if isinstance(given, list | tuple) else ""
         raise ConfigError(
             f"a chat's store must be the path of a file or a Conversation, not {given!r:.80}{advice}"

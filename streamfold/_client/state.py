@@ -98,15 +98,20 @@ class StreamState:
     def filter_text(self) -> Callable[[object], str]:
         """For `iter_text`: a function from each item to the text that may be shown."""
         self.passes_drafts = True
-        return TextFilter(self._raise_last_misfit).text_of
+        return TextFilter(self._accepted_text).text_of
 
-    def _raise_last_misfit(self) -> None:
+    def _accepted_text(self, draft: str) -> str:
+        """With `schema_retries`, the last answer is shown whole if it fits, and otherwise not at all."""
         if not (self.ended and self.source.spec.schema_retries):
-            return
-        from .._engine.misfit import misfit_of
-
-        if misfit := misfit_of(self.snapshot()):
+            return draft
+        answer = self.snapshot()
+        if answer.tool_calls or answer.refusal:
+            return draft
+        if answer.partial:  # its own failure is raised
+            return ""
+        if misfit := answer.parse_error:
             raise misfit
+        return answer.text
 
     def iterate_blocking(self) -> Generator[Any, None, None]:
         """Run the source on this thread."""

@@ -11,9 +11,9 @@ from .output import Draft
 class TextFilter:
     """Picks the answer text out of chunks. Leading blanks and a draft wait, since a restart voids them."""
 
-    def __init__(self, check_draft: Callable[[], object] = bool) -> None:
+    def __init__(self, settle_draft: Callable[[str], str] = str) -> None:
         self._held: list[str] | None = []
-        self._is_draft, self._check_draft = False, check_draft
+        self._is_draft, self._settle_draft = False, settle_draft
 
     def text_of(self, item: object) -> str:
         if type(item) is TextDelta:
@@ -28,8 +28,7 @@ class TextFilter:
         elif type(item) is Restart:
             self._held, self._is_draft = [], False
         elif type(item) is Finish:
-            if self._is_draft:
-                self._check_draft()
-            text, self._held, self._is_draft = "".join(self._held or ()), [], False
-            return text
+            text, was_draft = "".join(self._held or ()), self._is_draft
+            self._held, self._is_draft = [], False
+            return self._settle_draft(text) if was_draft else text
         return ""

@@ -85,6 +85,17 @@ def test_iter_text_gives_only_the_accepted_answer(serve):
     assert asyncio.run(read()) == [GOOD]
 
 
+@pytest.mark.parametrize("rest", [[' "06:40"}'], [" 640}", GOOD]], ids=["fits", "is asked again"])
+@pytest.mark.parametrize(
+    ("ending", "error"), [(Cut(), sf.PartialResponseError), (End("length"), sf.ParseError)]
+)
+def test_iter_text_gives_an_unfinished_try_only_once_it_is_whole(serve, ending, error, rest):
+    chat = serve(Reply('{"time":', ending), *rest).client("anthropic").chat(schema=Tide, schema_retries=1)
+    with pytest.raises(error):
+        next(chat.stream("When?").iter_text())
+    assert list(chat.proceed().iter_text()) == [GOOD]
+
+
 def test_when_no_try_fits_the_last_one_is_the_result(serve):
     provider = serve("No", BAD)
     stream = provider.client().stream("When?", schema=Tide, schema_retries=1)

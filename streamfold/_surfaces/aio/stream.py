@@ -70,7 +70,7 @@ class _AwaitedStream(BaseStream, Generic[Item]):
             with `schema_retries`, comes in one piece once it fits.
 
         Raises:
-            ParseError: The last of the `schema_retries` does not fit either.
+            ParseError: The last of the `schema_retries` does not fit either, or is capped.
             StreamConsumedError: The stream has been read before.
             StreamfoldError: The call failed. It is raised after all the text that arrived.
         """

@@ -55,8 +55,6 @@ def stream_response(
         protocol=protocol,
         tool_results=tool_results,
     )
-    if events.status == 204:
-        return StreamingHttpResponse(status=204, headers=events.headers)
     return _Response(events, is_async=hasattr(request, "scope"))
 
 
@@ -68,7 +66,8 @@ class _ViewEventStream(EventStream):
 class _Response(StreamingHttpResponse):
     def __init__(self, events: EventStream, *, is_async: bool) -> None:
         # Django buffers the wrong kind of iterator whole, so the server decides and not the view.
-        super().__init__(aiter(events) if is_async else iter(events), headers=events.headers)
+        body = aiter(events) if is_async else iter(events)
+        super().__init__(body, status=events.status, headers=events.headers)
         self._events = events
 
     def close(self) -> None:

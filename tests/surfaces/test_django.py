@@ -106,6 +106,7 @@ def test_a_reconnecting_event_source_does_not_run_the_prompt_again(site, serve):
     provider = serve()
     response = site.get(provider, headers={"Last-Event-ID": "streamfold"})
     assert (response.status_code, response.content, provider.requests) == (204, b"", [])
+    assert response.headers["content-encoding"] == "identity"  # gzip would give it a body
 
 
 def test_plain_text_says_when_it_is_cut(site, serve):

@@ -23,13 +23,9 @@ from .sources import EventSource, StoredAnswer, StreamSource
 ProtocolName = Literal["events", "html", "ai-sdk", "ai-sdk-7"]
 
 DEFAULT_HEARTBEAT = 5.0
-_NO_CACHE = {"Cache-Control": "no-cache, no-transform"}
-_STREAMING_HEADERS = {
-    # A gzip middleware would hold the stream back, and leaves alone a response that names its encoding.
-    "Content-Encoding": "identity",
-    "X-Accel-Buffering": "no",
-    "X-Content-Type-Options": "nosniff",
-}
+# A gzip middleware would hold a stream back and give a 204 a body, unless the response names its encoding.
+_LEAVE_AS_IT_IS = {"Cache-Control": "no-cache, no-transform", "Content-Encoding": "identity"}
+_STREAMING_HEADERS = {"X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"}
 
 
 class EventStream:
@@ -87,7 +83,7 @@ class EventStream:
         self._first_read = threading.Lock()
         self._source = self._open(stream, last_event_id, on_finish)
         self.status: int = 200 if self._source else 204
-        self.headers: dict[str, str] = dict(_NO_CACHE)
+        self.headers: dict[str, str] = dict(_LEAVE_AS_IT_IS)
         if self._source:
             self.headers |= {"Content-Type": encoder.content_type, **_STREAMING_HEADERS, **encoder.headers}
             # For a response that a middleware replaced, or that ASGI dropped before its first byte.

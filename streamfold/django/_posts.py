@@ -92,6 +92,9 @@ def read_decisions(request: HttpRequest) -> Plan:
             raise RefusedError("No such call waits for approval.")
         ids = (call.id for call in history.pending())
         new = {call_id: call_id in approved for call_id in ids if call_id in approved | refused}
+        # An approval can be taken back until its tool starts.
+        not_run = (call.id for call in history.open_calls() if history.last.decisions.get(call.id) is True)
+        new |= {call_id: False for call_id in not_run if call_id in refused}
         return [{"step": "decided", "decisions": new}] if new else None
 
     return plan

@@ -13,7 +13,7 @@ from typing import Any, cast, get_args
 from django.conf import settings
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import ImproperlyConfigured, RequestDataTooBig, TooManyFilesSent
-from django.db import connections, transaction
+from django.db import connections, router, transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.shortcuts import get_object_or_404, render
@@ -114,7 +114,7 @@ class ChatViews:
         Returns:
             By default, the visitor's own in this `section`.
         """
-        in_section = Conversation.objects.filter(section=self.section)
+        in_section = _conversations().filter(section=self.section)
         if user := _user(request):
             return in_section.filter(owner=user)
         visitor = request.session.get(_VISITOR)
@@ -141,7 +141,7 @@ class ChatViews:
         key = _key(conversation_id)
         try:
             # It may have been deleted while the task was in its queue.
-            if conversation := Conversation.objects.filter(pk=conversation_id).first():
+            if conversation := _conversations().filter(pk=conversation_id).first():
                 run = self._open_chat(conversation).proceed()
                 produce(key, run, ticket=ticket, on_finish=partial(_log_failure, conversation_id))
         except BaseException:
@@ -309,6 +309,11 @@ class ChatViews:
         root = _root(request, conversation)
         conversation.delete()
         return HttpResponseRedirect(root)
+
+
+def _conversations() -> QuerySet[Conversation]:
+    """Never from a replica, which may lack one that was just made."""
+    return Conversation.objects.using(router.db_for_write(Conversation))
 
 
 def _key(conversation_id: object) -> str:

@@ -259,6 +259,35 @@ def test_a_task_answers_once_however_late_or_often_it_comes(site):
     site.shell("Queued().record_answer(id, ticket)", id=visitor.id, ticket=current)
 
 
+def test_an_approval_that_was_stopped_before_its_tool_can_still_be_refused(site):
+    question = site.script(Reply(CallTool("refund", {"order": 778}, id="c")), "Not refunded.")
+    visitor = site.visitor().new().send(question)
+    visitor.follow().outcome()
+    assert visitor.post(f"/queued/{visitor.id}/proceed/", approve="c").status_code == 202
+    assert visitor.post("proceed/", refuse="c").status_code == 409
+    visitor.post("stop/")
+    assert visitor.post("proceed/", refuse="c").status_code == 202
+    assert visitor.follow().outcome() == ("Not refunded.", "stop") and site.refunds(778) == 0
+
+
+def test_nothing_is_read_from_a_replica(site):
+    code = """
+        from django.test import Client, override_settings
+
+        class Router:
+            def db_for_read(self, model, **hints):
+                return "a replica that does not exist" if model._meta.app_label == "streamfold" else None
+
+        with override_settings(DATABASE_ROUTERS=[Router()]):
+            browser = Client(SERVER_NAME="127.0.0.1")
+            url = browser.post("/shops/7/sales/new/").headers["location"]
+            browser.post(f"{url}send/", {"message": question})
+            b"".join(browser.get(f"{url}events/"))
+            result = browser.get(url).content.decode()
+    """
+    assert "From the primary" in site.shell(code, question=site.script("From the primary"))
+
+
 @pytest.mark.skipif(django.VERSION < (6,), reason="tasks came with Django 6")
 def test_one_of_djangos_tasks_can_answer(site):
     visitor = site.visitor(root="/tasked/").new().send(site.script("From a task"))

@@ -491,6 +491,11 @@ def test_an_error_with_no_values_is_none():
     assert (response.text, response.finish_reason) == ("Text!", "stop")
 
 
+def test_an_answer_that_only_the_ending_has_is_not_lost():
+    thought = start(0, "thought", signature="s"), stop(0)
+    assert folded(*thought, end(steps=[output("Hi")])).text == "Hi"
+
+
 def test_steps_that_the_ending_repeats_count_once_and_a_new_call_is_not_lost():
     calls = [{"type": "function_call", "id": name, "name": name, "arguments": {"n": 1}} for name in "ab"]
     steps = [user("Hi"), output("Text"), *calls]

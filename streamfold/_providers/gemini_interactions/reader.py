@@ -62,6 +62,7 @@ class InteractionsReader(EventReader):
         super().__init__(builder)
         self._steps: dict[Any, _Step] = {}
         self._call_ids: set[str] = set()
+        self._has_output_step = False
         self._offsets = ByteOffsets(builder)
         self._usage = UsageCounts()
         self._status = self._continuation_token = ""
@@ -103,6 +104,7 @@ class InteractionsReader(EventReader):
             self._stop(self._steps.pop(index))
         step, kind = self._step(index), wire["type"]
         if kind == "model_output":
+            self._has_output_step = True
             for content in wire.get("content") or ():
                 step.text_start = self._offsets.text_bytes()
                 self._read_delta(step, content)
@@ -229,11 +231,12 @@ class InteractionsReader(EventReader):
     def _end(self, wire: Json) -> None:
         has_ended = wire.get("status") not in _RUNNING
         self._read_interaction(wire)
-        # An ending may repeat the steps. If they were streamed, only a call that was left out is new.
+        # An ending may repeat the steps. If they were streamed, only what was left out is new.
         was_streamed = bool(self.builder.blocks)
+        has_answer = self._has_output_step or any(block.type == "text" for block in self.builder.blocks)
         for position, step in enumerate(wire.get("steps") or ()):
             is_new_call = step["type"] == "function_call" and string(step.get("id")) not in self._call_ids
-            if is_new_call or not was_streamed:
+            if is_new_call or not was_streamed or (step["type"] == "model_output" and not has_answer):
                 self._start(("whole", position), step)
                 self._stop(self._steps["whole", position])
         if has_ended:

@@ -79,7 +79,7 @@ def cites_documents(endpoint: Endpoint, prompt: Prompt, turns: list[HistoryTurn]
     parts += [item for part in parts if isinstance(part, ToolResult) for item in result_media(part)]
     cites = any(isinstance(part, Attachment) and part.cite for part in parts)
     if cites and prompt.schema is not None:
-        raise endpoint.cannot("a schema together with cite=True", "ask for one of them")
+        raise endpoint.cannot("a schema together with cite=True", "ask for one; with a link, pass cite=False")
     return cites
 
 

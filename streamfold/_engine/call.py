@@ -22,7 +22,6 @@ from .._vocabulary.errors import (
     BadRequestError,
     ConfigError,
     ParseError,
-    SpendLimitError,
     StreamCancelledError,
     StreamfoldError,
     TruncatedStreamError,
@@ -164,7 +163,7 @@ class Call(ChunkSource):
             refusal = None if asks_job else self._admit()
             if refusal or self._cancelled.is_set() or monotonic() >= self._deadline:
                 finish = Finish("error", None, refusal) if refusal else self._out_of_time(cause)
-                facts = facts if asks_job else self._facts_of_unsent(refusal)
+                facts = facts if asks_job else self._facts_of_unsent()
             else:
                 finish, facts = yield from self._send(asks_job=asks_job)
             if self._cancelled.is_set():
@@ -213,13 +212,15 @@ class Call(ChunkSource):
             filter(None, (refusal_by(each, self.endpoint) for each in self._target.spend_limits)), None
         )
 
-    def _facts_of_unsent(self, refusal: StreamfoldError | None) -> Facts:
+    def _facts_of_unsent(self) -> Facts:
+        # The call's spend limit ends it, but a fallback's own says nothing about the next one.
+        is_final = any(refusal_by(each, self.endpoint) for each in self.spec.targets[0].spend_limits)
         return Facts(
             self.answer.output,
             only_text=self.answer.can_be_continued,
             may_cure=False,
             may_retry=False,
-            may_fall_back=not isinstance(refusal, SpendLimitError | ConfigError),
+            may_fall_back=not is_final,
         )
 
     def _with_price_error(self, finish: Finish) -> Finish:

@@ -96,7 +96,7 @@ class Visit:
             return error
         now, report_at, may_leave = began, began, True
         while now < deadline and (wait := self._pacer.wait_for(ticket, now)):
-            if may_leave and self._is_too_long(now - began + wait):
+            if may_leave and self._is_too_long(now - began + wait if now + wait < deadline else math.inf):
                 may_leave = False
                 error = RateLimitError("the rate limit would refuse the request", host=endpoint.host.name)
                 error.retry_after = round(wait, 3)

@@ -75,6 +75,21 @@ def test_a_host_gets_five_seconds_of_waiting_in_all(serve):
     assert len(down.requests) == 2
 
 
+def test_a_call_does_not_wait_out_its_total_for_a_rate_limit(serve):
+    limited, spare = serve(ErrorReply(429, headers={"retry-after": "4"})), serve("Whole").client()
+    client = limited.client(fallbacks=[spare], timeouts=sf.Timeouts(total=3))
+    assert [client.complete("Hi").text for _ in range(2)] == ["Whole"] * 2
+
+
+def test_the_text_of_a_damaged_event_is_not_logged(serve, caplog):
+    with caplog.at_level(logging.DEBUG, "streamfold"):
+        provider = serve(
+            Reply(CallTool("pay", "{", closed=False), b'data: {"content": "Private\n\n'), "Whole"
+        )
+        assert provider.client().complete("Hi").text == "Whole"
+    assert "does not fit" in caplog.text and "Private" not in caplog.text
+
+
 @SSE_ONLY
 def test_a_damaged_event_is_a_cut_and_is_never_skipped(serve, wire):
     client = serve(

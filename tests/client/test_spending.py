@@ -57,6 +57,13 @@ def test_a_fallbacks_own_limit_holds_too(serve):
         client.complete("Hi")
 
 
+def test_a_fallback_whose_own_limit_is_reached_is_passed_over(serve):
+    spent = serve()
+    fallbacks = [spent.client(spend_limit=sf.SpendLimit(tokens=0)), serve("Whole").client()]
+    assert serve(ErrorReply(401)).client(fallbacks=fallbacks).complete("Hi").text == "Whole"
+    assert spent.requests == []
+
+
 def test_a_batch_overshoots_by_its_requests_in_flight_and_goes_on_from_its_checkpoint(serve, tmp_path):
     provider, prompts, limit = serve(A_CENT), list(map(str, range(40))), sf.SpendLimit(cost=0.1)
     options = {"checkpoint": tmp_path / "rows.jsonl", "concurrency": 4, "progress": False}

@@ -168,7 +168,9 @@ class BodyParser:
             self._abort(self._unreadable(cause, data), was_sound=was_sound and not is_too_deep)
 
     def _unreadable(self, cause: Exception, data: str) -> ProtocolError:
-        problem = f"an event does not fit the {self._adapter.format} format ({cause}): {data[:200]!r}"
+        # Once the format is known the event may hold the answer's text, and a retry logs this message.
+        quote = "" if self.reader.recognised else f": {data[:200]!r}"
+        problem = f"an event does not fit the {self._adapter.format} format ({cause}){quote}"
         error = ProtocolError(problem, body=data[:65536])
         error.__cause__ = cause
         return error

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 # Not the scripts without blanks between words, where emphasis also starts beside a letter.
 _LETTER = r"[^\W_\u0e00-\U0010ffff]"
-# In one, `\_` is no escape. It begins with a drive, a variable, a server, dots or an earlier backslash.
+# In one, `\_` is no escape. It begins with a drive, a variable, a server, dots, an earlier backslash, or a
+# folder ahead of `\_build\html` or `\__init__`. The repeats are bounded, since they backtrack together.
 _WINDOWS_PATH = r"""
-    (?: \b[A-Za-z]: (?:\\[\w.()-]+(?:[ ][\w.()-]+){0,3}(?=\\))*
-      | %\w+% | (?<![\w.])\.\.? | \\\\?[^\W_][\w.-]* )
-    (?: \\[$\#]?[\w.-]+ | \\\*(?!\*) )+ (?<!_)
+    (?: \b[A-Za-z]: (?:\\[\w.()-]+(?:[ ][\w.()-]+){0,3}(?=\\)){0,64}
+      | %\w+% | (?<![\w.])\.\.? | \\\\?[^\W_][\w.-]*
+      | \b[^\W_]+(?=\\_[^\W_][\w.-]*\\[^\W_] | \\__[a-z]) )
+    (?: \\[$\#]?[\w.-]+ | \\\*(?!\*) ){1,64} (?<!_)
 """
 _START = re.compile(
     rf"""
       (?P<code>(?<!`)(?P<ticks>`+)(?!`)[^\n]{{1,2000}}?(?<!`)(?P=ticks)(?!`))
+    | (?P<url>https?://[^\s<>()\[\]`*|]+)
     | (?P<markdown>
-          https?://[^\s<>()\[\]`*|]+
-        | \\[*_$`|\#]
+          \\[*_$`|\#]
         | (?<![\w*])\*\*[A-Za-z]{{1,3}}\*\*(?=[a-z])      # **R**etrieval
       )
     | (?P<opener>\\[(\[] | \\begin\{{[a-zA-Z]+\*?\}} | \$+)
@@ -90,6 +92,9 @@ def find_literals(text: str) -> Iterator[Literal]:
         if found["code"]:
             for bar in re.finditer(r"(?<!\\)\|", found[0]):  # it would end a table's cell
                 yield Literal(start + bar.start(), start + bar.end())
+        elif found["url"] and not text.endswith(("](", "<", "]: "), 0, start):  # not a link's target
+            for opener in re.finditer(r"(?<![\w\\])_+(?=[^\W_])", found[0]):  # as in /__init__.py
+                yield Literal(start + opener.start(), start + opener.end())
         elif found["text"]:
             yield Literal(start, position)
         elif found["opener"] and (formula := _formula(text, start, found[0])):

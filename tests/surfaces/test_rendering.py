@@ -72,6 +72,10 @@ def test_formulas_go_to_the_front_end_as_written(shown):
         ("$5 or `a$b`", "$5 or a$b"),
         (r"\$5, \*x\* and my\_own\_name", "$5, *x* and my_own_name"),
         (r"**C:\Users\me\_tmp** or _D:\a\b_", r"C:\Users\me\_tmp or D:\a\b"),
+        (
+            r"_See https://a.example/_b/c\_d_ or [it](https://a.example/__e__)",
+            "See https://a.example/_b/c_d or it",
+        ),
     ],
 )
 def test_markup_beside_a_formula_or_a_path_is_still_read(written, shown):
@@ -112,6 +116,8 @@ def test_a_formula_that_could_do_more_than_show_itself_stays_source(tex):
         "5$ for x^2 and 6$",
         r"C:\Users\me\_tmp, C:\_a_\__init__.py, C:\Program Files\My App\_b and C:\$Recycle.Bin\*.txt",
         r"%TEMP%\_a, ..\_b, \\server\_c, src\pkg\_d and D:\#e",
+        r"docs\_build\html and src\__init__.py",
+        "https://a.example/pkg/__init__.py, https://a.example/_x_/#object.__eq__",
         # Formulas that have not ended, or are too long.
         "$$\na*b*c\n=\n\\{",
         "$" + "a_1*" * 2000 + "b$",
@@ -272,6 +278,10 @@ def test_hostile_model_text_neither_runs_nor_links(written):
 )
 def test_the_page_grows_linearly(make):
     assert len(Shown(make(10_000)).html) < 12 * len(Shown(make(1000)).html)
+
+
+def test_a_path_of_many_escapes_is_shown():
+    assert Shown("C:" + "\\_" * 100_000).text == "C:" + "_" * 100_000
 
 
 def test_a_schema_answer_shows_as_the_same_json():

@@ -302,3 +302,11 @@ def test_a_question_that_is_larger_than_a_whole_rate_limit_does_not_poison_the_c
         chat.complete("word " * 2 * LIMIT)
     chat.complete("Short")
     assert sent(provider.requests[-1]) == [question(0), "An answer.", question(1), "An answer.", "Short"]
+
+
+def test_no_summary_is_paid_for_when_it_is_the_cap_that_passes_a_rate_limit(serve):
+    provider = serve(small())
+    chat = provider.client(rate=sf.Rate(tokens=40_000)).chat(messages=history(8), when_full="summarize")
+    with pytest.raises(sf.RateLimitError, match="lower max_tokens"):
+        chat.complete("More", max_tokens=50_000)
+    assert provider.requests == []

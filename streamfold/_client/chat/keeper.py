@@ -200,7 +200,9 @@ class ChatKeeper(Keeper):
             self._writer.follow({"step": "refused"})
         if _is_too_large(error) and len(self._history.cuts) - 1 != self._cuts_before:
             self._writer.follow({"step": "uncut", "keep": self._cuts_before})  # they were of no use
-        if error and _is_too_large(error) and self._when_full == "raise":
+        if isinstance(error, RateLimitError) and self._spec.prompt.max_tokens:
+            error.message += " (lower max_tokens, or use chat.undo())"
+        elif error and _is_too_large(error) and self._when_full == "raise":
             error.message += " (give the chat when_full='trim' or 'summarize', or use chat.undo())"
         elif error and (len(self._history.exchanges) > 1 or not is_unanswered):
             error.message += " (if the history is at fault, chat.undo() takes back the last exchange)"
@@ -238,6 +240,8 @@ class ChatKeeper(Keeper):
         self._writer.save()
         size = self._size(entries_to_send(self._history))
         tokens = getattr(error, "input_tokens", None) or size / CHARACTERS_A_TOKEN
+        if isinstance(error, RateLimitError) and (failed.spec.prompt.max_tokens or 0) > tokens:
+            return False  # most of the request is its cap, which no cut lowers
         limit = getattr(error, "context_limit", None) or tokens
         capacity = size * min(tokens, limit, self._most_tokens) / tokens
         is_hopeless = size_of(self._history.last.entries[:1]) > _HOPELESS * capacity

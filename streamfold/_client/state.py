@@ -102,11 +102,11 @@ class StreamState:
 
     def _accepted_text(self, draft: str) -> str:
         """With `schema_retries`, the last answer is shown whole if it fits, and otherwise not at all."""
-        if not (self.ended and self.source.spec.schema_retries):
+        if not self.source.spec.schema_retries:
             return draft
         answer = self.snapshot()
-        if answer.tool_calls or answer.refusal:
-            return draft
+        if answer.tool_calls or not self.ended:  # a run's earlier turn, with any text that it continues
+            return answer.text
         if answer.partial:  # its own failure is raised
             return ""
         if misfit := answer.parse_error:

@@ -12,7 +12,7 @@ from request_rules import CHECKERS, check_request
 from support import PATIENCE, in_thread, of_type
 
 import streamfold as sf
-from streamfold.testing import CallTool, Cut, End, ErrorReply, Reply, Stall, Think
+from streamfold.testing import CallTool, Cut, End, ErrorReply, Refuse, Reply, Stall, Think
 
 GOOD, BAD = '{"time": "06:40"}', '{"time": 640}'
 TREE = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#"}}}}
@@ -94,6 +94,20 @@ def test_iter_text_gives_an_unfinished_try_only_once_it_is_whole(serve, ending, 
     with pytest.raises(error):
         next(chat.stream("When?").iter_text())
     assert list(chat.proceed().iter_text()) == [GOOD]
+
+
+def test_iter_text_gives_all_of_a_cut_turn_that_goes_on_to_a_call(serve):
+    provider = serve(Reply("Let me", Cut()), Reply(" look.", CallTool("tide", {"port": "Brest"})), GOOD)
+    chat = provider.client("anthropic").chat(tools=[tide], schema=Tide, schema_retries=1)
+    with pytest.raises(sf.PartialResponseError):
+        next(chat.stream("When?").iter_text())
+    assert list(chat.proceed().iter_text()) == ["Let me look.", GOOD]
+
+
+def test_iter_text_raises_for_a_refusal(serve):
+    stream = serve(Reply("{", Refuse("No"))).client("openai").stream("When?", schema=Tide, schema_retries=1)
+    with pytest.raises(sf.ParseError, match="refusal"):
+        next(stream.iter_text())
 
 
 def test_when_no_try_fits_the_last_one_is_the_result(serve):

@@ -1,6 +1,7 @@
 """A caller's hooks, `close()` among threads, and releases of urllib3 that rename what we use."""
 
 import sys
+import threading
 import time
 
 import pytest
@@ -60,14 +61,14 @@ def test_a_close_that_lands_while_a_call_starts_does_not_fail_it(serve):
             closed_in[-1] = code.co_name
             client.close()
 
-    def ask():
-        sys.setprofile(close)
-        return client.complete("Hi", max_retries=0).text
-
     closed_in = []
-    while not closed_in or closed_in[-1]:
-        closed_in.append(None)
-        assert in_thread(ask).result(PATIENCE) == "Whole"  # Windows' main thread does not send itself
+    threading.setprofile(close)  # for every new thread, since on Windows a helper sends
+    try:
+        while not closed_in or closed_in[-1]:
+            closed_in.append(None)
+            assert in_thread(lambda: client.complete("Hi", max_retries=0)).result(PATIENCE).text == "Whole"
+    finally:
+        threading.setprofile(None)
     assert "urlopen" in closed_in
 
 

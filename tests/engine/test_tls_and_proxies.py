@@ -8,7 +8,7 @@ import threading
 import pytest
 import requests
 import trustme
-from support import PATIENCE, in_thread
+from support import ON_WINDOWS, PATIENCE, in_thread
 
 import streamfold as sf
 from streamfold.testing import Reply
@@ -112,9 +112,10 @@ def test_a_silent_proxy_runs_out_the_connect_clock(serve, authority, silent_prox
 
 
 def test_a_cancel_ends_the_wait_for_a_tunnel(serve, authority, silent_proxy):
-    stream = serve(tls=authority.server).client(timeouts=sf.Timeouts(connect=None)).stream("Hi")
-    reading = in_thread(list, stream)
-    with silent_proxy.accept()[0] as connection:
-        assert connection.recv(7) == b"CONNECT"
-        stream.cancel()
-        assert reading.result(PATIENCE)[-1].reason == "cancelled"
+    client = serve(tls=authority.server).client(timeouts=sf.Timeouts(connect=None))
+    for _ in range(300 if ON_WINDOWS else 1):  # there, about one in a hundred comes just as the wait begins
+        reading = in_thread(list, stream := client.stream("Hi"))
+        with silent_proxy.accept()[0] as connection:
+            assert connection.recv(7) == b"CONNECT"
+            stream.cancel()
+            assert reading.result(PATIENCE)[-1].reason == "cancelled"

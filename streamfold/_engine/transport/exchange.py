@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -77,11 +76,13 @@ class HttpExchange:
 
     def send(self, time_left: float) -> None:
         """Return once the headers are in."""
-        # There Ctrl-C, which only the main thread gets, does not end a call that is blocked in a socket.
-        if ON_WINDOWS and threading.get_ident() == threading.main_thread().ident:
-            call_on_thread("streamfold-send", partial(self._send, time_left), until=lambda: self.socket.cause)
-        else:
+        if not ON_WINDOWS:
             self._send(time_left)
+            return
+        # There a blocked call is not ended by Ctrl-C, nor by a hang-up that came just as it began.
+        call_on_thread("streamfold-send", partial(self._send, time_left), until=lambda: self.socket.cause)
+        if cause := self.socket.cause:
+            self.socket.hang_up(cause)  # again, to free that thread
 
     def _send(self, time_left: float) -> None:
         began, ambient, responses = monotonic(), sys.exc_info()[1], list[requests.Response]()

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 
 from request_rules import CHECKERS, check_request
@@ -59,10 +60,14 @@ def refunder(request, pace=0):
     return Reply(ANSWER.removeprefix(begun) if is_prefill else ANSWER, pace=pace)
 
 
+# On Windows, of two appends at once, one can overwrite the other.
+_APPENDING = threading.Lock()
+
+
 def make_refund(ledger, approval=False, during=lambda order: None):
     def refund(order: int) -> str:
         """Pay an order back."""
-        with open(ledger, "a") as file:
+        with _APPENDING, open(ledger, "a") as file:
             file.write(f"{order}\n")
         during(order)
         return f"Refunded {order}"

@@ -22,9 +22,9 @@ def spent(serve, **options):
 @pytest.mark.parametrize("vendor", VENDORS)
 def test_a_batch_learns_the_limit_from_each_vendors_headers(serve, vendor):
     # So low a rate that a slow machine meets it too.
-    limiter, statuses = RateLimiter(vendor, share=0.02, requests=300), []
+    limiter, statuses = RateLimiter(vendor, share=0.02, requests=450), []
     client = serve(limiter).client(on_status=statuses.append)
-    assert {each.text for each in client.map(["Hi"] * 20, concurrency=4, progress=False)} == {"Fine"}
+    assert {each.text for each in client.map(["Hi"] * 50, concurrency=4, progress=False)} == {"Fine"}
     assert limiter.refused <= 2 and of_type(statuses, sf.Pacing)
 
 

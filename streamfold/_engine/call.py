@@ -198,29 +198,27 @@ class Call(ChunkSource):
 
     def _admit(self) -> StreamfoldError | None:
         """Wait until a new request may go out, here or at a fallback. Returns why it may not."""
-        while not (refusal := self._spending_refusal()):
+        while not (refusal := self._spending_refusal(self._target)):
             cause = self._visit.reason_to_skip()
             if not (cause and self._prepare_fallback(cause)):
                 cause = self._visit.wait_for_turn(self._request, self._deadline, self._prepare_fallback)
             if cause is None or self._request.target is self._target:
-                return cause or self._spending_refusal()  # other calls have spent meanwhile
+                return cause or self._spending_refusal(self._target)  # other calls have spent meanwhile
             self._turn_to_fallback(cause)
         return refusal
 
-    def _spending_refusal(self) -> StreamfoldError | None:
-        return next(
-            filter(None, (refusal_by(each, self.endpoint) for each in self._target.spend_limits)), None
-        )
+    def _spending_refusal(self, target: Target) -> StreamfoldError | None:
+        """Why that target's limits allow no request to the current endpoint."""
+        return next(filter(None, (refusal_by(each, self.endpoint) for each in target.spend_limits)), None)
 
     def _facts_of_unsent(self) -> Facts:
-        # The call's spend limit ends it, but a fallback's own says nothing about the next one.
-        is_final = any(refusal_by(each, self.endpoint) for each in self.spec.targets[0].spend_limits)
         return Facts(
             self.answer.output,
             only_text=self.answer.can_be_continued,
             may_cure=False,
             may_retry=False,
-            may_fall_back=not is_final,
+            # The call's spend limit ends it, but a fallback's own says nothing about the next one.
+            may_fall_back=self._spending_refusal(self.spec.targets[0]) is None,
         )
 
     def _with_price_error(self, finish: Finish) -> Finish:

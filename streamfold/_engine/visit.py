@@ -127,9 +127,8 @@ class Visit:
         is_transient = bool(error and error.transient)
         # A cancel, the `total` timeout, a caller's mistake or a failed sign-in says nothing about the host.
         is_ours = isinstance(error, StreamCancelledError | StreamTimeoutError | ConfigError)
-        if is_transient or not (
-            is_ours or (isinstance(error, AuthenticationError) and not error.status_code)
-        ):
+        is_sign_in = isinstance(error, AuthenticationError) and not error.status_code
+        if is_transient or not (is_ours or is_sign_in):
             self._has_outcome, self._failure = True, error if is_transient else None
 
     def end_request(self, billed_tokens: int = 0) -> None:

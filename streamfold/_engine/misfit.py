@@ -13,7 +13,7 @@ from .._vocabulary.response import Response
 _LONGEST_REASON = 2000
 
 
-def misfit_of(answer: Response, *, unenforced: bool = False) -> ParseError | None:
+def misfit_of(answer: Response, *, unenforced: bool) -> ParseError | None:
     """Why a final answer does not parse, if another try could mend that."""
     if answer.refusal or any(isinstance(block, ToolCall) for block in answer.blocks):
         return None

@@ -1,7 +1,6 @@
 """Helpers for the tests of chats."""
 
 import json
-import os
 import signal
 import sys
 import threading
@@ -141,15 +140,5 @@ def in_a_child(url, path, ledger, action, **options):
         print(type(error).__name__)
 
 
-def in_forks(*arguments, **options):
-    """A child for each `stop_at` on stdin, and then its exit code. A fork spares each of them the imports."""
-    for line in sys.stdin:
-        if os.fork() == 0:
-            return in_a_child(*arguments, stop_at=int(line), **options)
-        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
-    return None
-
-
 if __name__ == "__main__":
-    options = json.loads(sys.argv[5])
-    (in_forks if options.pop("forks", False) else in_a_child)(*sys.argv[1:5], **options)
+    in_a_child(*sys.argv[1:5], **json.loads(sys.argv[5]))

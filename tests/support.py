@@ -18,6 +18,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from forks import PIPES, Fork
 
 import streamfold
 
@@ -167,9 +168,26 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def start_python(code, *arguments):
-    command = [sys.executable, "-u", "-c", textwrap.dedent(code), *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+def python_process(*command, fresh=False, text=True, cwd=None, env=None):
+    """It starts with streamfold imported, so a test of what comes ahead of that needs a `fresh` one."""
+    command, options = list(map(str, command)), {"text": text, "cwd": cwd, "env": env}
+    if fresh or sys.platform != "linux":
+        return subprocess.Popen([sys.executable, "-u", *command], **PIPES, **options)
+    return Fork(command, **options)
+
+
+def start_python(code, *arguments, fresh=False):
+    return python_process("-c", textwrap.dedent(code), *arguments, fresh=fresh)
+
+
+def outcome_of(process, stdin=None):
+    """Its exit status, stdout and stderr."""
+    with process:
+        try:
+            output, errors = process.communicate(stdin, timeout=6 * PATIENCE)
+        finally:
+            process.kill()
+    return process.returncode, output, errors
 
 
 def interrupt(process):
@@ -192,22 +210,17 @@ def interruptible_python(code, *arguments):
                 process.kill()
 
 
-def run_python(code, *arguments):
+def run_python(code, *arguments, fresh=False):
     """What a program prints. It must succeed."""
-    with start_python(code, *arguments) as process:
-        try:
-            output, errors = process.communicate(timeout=6 * PATIENCE)
-        finally:
-            process.kill()
-    assert process.returncode == 0, errors
+    status, output, errors = outcome_of(start_python(code, *arguments, fresh=fresh))
+    assert status == 0, errors
     return output
 
 
 def run_cli(*arguments, stdin=b"", **options):
-    command = [sys.executable, "-m", "streamfold", *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, timeout=60, **options)
-    out, err = (data.decode().replace(os.linesep, "\n") for data in (done.stdout, done.stderr))
-    return done.returncode, out, err
+    process = python_process("-m", "streamfold", *arguments, text=False, **options)
+    status, *outputs = outcome_of(process, stdin)
+    return status, *(data.decode().replace(os.linesep, "\n") for data in outputs)
 
 
 def strings_under(value, names):

@@ -51,5 +51,5 @@ def test_a_test_fails_even_if_the_refusal_is_swallowed(tmp_path):
 
 
 def test_subprocesses_have_the_metadata_lookups_switched_off():
-    out, _ = start_python("import json, os; print(json.dumps(dict(os.environ)))").communicate()
+    out, _ = start_python("import json, os; print(json.dumps(dict(os.environ)))", fresh=True).communicate()
     assert json.loads(out).items() >= offline.CLOUDS_OFF.items()

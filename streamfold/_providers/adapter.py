@@ -440,7 +440,8 @@ class Host:
         if isinstance(changes.get("rules"), Mapping):
             kept = {rule: value for rule, value in row.get("rules", {}).items() if rule not in changes}
             changes["rules"] = {**kept, **changes["rules"]}
-        return attrs.evolve(cls(known, **row), **changes)
+        host = cls(known, **row)
+        return attrs.evolve(host, **changes) if changes else host
 
     @property
     def adapter(self) -> Adapter:

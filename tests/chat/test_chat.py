@@ -521,4 +521,4 @@ def test_a_program_with_no_chat_imports_only_its_class():
     code = (
         "import json, sys, streamfold.aio; print(json.dumps([n for n in sys.modules if '_client.chat' in n]))"
     )
-    assert json.loads(run_python(code)) == ["streamfold._client.chat"]
+    assert json.loads(run_python(code, fresh=True)) == ["streamfold._client.chat"]

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -13,7 +12,7 @@ from functools import partial
 
 import pytest
 from chats import ANSWER, WatchedStore, check_for_every_format, make_refund, refunder, refunds, steps, told
-from support import PATIENCE, ROOT, eventually, in_thread, of_type
+from support import PATIENCE, ROOT, eventually, of_type, python_process
 
 import streamfold as sf
 from streamfold._client.chat import log
@@ -22,7 +21,7 @@ from streamfold._client.jsonl import JsonLines
 from streamfold._vocabulary.messages import INTERRUPTED
 from streamfold.testing import Cut, Reply, Stall
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGKILL and SIGSTOP")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it kills and stops forks")
 
 SHORT_LEASE = 0.8
 
@@ -32,16 +31,8 @@ def start(path, ledger):
     children = []
 
     def start_child(provider, action, **options):
-        command = [
-            sys.executable,
-            ROOT / "tests/chats.py",
-            provider.url,
-            path,
-            ledger,
-            action,
-            json.dumps(options),
-        ]
-        children.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        arguments = provider.url, path, ledger, action, json.dumps(options)
+        children.append(python_process(ROOT / "tests/chats.py", *arguments))
         return children[-1]
 
     yield start_child
@@ -94,17 +85,15 @@ def check_recovery(provider, checker, path, ledger, approval=False):
 def test_a_kill_at_every_step(serve, start, path, ledger, action, request):
     provider, checker, interrupted = serve(refunder), serve(), []
     approval = action == "approve"
-    parent = start(provider, action, forks=True, signal="SIGKILL", approval=approval)
     for moment in range(1, 100):
         path.unlink(missing_ok=True)
         ledger.unlink(missing_ok=True)
         if approval:
             provider.client().chat(path, tools=[make_refund(ledger, True)]).complete("Refund both")
-        print(moment, file=parent.stdin, flush=True)
-        ending = in_thread(parent.stdout.readline).result(PATIENCE).strip()
-        if ending == ANSWER:
+        child = start(provider, action, stop_at=moment, signal="SIGKILL", approval=approval)
+        if said(child) == ANSWER:
             break
-        assert ending == str(-signal.SIGKILL)
+        assert child.returncode == -signal.SIGKILL
         interrupted.append(check_recovery(provider, checker, path, ledger, approval))
         if approval and any(interrupted) and not request.config.getoption("--soak"):
             return  # from its first mark on, it takes the same steps as "ask"
@@ -164,7 +153,7 @@ def test_a_frozen_writer_loses_the_chat_and_does_nothing_more(
 ):
     provider, childs_provider = serve(refunder), serve(refunder)
     child = start(childs_provider, "ask", stop_at=moment, signal="SIGSTOP", lease=SHORT_LEASE)
-    os.waitpid(child.pid, os.WUNTRACED)
+    assert child.stopped.wait(PATIENCE)
     chat = provider.client("llama.cpp").chat(path, tools=[make_refund(ledger)])
     eventually(lambda: not is_refused(chat.proceed()))
     stored, requests = path.read_bytes(), len(childs_provider.requests)
@@ -184,7 +173,7 @@ def test_a_writer_that_was_frozen_in_an_answer_gives_it_up(serve, start, path, s
     with closing(JsonLines(path, "chat", "")) as file:
         eventually(file.lock)  # so that the child is not frozen inside a write
         child.send_signal(signal.SIGSTOP)
-        os.waitpid(child.pid, os.WUNTRACED)
+        assert child.stopped.wait(PATIENCE)
     is_frozen.set()
     eventually(lambda: not is_refused(chat.proceed()))
     child.send_signal(signal.SIGCONT)

@@ -11,7 +11,6 @@ import tracemalloc
 from collections import Counter
 from contextlib import suppress
 
-import pandas
 import pytest
 from support import PATIENCE, eventually, interruptible_python, our_threads, windows_lacks
 
@@ -99,7 +98,14 @@ def test_a_prompt_that_an_adapter_refuses_for_its_words_fails_alone(serve):
     )
 
 
-def test_a_column_is_a_list_of_prompts_and_a_table_is_not(serve):
+@pytest.fixture
+def pandas():
+    import pandas  # here, so that only the worker that runs these tests imports it
+
+    return pandas
+
+
+def test_a_column_is_a_list_of_prompts_and_a_table_is_not(serve, pandas):
     provider = serve(lambda request: f"answer {number_of(request)}")
     table = pandas.DataFrame({"text": list(prompts(2))}, index=["columns", 7])
     wrong = [(table, "one column"), (table.values, "one column"), ({"a": "b"}, "values"), ("One", "complete")]
@@ -298,7 +304,7 @@ def test_an_async_callback_is_awaited_or_refused(serve):
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "float32", "datetime64[ns]"])
-def test_an_empty_cell_is_called_a_missing_value(serve, dtype):
+def test_an_empty_cell_is_called_a_missing_value(serve, pandas, dtype):
     provider = serve()
     client, column = provider.client(), pandas.Series([None], dtype=dtype)
     with pytest.raises(sf.ConfigError, match=r"prompts\[0\]: \S+ is a missing value.*dropna"):

@@ -191,7 +191,7 @@ def test_a_release_that_changes_a_built_in_host_does_not_ask_again(serve, path):
     provider = serve("Paid for", "Asked anew")
     assert run_python(code, path, provider.url, "seed").strip() == "Paid for"
     moved = provider.url.replace("127.0.0.1", "localhost") + "/v2"
-    assert run_python(code, path, moved, "random_seed").strip() == "Paid for"
+    assert run_python(code, path, moved, "random_seed", fresh=True).strip() == "Paid for"
 
 
 def test_a_row_that_was_resumed_is_saved_whole(serve, path):

@@ -111,6 +111,7 @@ class Row(TypedDict):
         (Row | None, {"value": None}, None),
     ],
 )
+@pytest.mark.in_turns("wire")
 def test_a_schema_may_be_any_type_that_a_tool_takes(serve, wire, schema, answer, value):
     provider = serve(json.dumps(answer))
     response = provider.client(wire).complete("Read it", schema=schema)

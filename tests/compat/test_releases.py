@@ -45,6 +45,7 @@ def test_pickles_open_with_every_attribute(sample):
 
 
 @RELEASES
+@pytest.mark.in_turns("wire")
 def test_unpickled_values_still_work(release, serve, wire):
     values = load(release)
     assert values["history"] == sf.loads((DATA / "saved" / "version-1.json").read_bytes())

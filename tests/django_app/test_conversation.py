@@ -165,7 +165,7 @@ def test_the_migrations_are_complete(site):
 
 def test_without_the_app_importing_it_loads_no_model():
     code = "import sys, streamfold.django; print('streamfold.django.models' in sys.modules)"
-    assert run_python(code).strip() == "False"
+    assert run_python(code, fresh=True).strip() == "False"
 
 
 def test_the_apps_released_names_are_kept(site):

@@ -7,7 +7,8 @@ import sys
 
 import attrs
 import pytest
-from support import DATA, ROOT
+from forks import PIPES
+from support import DATA, ROOT, outcome_of, python_process
 
 import streamfold as sf
 from streamfold._providers.host_table import HOST_TABLE
@@ -53,30 +54,34 @@ def vendors(serve, tmp_path):
     }
 
 
-def run(*command, cwd, **variables):
-    environment = {**os.environ, **variables}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-    return done.stdout
+def printed_by(process):
+    status, output, errors = outcome_of(process)
+    assert status == 0 and "Traceback" not in errors, errors
+    return output
 
 
 @pytest.mark.parametrize("page", pages_with("```python"))
 def test_the_python_snippets(page, vendors, tmp_path):
-    paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     settings = (f"{name}={value}" for name, value in vendors.items())
-    run(sys.executable, ROOT / "tests/docs/run_page.py", page, *settings, cwd=tmp_path, PYTHONPATH=paths)
+    printed_by(
+        python_process(ROOT / "tests/docs/run_page.py", page, *settings, cwd=tmp_path, env=environment)
+    )
 
 
 @pytest.mark.parametrize("page", pages_with(r"(?m)^streamfold (ask|fold)"))
 def test_the_command_lines(page, vendors, tmp_path):
     for line in re.findall(r"(?m)^(?:echo .*\| )?streamfold (?:ask|fold) .*", text_of(page)):
         line = line.replace("streamfold ", f"'{sys.executable}' -m streamfold ", 1)
-        assert re.search("scatters|Hello", run("sh", "-c", line, cwd=tmp_path, **vendors))
+        shell = subprocess.Popen(
+            ["sh", "-c", line], cwd=tmp_path, env=os.environ | vendors, text=True, **PIPES
+        )
+        assert re.search("scatters|Hello", printed_by(shell))
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
 def test_an_example(name, tmp_path):
-    assert EXAMPLES[name] in run(sys.executable, ROOT / "examples" / f"{name}.py", cwd=tmp_path)
+    assert EXAMPLES[name] in printed_by(python_process(ROOT / "examples" / f"{name}.py", cwd=tmp_path))
 
 
 @pytest.mark.parametrize("page", pages_with(r"\]\("))

@@ -36,6 +36,7 @@ def planned_waits(provider, wire, count=1, **options):
 
 
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 503, 529])
+@pytest.mark.in_turns("wire")
 def test_a_transient_status_is_retried(serve, wire, status):
     provider, statuses = serve(ErrorReply(status), ErrorReply(status), "Whole"), []
     response = provider.client(wire, on_status=statuses.append).complete("Hi")
@@ -100,6 +101,7 @@ RETRY_DELAY = json.dumps({"error": {"details": [{"retryDelay": "14.5s"}]}})
         ],
     ],
 )
+@pytest.mark.in_turns("wire")
 def test_each_form_of_server_wait(serve, wire, headers, body, wait):
     provider = serve(HttpReply(body, status=429, headers=headers))
     assert planned_waits(provider, wire)[0].wait == wait and len(provider.requests) == 1
@@ -175,6 +177,7 @@ def test_a_peer_that_comes_back(serve, wire):
 
 
 @pytest.mark.parametrize(("code", "attempts"), [(socket.EAI_NONAME, 3), (socket.EAI_AGAIN, 11)])
+@pytest.mark.in_turns("wire")
 def test_a_name_with_no_address(monkeypatch, wire, code, attempts):
     def resolver(*arguments):
         raise socket.gaierror(code, "No such name")
@@ -219,6 +222,7 @@ def test_an_error_body_that_never_ends(serve, body):
 
 
 @pytest.mark.parametrize("status", [301, 307])
+@pytest.mark.in_turns("wire")
 def test_a_redirect_is_named_and_never_followed(serve, wire, status):
     elsewhere = serve()
     provider = serve(HttpReply([b"moved", Stall()], status=status, headers={"location": elsewhere.url}))

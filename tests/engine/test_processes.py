@@ -67,4 +67,4 @@ def test_gevent(serve, authority, patched):
         lambda request: Reply("Half", Stall()) if b"stall" in request.body else "Whole", tls=authority.server
     )
     expected = "cancelled ('Half', 'interrupted')" + " ('Whole', 'stop')" * 3
-    assert run_python(code, provider.url, patched).strip() == expected
+    assert run_python(code, provider.url, patched, fresh=True).strip() == expected

@@ -40,6 +40,7 @@ def test_cancel_from_another_thread(serve, wire, moment):
 
 
 @pytest.mark.parametrize("way", ["break", "exception", "with", "drop", "cancel"])
+@pytest.mark.in_turns("wire")
 def test_leaving_early(serve, wire, way):
     provider = serve(Reply("One", Stall()))
     stream = provider.client(wire, allow_partial=True).stream("Hi")

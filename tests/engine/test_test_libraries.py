@@ -1,10 +1,11 @@
 """The libraries that people test with: responses, requests-mock, vcrpy and freezegun."""
 
+import asyncio
+
 import pytest
 import requests
 import requests_mock
 import responses
-import vcr
 from support import PATIENCE, free_port, in_thread, run_python
 
 import streamfold as sf
@@ -25,6 +26,13 @@ def mocked(session):
     base_url = f"https://127.0.0.1:{free_port()}/v1"
     client = sf.Client("openai-chat:m", base_url=base_url, session=session, retry=sf.Retry(delay=0))
     return client, f"{base_url}/chat/completions"
+
+
+@pytest.fixture
+def cassette(tmp_path):
+    import vcr  # here, so that only the worker that runs these tests imports it
+
+    return lambda name="cassette": vcr.use_cassette(str(tmp_path / name))
 
 
 @pytest.mark.parametrize("headers", [None, COOKIE])
@@ -51,12 +59,12 @@ def test_requests_mock(mocked, headers):
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_one_client_records_and_replays_several_cassettes(serve, session, tls, authority, tmp_path):
+def test_one_client_records_and_replays_several_cassettes(serve, session, tls, authority, cassette):
     provider = serve("Before", "One", "Two", "After", tls=authority.server if tls else None)
     client = provider.client(session=session)
 
     def in_cassette(name):
-        with vcr.use_cassette(str(tmp_path / name)):
+        with cassette(name):
             return client.complete("Hi").text
 
     assert client.complete("Hi").text == "Before"
@@ -64,9 +72,17 @@ def test_one_client_records_and_replays_several_cassettes(serve, session, tls, a
     assert client.complete("Hi").text == "After" and len(provider.requests) == 4
 
 
-def test_a_stall_is_cut_while_a_cassette_records(serve, tmp_path):
+def test_an_async_stream_is_recorded_and_replayed(serve, cassette):
+    provider = serve("Recorded", "Asked anew")
+    for _ in range(2):
+        with cassette():
+            assert asyncio.run(provider.async_client().complete("Hi")).text == "Recorded"
+    assert len(provider.requests) == 1
+
+
+def test_a_stall_is_cut_while_a_cassette_records(serve, cassette):
     client = serve(Stall()).client(timeouts=sf.Timeouts(first_byte=0.5))
-    with vcr.use_cassette(str(tmp_path / "cassette")):
+    with cassette():
         reading = in_thread(sf.fold, client.stream("Hi", max_retries=0).events())
         assert reading.result(PATIENCE).error.clock == "first_byte"
 
@@ -87,4 +103,4 @@ def test_waits_and_clocks_take_real_time_while_time_is_frozen(first):
             for timeouts in (sf.Timeouts(idle=0.1), sf.Timeouts(total=0.2)):
                 print(sf.fold(client.stream("Hi", stall_hints=timeouts).events()).error.clock)
     """
-    assert run_python(code).splitlines() == ["One two", "idle", "total"]
+    assert run_python(code, fresh=True).splitlines() == ["One two", "idle", "total"]

@@ -21,6 +21,7 @@ KEY = "sk-very-secret-0123456789"
 @pytest.mark.parametrize(
     "route", ["chunked", "close", "gzip", "tls", "proxy", "tls proxy", "session", "tls session"]
 )
+@pytest.mark.in_turns("wire")
 def test_each_delta_is_live_and_a_cancel_hangs_up(serve, wire, route, authority, start_proxy):
     proxy = start_proxy() if "proxy" in route else None
     seen, in_time = threading.Event(), []
@@ -154,6 +155,7 @@ def test_a_forked_child_has_its_own_connections_and_clocks(serve):
     ],
 )
 @pytest.mark.parametrize("as_header", [False, True])
+@pytest.mark.in_turns("as_header")
 def test_keys_appear_nowhere(serve, wire, answer, as_header, caplog):
     statuses, secret = [], {"headers": {"X-Gateway-Token": KEY}} if as_header else {"api_key": KEY}
     client = serve(answer).client(wire, on_status=statuses.append, **secret)

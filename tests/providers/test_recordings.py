@@ -44,19 +44,7 @@ def assert_as_expected(response, expected):
     assert response.partial == (response.error is not None)
 
 
-@pytest.mark.parametrize("path", STREAMS)
-def test_a_recording_folds_the_same_whole_and_split(path, soak):
-    body, wire = path.read_bytes(), path.parent.name
-    chunks = list(sf.parse_stream(wire, body))
-    assert_as_expected(sf.fold(chunks), read_json(path.with_suffix(".json")))
-    assert of_type(chunks, sf.Finish) == chunks[-1:]
-    for size in (1, 2, 7, 61, 1021) if len(body) < (30_000 if soak else 3000) else (61, 1021):
-        assert list(sf.parse_stream(wire, pieces(body, size))) == chunks
-
-
-@pytest.mark.parametrize("path", STREAMS)
-def test_deltas_add_up_to_the_finished_blocks(path):
-    chunks = list(sf.parse_stream(path.parent.name, path.read_bytes()))
+def assert_deltas_add_up_to_the_finished_blocks(chunks):
     texts, ended = {}, set()
     for chunk in chunks:
         assert getattr(chunk, "index", None) not in ended
@@ -68,6 +56,17 @@ def test_deltas_add_up_to_the_finished_blocks(path):
             ended.add(chunk.index)
             whole = getattr(chunk.block, "arguments", getattr(chunk.block, "text", ""))
             assert texts.get(chunk.index, "") == whole
+
+
+@pytest.mark.parametrize("path", STREAMS)
+def test_a_recording_folds_the_same_whole_and_split(path, soak):
+    body, wire = path.read_bytes(), path.parent.name
+    chunks = list(sf.parse_stream(wire, body))
+    assert_as_expected(sf.fold(chunks), read_json(path.with_suffix(".json")))
+    assert of_type(chunks, sf.Finish) == chunks[-1:]
+    assert_deltas_add_up_to_the_finished_blocks(chunks)
+    for size in (1, 2, 7, 61, 1021) if len(body) < (30_000 if soak else 3000) else (61, 1021):
+        assert list(sf.parse_stream(wire, pieces(body, size))) == chunks
 
 
 @pytest.mark.parametrize("path", STREAMS)

@@ -136,5 +136,5 @@ def test_approvals_need_no_django():
             print(b"".join(streamfold.web.EventStream(run, protocol="ai-sdk")).decode())
         assert not {"django", "asgiref"} & sys.modules.keys()
     """
-    [line] = [line for line in run_python(code).splitlines() if "approvalId" in line]
+    [line] = [line for line in run_python(code, fresh=True).splitlines() if "approvalId" in line]
     assert json.loads(line.removeprefix("data: "))["approvalId"] == "c1"

@@ -327,4 +327,4 @@ def test_without_the_extra_it_is_a_config_error():
         except streamfold.ConfigError as error:
             print(error)
     """
-    assert "streamfold[html]" in run_python(code)
+    assert "streamfold[html]" in run_python(code, fresh=True)

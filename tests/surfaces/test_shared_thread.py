@@ -16,7 +16,6 @@ import pytest
 import requests
 import requests_mock
 import responses
-import vcr
 from support import (
     PATIENCE,
     eventually,
@@ -154,14 +153,6 @@ def test_an_async_stream_reads_a_mock(library):
         session = requests.Session()
         session.mount("http://", Adapter())
         assert ask(session=session) == "Hello there"
-
-
-def test_an_async_stream_is_recorded_and_replayed_by_vcrpy(serve, tmp_path):
-    provider = serve("Recorded", "Asked anew")
-    for _ in range(2):
-        with vcr.use_cassette(str(tmp_path / "cassette")):
-            assert asyncio.run(provider.async_client().complete("Hi")).text == "Recorded"
-    assert len(provider.requests) == 1
 
 
 def test_a_stream_beyond_what_select_takes_keeps_its_thread(serve, read, new_gate, monkeypatch):
@@ -307,7 +298,10 @@ def test_streams_share_a_greenlet_under_gevent(serve, authority, tls):
         lambda request: Reply("One", Stall() if b"stall" in request.body else Pause(0.05), " two"),
         tls=authority.server if tls else None,
     )
-    assert run_python(code, provider.url).strip() == "('One', 'interrupted')" + " ('One two', 'stop')" * 2
+    assert (
+        run_python(code, provider.url, fresh=True).strip()
+        == "('One', 'interrupted')" + " ('One two', 'stop')" * 2
+    )
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import subprocess
 from contextlib import closing
 
 import pytest
-import redis
 from django.db import connections, transaction
 from django.test import RequestFactory
 from support import eventually, free_port, missing
@@ -22,6 +21,8 @@ class RedisServer:
     def __init__(self, folder):
         if not shutil.which("redis-server"):
             missing("redis-server is not on PATH")
+        import redis
+
         self._folder, self._port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self._port}/0"
         self.client = redis.Redis.from_url(self.url)
@@ -33,6 +34,8 @@ class RedisServer:
         return self
 
     def _is_up(self):
+        import redis
+
         try:
             return self.client.ping()
         except redis.RedisError:

@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 
 import pytest
-import redis
 from django.test import AsyncRequestFactory, RequestFactory
 from support import PATIENCE, eventually, in_thread, our_threads, run_python
 from surfaces.answers.locations import alias_of, open_answers
@@ -46,6 +45,8 @@ def stored_batches(location):
     if alias_of(location):
         return query(location, "select count(*) from streamfold_livebatch")[0][0]
     if isinstance(location, str):
+        import redis
+
         with redis.Redis.from_url(location) as client:
             return sum(map(client.xlen, client.keys("streamfold:1:answer:*")))
     with closing(sqlite3.connect(location)) as db:

@@ -32,7 +32,7 @@ class Charge:
         builder, is_whole, endpoint = attempt.builder, attempt.parser.reader.terminal, self._target.endpoint
         counted = builder.billed_usage or builder.usage
         self._is_stopped |= is_stopped
-        if not (counted or builder.progress or (attempt.answered and self._is_stopped)):
+        if not (counted or builder.progress or (attempt.answered and (self._is_stopped or attempt.is_cut))):
             return
         bill = Bill(endpoint.host.name, builder.model or endpoint.model, counted or Usage())
         if not (is_whole and counted):

@@ -125,6 +125,15 @@ def test_output_that_was_never_counted_is_estimated_from_its_length(serve, wire)
     assert limit.spent_tokens == response.billed_usage.total_tokens
 
 
+@pytest.mark.parametrize("fault", [Stall(), Cut()])
+def test_a_prompt_that_was_accepted_is_billed_though_no_token_came(serve, fault):
+    provider, limit = serve(Reply(fault)), sf.SpendLimit(tokens=150)
+    client = provider.client(timeouts=sf.Timeouts(first_token=0.1), spend_limit=limit)
+    with pytest.raises(sf.SpendLimitError):
+        client.complete("word" * 95)
+    assert (len(provider.requests), limit.spent_tokens) == (2, 200)
+
+
 @LIST_PRICES
 def test_a_stopped_answer_whose_count_had_been_read_costs_that(serve):
     client = serve(from_claude("word " * 200)).client("anthropic")

@@ -71,6 +71,7 @@ def test_formulas_go_to_the_front_end_as_written(shown):
         ("> $$\n> a\n> $$", "«$$\n a\n $$»"),
         ("$5 or `a$b`", "$5 or a$b"),
         (r"\$5, \*x\* and my\_own\_name", "$5, *x* and my_own_name"),
+        (r"**C:\temp\**, **D:\** or *E:\a b\c\*.txt*", r"C:\temp\, D:\ or E:\a b\c\*.txt"),
         (r"**C:\Users\me\_tmp** or _D:\a\b_", r"C:\Users\me\_tmp or D:\a\b"),
         (
             r"_See https://a.example/_b/c\_d_ or [it](https://a.example/__e__)",

@@ -464,9 +464,8 @@ class BaseClient(Generic[StreamType, RunType]):
         from .tools.keeper import Keeper
         from .tools.loop import ToolLoop
 
-        spec = self._make_spec(messages, options)
         loop = ToolLoop(
-            spec,
+            self._make_spec(messages, options),
             self._make_awaiter(),
             keeper or Keeper(),
             max_turns=check.positive("max_turns", max_turns),
@@ -474,7 +473,6 @@ class BaseClient(Generic[StreamType, RunType]):
             decisions=decisions,
             before_turn=before_turn,
             on_tool_error=on_tool_error,
-            system_messages=len(spec.prompt.messages) - len(messages),
         )
         return self._run_class(StreamState(loop))
 

@@ -30,16 +30,12 @@ class SourceList:
         self._sources: dict[Hashable, Source] = {}
         self.add(citations)
 
-    def add(self, citations: Iterable[Citation]) -> list[Source]:
-        """Take more citations, and return the sources that are new."""
-        new = []
+    def add(self, citations: Iterable[Citation]) -> None:
         for citation in citations:
             if (key := source_key(citation)) not in self._sources:
-                self._sources[key] = source = _describe(citation, len(self._sources) + 1)
-                new.append(source)
+                self._sources[key] = _describe(citation, len(self._sources) + 1)
             elif citation.title:  # a host may list the URL first, and its title later
                 self._sources[key] = _describe(citation, self._sources[key].number)
-        return new
 
     def number_of(self, citation: Citation) -> int:
         return self._sources[source_key(citation)].number

@@ -57,7 +57,6 @@ class ToolLoop(ChunkSource):
         decisions: Decisions | None,
         before_turn: BeforeTurn | None,
         on_tool_error: OnToolError | None,
-        system_messages: int,
     ) -> None:
         #: It is made at once, so that what the format cannot express is refused before any tool runs.
         self._first = Call(spec)
@@ -74,8 +73,6 @@ class ToolLoop(ChunkSource):
         )
         self._executor.check_can_call(before_turn, "before_turn")
         self._max_turns, self._before_turn = max_turns, before_turn
-        #: The `system=` prompt is an option, and not `before_turn`'s to drop.
-        self._fixed = system_messages
         self._decisions = check_decisions(decisions)
         advice = "use the ids of run.pending, and end the messages with that run's new_messages"
         check_decided_ids(self._decisions, spec.prompt.messages, advice)
@@ -217,8 +214,9 @@ class ToolLoop(ChunkSource):
         return Call(self.spec._replace(prompt=prompt, earlier=earlier), self.reporter)
 
     def _trim(self, messages: tuple[Entry, ...], before_turn: BeforeTurn) -> tuple[Entry, ...]:
+        fixed = self.spec.system_messages  # `system=` is an option, and not `before_turn`'s to drop
         try:
-            returned = self._executor.call(partial(before_turn, list(messages[self._fixed :])))
+            returned = self._executor.call(partial(before_turn, list(messages[fixed:])))
             if returned is None:
                 raise ConfigError("it returned None instead of the messages to send")
             kept = tuple(_without_orphan_results(check_messages(returned)))
@@ -226,7 +224,7 @@ class ToolLoop(ChunkSource):
                 raise ConfigError("it kept only results whose calls it dropped: keep the user's message too")
         except Exception as error:
             raise ConfigError(f"before_turn failed: {type(error).__name__}: {error}") from error
-        return (*messages[: self._fixed], *kept)
+        return (*messages[:fixed], *kept)
 
     def _stream(self, call: Call) -> _Step:
         edit: Edit | None = None

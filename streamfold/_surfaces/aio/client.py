@@ -88,8 +88,7 @@ class EventLoopAwaiter:
 class AsyncClient(BaseClient[AsyncStream, AsyncRun]):
     """`Client` for asyncio. It takes the same arguments, which `__init__` explains.
 
-    Each open stream uses a thread, where `on_status`, `on_event` and plain tools run. The client is tied to
-    no event loop.
+    `on_status`, `on_event` and plain tools run on other threads. The client is tied to no event loop.
 
     Attributes:
         last_batch: The responses of the latest `map` that an exception or a cancellation ended, or `None`.

@@ -191,6 +191,17 @@ def test_a_run_on_another_machine_is_dead_once_its_last_append_is_old_or_in_the_
     assert is_refused(chat.proceed()) is not is_free
 
 
+def test_a_killed_process_frees_the_chat_before_its_parent_has_waited_for_it(serve, path, ledger):
+    provider = serve(Stall(), "Answer")
+    with python_process(
+        ROOT / "tests/chats.py", provider.url, path, ledger, "ask", "{}", fresh=True
+    ) as child:
+        eventually(lambda: provider.requests)
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert provider.client().chat(path).proceed().result().text == "Answer"
+
+
 def test_a_run_that_begins_while_an_idle_chat_is_read_is_not_taken_for_dead(serve, path):
     client = serve().client()
     client.chat(path, messages=["Hi"])

@@ -58,6 +58,8 @@ def _is_gone(process: int) -> bool:
             os.kill(process, 0)
     except (OSError, OverflowError) as error:
         return not isinstance(error, PermissionError)
+    with suppress(OSError):  # a dead process keeps its id until its parent waits for it
+        return b"\nState:\tZ" in Path(f"/proc/{process}/status").read_bytes()
     return False
 
 

@@ -58,8 +58,9 @@ def was_stopped(result: ToolResult) -> bool:
 
 
 def outcome_text(name: str, *, is_error: bool, refused: bool, stopped: bool) -> str:
-    outcome = "was refused" if refused else "was stopped" if stopped else "failed" if is_error else "returned"
-    return f"{name} {outcome}"
+    if stopped:  # a plain function runs on to its end
+        return f"{name} was stopped, but may have had an effect"
+    return f"{name} {'was refused' if refused else 'failed' if is_error else 'returned'}"
 
 
 def pending_note(calls: Sequence[ToolCall], how: str = "") -> str:

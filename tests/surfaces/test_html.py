@@ -227,7 +227,8 @@ def test_a_stopped_tool_is_not_called_a_failure(serve):
 
     run = serve(Reply(CallTool("stop", {}))).client().run("Hi", tools=[stop])
     list(run.events())
-    assert answer_blocks(run.new_messages)[-1] == '<div class="sf-result sf-stopped">stop was stopped</div>'
+    label = "stop was stopped, but may have had an effect"
+    assert answer_blocks(run.new_messages)[-1] == f'<div class="sf-result sf-stopped">{label}</div>'
 
 
 def weather(city: str) -> str:

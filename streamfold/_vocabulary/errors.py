@@ -286,7 +286,7 @@ class AnswerInProgressError(StreamfoldError):
 
 
 class AnswerStoreError(StreamfoldError):
-    """The SQLite file or the Redis server behind `Answers` cannot be used."""
+    """The database, SQLite file or Redis server behind `Answers` cannot be used."""
 
     summary = "The answer cannot be shown right now."
     transient = True

@@ -116,7 +116,7 @@ def list_price(usage: Usage, host: str | None, model: str | None) -> Decimal | N
     try:
         from genai_prices import data_snapshot
     except ImportError:
-        raise ConfigError("estimate_cost needs the extra: pip install 'streamfold[cost]'") from None
+        raise ConfigError("list prices need the extra: pip install 'streamfold[cost]'") from None
     if not model or host in _LOCAL_HOSTS:
         return None
     # "vertex-anthropic" is billed by Vertex. At an unknown host, the model's maker sets the price.

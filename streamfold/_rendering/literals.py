@@ -11,10 +11,10 @@ _LETTER = r"[^\W_\u0e00-\U0010ffff]"
 # In one, `\_` is no escape. It begins with a drive, a variable, a server, dots, an earlier backslash, or a
 # folder ahead of `\_build\html` or `\__init__`. The repeats are bounded, since they backtrack together.
 _WINDOWS_PATH = r"""
-    (?: \b[A-Za-z]: (?:\\[\w.()-]+(?:[ ][\w.()-]+){0,3}(?=\\)){0,64}
-      | %\w+% | (?<![\w.])\.\.? | \\\\?[^\W_][\w.-]*
+    (?: \b[A-Za-z]: (?:\\[\w.()~'+&@-]+(?:[ ][\w.()~'+&@-]+){0,3}(?=\\)){0,64}
+      | %\w+% | (?<=\$env:)\w+ | (?<![\w.])\.\.? | \\\\?[^\W_][\w.-]*
       | \b[^\W_]+(?=\\_[^\W_][\w.-]*\\[^\W_] | \\__[a-z]) )
-    (?: \\[$\#]?[\w.-]+ | \\\*(?!\*) | \\(?=\*\*) ){1,64} (?<!_)
+    (?: \\[$\#]?[\w.-]+(?:[~'+&@][\w.~'+&@-]*(?=\\))? | \\\*(?!\*) | \\(?=\*\*) ){1,64} (?<!_)
 """
 _START = re.compile(
     rf"""
@@ -43,7 +43,9 @@ _LINE_END = re.compile(r"[ \t]*(?:\n|\Z)")
 _TEX_SIGN = re.compile(r"[\\=^_]")
 _WORDS = re.compile(r"[A-Za-z]{2}\s+[A-Za-z]{3}")
 # What is a formula even beside a digit, as in 3$\times$3 and p$<$0.05. PHP's $_GET is none.
-_PLAINLY_TEX = re.compile(r"[\\^]|_(?![A-Z]{3})|[<>=+-]\Z|[^\s^\\]*(?:\^|\\[a-zA-Z]{2})")
+_PLAINLY_TEX = re.compile(r"[\\^]|_(?![A-Z]{3})|[<>=+A-Za-z-]\Z|[^\s^\\]*(?:\^|\\[a-zA-Z]{2})")
+# In "$5 for H$_2$O", the second dollar opens a formula.
+_PRICE_AND_WORDS, _REST_OF_A_FORMULA = re.compile(r"\d\S*\s+[A-Za-z]"), re.compile(r"[\\^_<>][^$\s]*\$")
 _MATH_ENVIRONMENT = (
     r"\{(?:(?:align|gather|multline)(?:ed|d|at|edat)?|flalign|split|equation|eqnarray|(?:sub)?array|d?r?cases"
     r"|[pbBvV]?(?:small)?matrix|(?:display)?math|CD)\*?\}"
@@ -117,7 +119,7 @@ def _formula(text: str, start: int, opener: str) -> Literal | None:
         sure = opener[0] == "\\" or alone or (opener == "$$" and _TEX_SIGN.search(text, begin, stop))
         return Literal(start, stop) if sure else None
     end = stop + len(closer)
-    before, after = text[start - 1 : start], text[end : end + 2]
+    before, after = text[start - 1 : start], text[end : end + 40]
     if opener[0] == "$" and not alone and not _is_math(opener, text[begin:stop], before, after):
         return None
     source = text[start:end]
@@ -148,6 +150,8 @@ def _is_math(opener: str, tex: str, before: str, after: str) -> bool:
     if not tex.strip() or (after[:1] == "$" and not _NEXT_FORMULA.match("$" + after)):
         return False
     if not _TEX_SIGN.search(tex) and ("\n" in tex or _WORDS.search(tex) or tex.strip()[0] in "),;"):
+        return False
+    if not _TEX_SIGN.search(tex) and _PRICE_AND_WORDS.match(tex) and _REST_OF_A_FORMULA.match(after):
         return False
     if opener == "$$":
         return tex.count("|") % 2 == 0 or bool(_TEX_SIGN.search(tex))  # not two cells of a table

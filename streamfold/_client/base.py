@@ -436,9 +436,11 @@ class BaseClient(Generic[StreamType, RunType]):
         Raises:
             ConfigError: An argument is wrong, or a tool cannot be called.
         """
+        from .tools.keeper import PromptKeeper
+
         return self._make_run(
             check_messages(messages),
-            None,
+            PromptKeeper() if isinstance(messages, str) else None,
             decisions,
             max_turns=max_turns,
             parallel_tools=parallel_tools,

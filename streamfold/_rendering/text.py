@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._vocabulary.blocks import ToolCall
 from .._vocabulary.messages import INTERRUPTED, ToolResult
-from .._vocabulary.response import Response
+from .._vocabulary.response import Response, misfit_to_show
 from .code import readable_json
 from .sources import Source
 
@@ -35,8 +35,7 @@ def ending_note(response: Response) -> str:
             else "Failed"
         )
         return f"{lead}. {type(response.error).__name__}: {response.error}"
-    is_final = response.finish_reason in ("stop", "other") and not response.tool_calls
-    if is_final and (misfit := response.parse_error):
+    if misfit := misfit_to_show(response):
         reason = str(misfit.__cause__ or "it is not JSON")
         return f"The answer does not fit the schema: {shortened(reason, 1000)}"
     return _ENDINGS.get(response.finish_reason or "", "")

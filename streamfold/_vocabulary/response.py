@@ -272,6 +272,7 @@ class Response:
             "tool_calls": [f"{call.name}({call.arguments})" for call in self.tool_calls],
             "finish_reason": self.finish_reason,
             "error": self.error,
+            "parse_error": misfit_to_show(self),
             "model": self.model,
         }
         members = (f"{name}={value!r}" for name, value in shown.items() if value or name == "text")
@@ -281,6 +282,12 @@ class Response:
         from .._rendering.page import response_html  # most programs have no notebook
 
         return response_html(self)
+
+
+def misfit_to_show(response: Response) -> ParseError | None:
+    """Its `parse_error`, if it would otherwise look like a good final answer."""
+    is_final = response.finish_reason in ("stop", "other") and not response.tool_calls
+    return response.parse_error if is_final else None
 
 
 def bills_of(response: Response) -> tuple[Bill, ...]:

@@ -214,7 +214,7 @@ def test_a_run_shows_the_calls_that_wait_and_then_the_time_of_it_all(run_cell, s
     )
     assert "Waiting for approval: pay (id c1), pay (id c2)" in waiting[-1]["data"]["text/html"]
     line = re.search("To approve: (.*)", waiting[-1]["data"]["text/plain"])[1]
-    html = run_cell("messages = ['Hi']; " + line.replace("True}", "False}"))[-1]["data"]["text/html"]
+    html = run_cell("prompt = 'Hi'; " + line.replace("True}", "False}"))[-1]["data"]["text/html"]
     assert "x... [1,000 more characters]" in html and "pay was refused" in html and "Waiting" not in html
     assert float(re.search(r"([\d.]+) s</div>", html)[1]) >= 1
 

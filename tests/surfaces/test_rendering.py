@@ -55,6 +55,9 @@ class Shown(HTMLParser):
         r"At 25«$^\circ$»C, H«$_2$»O fills a 3«$\times$»3 grid, so «$x$» is 10«$^{-3}$».",
         r"«$\sim$»5 of 2«$x^2$», 5«$\mu$»m, «$5\,\mu$»M, p«$<$»0.05 and SO«$_4$»«$^{2-}$»",
         "设«$x$»为",
+        r"A $5 bottle of H«$_2$»O costs $10 at 25«$^\circ$»C, or $2.50 if p«$<$»0.05",
+        r"Pay $20 for a 3«$\times$»3 grid of «$2$»^n or «$2 x$» cells",
+        "2«$x$» + 3«$y$» = «$z$»",
         "$5 for «$x$» or $6",
         r"«\begin{align}a&=b\\c&=d\end{align}»",
         r"«$\overline{A + B}$» «$$y = 3x + 5 \tag{2}$$» «$x \not= y$» «$\arg\max_x 5\%$»",
@@ -72,6 +75,7 @@ def test_formulas_go_to_the_front_end_as_written(shown):
         ("$5 or `a$b`", "$5 or a$b"),
         (r"\$5, \*x\* and my\_own\_name", "$5, *x* and my_own_name"),
         (r"**C:\temp\**, **D:\** or *E:\a b\c\*.txt*", r"C:\temp\, D:\ or E:\a b\c\*.txt"),
+        (r"~~C:\old~~ 'C:\new'", r"C:\old 'C:\new'"),
         (r"**C:\Users\me\_tmp** or _D:\a\b_", r"C:\Users\me\_tmp or D:\a\b"),
         (
             r"_See https://a.example/_b/c\_d_ or [it](https://a.example/__e__)",
@@ -117,6 +121,7 @@ def test_a_formula_that_could_do_more_than_show_itself_stays_source(tex):
         "5$ for x^2 and 6$",
         r"C:\Users\me\_tmp, C:\_a_\__init__.py, C:\Program Files\My App\_b and C:\$Recycle.Bin\*.txt",
         r"%TEMP%\_a, ..\_b, \\server\_c, src\pkg\_d and D:\#e",
+        r"C:\Users\RUNNER~1\_tmp, C:\Users\O'Neil\_tmp, .\c++\_build, C:\R&D Team\_a and $env:TEMP\_x",
         r"docs\_build\html and src\__init__.py",
         "https://a.example/pkg/__init__.py, https://a.example/_x_/#object.__eq__",
         # Formulas that have not ended, or are too long.
@@ -315,12 +320,15 @@ def test_reasoning_is_markdown():
     ("text", "note"), [('{"n": "x"}', "n should be"), ("Sure!", "it is not JSON"), ('{"n": 1}', None)]
 )
 def test_an_answer_that_does_not_fit_its_schema_says_so(serve, capsys, text, note):
-    stream = (
-        serve(text).client().stream("Hi", schema={"type": "object", "properties": {"n": {"type": "integer"}}})
-    )
+    client, schema = serve(text).client(), {"type": "object", "properties": {"n": {"type": "integer"}}}
+    stream, chats = client.stream("Hi", schema=schema), [client.chat(schema=schema)]
+    chats.append(client.with_options(schema=schema).chat())
     stream.display()
-    for shown in (capsys.readouterr().err, Shown(stream.result()).text):
+    for each in chats:
+        each.complete("Hi")
+    for shown in (capsys.readouterr().err, *(Shown(each).text for each in (stream.result(), *chats))):
         assert re.search(f"does not fit the schema: .*{note}", shown) if note else "not fit" not in shown
+    assert ("parse_error=" in repr(client.map(["Hi"], schema=schema))) == bool(note)
 
 
 def test_an_answer_that_ends_with_calls_says_how_to_approve_them():
@@ -406,7 +414,8 @@ def test_a_mark_never_alters_code_or_a_formula():
         assert all(whole in shown for whole in ("«$x+y$»", "a b", "import os"))
 
 
-def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys):
+@pytest.mark.parametrize(("given", "named"), [("Hi", "prompt"), (["Hi"], "*messages")])
+def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys, given, named):
     def pay():
         pass
 
@@ -415,11 +424,11 @@ def test_a_terminal_lists_sources_and_waiting_calls(serve, capsys):
     client = serve(HttpReply(body), Reply(CallTool("pay", {}, id="c1"))).client()
     client.stream("Hi").display()
     assert capsys.readouterr() == ("So.\n", "[1] A [2J https://a.example\n")
-    client.run("Hi", tools=[make_tool(pay, approval=True)]).display()
+    client.run(given, tools=[make_tool(pay, approval=True)]).display()
     assert capsys.readouterr().err.splitlines() == [
         "tool call: pay({})",
         "Waiting for approval: pay (id c1)",
-        "To approve: client.run([*messages, *run.new_messages], tools=tools, decisions={'c1': True})",
+        f"To approve: client.run([{named}, *run.new_messages], tools=tools, decisions={{'c1': True}})",
         "To refuse, put False or a reason in place of True.",
     ]
 

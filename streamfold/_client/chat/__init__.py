@@ -7,6 +7,8 @@ from decimal import Decimal
 from os import PathLike
 from typing import Any, Generic, Literal, Protocol, get_args
 
+import attrs
+
 from ..._vocabulary.attachments import Document, Image
 from ..._vocabulary.bills import total_cost
 from ..._vocabulary.blocks import ToolCall
@@ -206,8 +208,15 @@ class BaseChat(Generic[RunType]):
         from ..._rendering.page import transcript_html
         from .keeper import ChatKeeper
 
+        schema = self._client._make_spec(
+            (), {"schema": self._options.get("schema")}
+        ).schema  # it is not stored
         with self._log.read() as history:
-            return transcript_html(history.messages(), history.pending(), ChatKeeper.how_to_approve)
+            entries = [
+                attrs.evolve(each, schema=schema) if isinstance(each, Response) else each
+                for each in history.messages()
+            ]
+            return transcript_html(entries, history.pending(), ChatKeeper.how_to_approve)
 
     def __repr__(self) -> str:
         return (

@@ -79,6 +79,13 @@ class Keeper:
         pass
 
 
+class PromptKeeper(Keeper):
+    """For a run of one string, which the advice for a list would split into its letters."""
+
+    how_to_go_on = "continue with [prompt, *run.new_messages]"
+    how_to_approve = Keeper.how_to_approve.replace("*messages", "prompt")
+
+
 def belongs_in_history(turn: Response) -> bool:
     """A turn that failed before it showed anything is as if it had not been asked for."""
     return (turn.done and not turn.partial) or Output.of_blocks(turn.blocks) >= Output.SHOWN

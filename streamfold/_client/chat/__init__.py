@@ -208,9 +208,8 @@ class BaseChat(Generic[RunType]):
         from ..._rendering.page import transcript_html
         from .keeper import ChatKeeper
 
-        schema = self._client._make_spec(
-            (), {"schema": self._options.get("schema")}
-        ).schema  # it is not stored
+        # A stored answer has no schema, and one that misses the chat's must not look like a success.
+        schema = self._client._make_spec((), {"schema": self._options.get("schema")}).schema
         with self._log.read() as history:
             entries = [
                 attrs.evolve(each, schema=schema) if isinstance(each, Response) else each

@@ -149,12 +149,12 @@ def _is_math(opener: str, tex: str, before: str, after: str) -> bool:
     """Tells a formula from the text between two prices or shell variables."""
     if not tex.strip() or (after[:1] == "$" and not _NEXT_FORMULA.match("$" + after)):
         return False
-    if not _TEX_SIGN.search(tex) and ("\n" in tex or _WORDS.search(tex) or tex.strip()[0] in "),;"):
-        return False
-    if not _TEX_SIGN.search(tex) and _PRICE_AND_WORDS.match(tex) and _REST_OF_A_FORMULA.match(after):
+    has_sign = bool(_TEX_SIGN.search(tex))
+    is_prose = "\n" in tex or _WORDS.search(tex) or tex.strip()[0] in "),;"
+    if not has_sign and (is_prose or (_PRICE_AND_WORDS.match(tex) and _REST_OF_A_FORMULA.match(after))):
         return False
     if opener == "$$":
-        return tex.count("|") % 2 == 0 or bool(_TEX_SIGN.search(tex))  # not two cells of a table
+        return tex.count("|") % 2 == 0 or has_sign  # not two cells of a table
     if tex[0].isspace() != tex[-1].isspace():
         return False
     after = after[:1]
@@ -162,7 +162,7 @@ def _is_math(opener: str, tex: str, before: str, after: str) -> bool:
     if is_price and not _PLAINLY_TEX.match(tex):
         return False
     if tex[0].isspace():
-        return bool(_TEX_SIGN.search(tex)) or not re.search(r"[A-Za-z]{2}|\||\d\s*\Z", tex)
+        return has_sign or not re.search(r"[A-Za-z]{2}|\||\d\s*\Z", tex)
     names_variable = after == "{" or after == "(" or (after.isascii() and after.isalpha())
     return (
         not names_variable

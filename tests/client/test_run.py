@@ -130,7 +130,7 @@ def test_ctrl_c_in_a_tool_leaves_an_honest_history(serve):
 def test_running_out_of_turns_raises(serve, pay, paid):
     provider = serve(*TURNS)
     run = provider.client(allow_partial=True).run("Pay", tools=[pay], max_turns=2)
-    with pytest.raises(sf.TurnLimitError, match="max_turns=2"):
+    with pytest.raises(sf.TurnLimitError, match=r"max_turns=2.*\[prompt, \*run.new_messages\]"):
         run.result()
     assert provider.client().run(["Pay", *run.new_messages], tools=[pay]).result().text == "All paid"
     assert paid == [1, 2, 3]

@@ -27,7 +27,8 @@ LIMITED = """
 def test_more_streams_than_file_descriptors_take_turns(serve, authority, tls):
     ran_out = threading.Event()
     reply = Reply("One", lambda: ran_out.wait(PATIENCE), " two")
-    with start_python(LIMITED, serve(reply, tls=authority.server if tls else None).url) as process:
+    provider = serve(reply, tls=authority.server if tls else None)
+    with start_python(LIMITED, provider.url, fresh=True) as process:  # an import needs a descriptor too
         first_status = process.stdout.readline()
         ran_out.set()
         _, errors = process.communicate()
